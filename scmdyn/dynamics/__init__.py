@@ -1,0 +1,1 @@
+"""Engines: a scene, parameters and a state go in, and trajectories come out."""

@@ -1,0 +1,57 @@
+"""What every engine takes and gives. `docs/physics.md` states the laws that they share."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from scmdyn._arrays import Array
+
+IMPACT = np.dtype([("draw", "i8"), ("time", "f8"), ("contact", "i8"), ("impulse", "f8")])
+
+# Two things touch when their gap is below this share of the sum of their radii.
+TOUCH = 1e-6
+# With timing="step", overlapping things are pushed apart over this many frames.
+PUSH_OUT_FRAMES = 8
+
+
+class Disturbance(NamedTuple):
+    """How the motion departs from the equations during one call of an engine.
+
+    `drift[draw, body, freedom]` is a steady extra acceleration. After an impact whose impulse
+    has the size J, each of the two bodies gets the extra impulse J × `kick[draw, body, freedom]`,
+    times its radius in an angular freedom. Resting contacts give no kicks. Where `seen` is
+    given, a contact with `seen[draw, contact]` false uses `fresh` in place of `kick`.
+    """
+
+    drift: Array
+    kick: Array
+    fresh: Array | None = None
+    seen: Array | None = None
+
+
+class Motion(NamedTuple):
+    """`states[draw, time, body, 2 × freedoms]`, and the number of `hits[draw, contact]`.
+
+    `impacts` has an `IMPACT` row for each hit, with its normal impulse, if they were recorded.
+    A draw that cannot be integrated is NaN from there on.
+    """
+
+    states: Array
+    hits: Array
+    impacts: Array
+
+
+class Engine(Protocol):
+    """The equations of one scene. A removed body is masked: it moves on, acting on nothing."""
+
+    def advance(
+        self,
+        values: Array,
+        state: Array,
+        time: Array,
+        disturbance: Disturbance | None = None,
+        *,
+        record: bool = False,
+    ) -> Motion:
+        """Move `state[draw, body, :]`, which holds at `time[0]`, through the later times."""
+        ...

@@ -1,0 +1,1 @@
+"""Declaring a system: parts, unknowns, interventions and the scene as flat arrays."""

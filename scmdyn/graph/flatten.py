@@ -1,0 +1,175 @@
+"""Turns a checked graph into a `Scene`, checking every parameter on the way."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
+from scmdyn.graph.parts import AXES, Ball, Declared, Part, Pivot, Rod, Shared, size_of
+from scmdyn.graph.quantiles import quantiles
+from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
+from scmdyn.graph.structure import kind_of, parts_of
+
+# Names that the model's sites, and the posterior's variables and dimensions, already use.
+_RESERVED = frozenset(
+    "chain draw episode time body axis edge edge_a edge_b wall pivot node component position "
+    "velocity angle angular_velocity present noise angle_noise velocity_noise "
+    "angular_velocity_noise model_error drift drift_ratio start disturbance parameters "
+    "initial_state initial_position initial_velocity initial_angular_velocity".split()
+)
+
+
+def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
+    bodies = tuple(node for node in graph if kind_of(graph, node) is Ball)
+    nodes = bodies + tuple(node for node in graph if node not in bodies)
+    index = {node: i for i, node in enumerate(nodes)}
+    edges = tuple(
+        (a, b) if index[a] < len(bodies) else (b, a)
+        for a, b in graph.edges
+        if min(index[a], index[b]) < len(bodies)
+    )
+    columns = _Columns(axes)
+    gravity = graph.graph.get("gravity")
+    gravity = (0.0,) * axes if gravity is None else gravity
+    columns.add(Declared("gravity", gravity, REAL, AXES), None, None, "", "the graph")
+
+    placements = []
+    for node in nodes:
+        for part in parts_of(graph.nodes[node]):
+            found = {
+                d.name: columns.add(
+                    _allowing_no_mass(graph, node, d),
+                    part._node_dimension,
+                    node,
+                    f"[{node}]",
+                    f"node {node!r}",
+                )
+                for d in part._declared()
+            }
+            placements.append(Placement(part, (index[node],), None, found))
+    depth = _depths(graph)
+    for edge, (a, b) in enumerate(edges):
+        for part in parts_of(graph.edges[a, b]):
+            found = {
+                d.name: columns.add(d, "edge", edge, f"[{a}-{b}]", f"edge ({a!r}, {b!r})")
+                for d in part._declared()
+            }
+            ends = (b, a) if isinstance(part, Rod) and depth[b] < depth[a] else (a, b)
+            placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
+    columns.check_names()
+    return Scene(
+        axes,
+        timing,
+        bodies,
+        nodes,
+        edges,
+        tuple(placements),
+        columns.parameters,
+        tuple(columns.unknowns.values()),
+        np.array(columns.known),
+    )
+
+
+def _rods(graph: nx.Graph, node: Hashable) -> list[tuple[Hashable, Part]]:
+    return [(far, p) for far in graph[node] for p in parts_of(graph[node][far]) if type(p) is Rod]
+
+
+def _allowing_no_mass(graph: nx.Graph, node: Hashable, declared: Declared) -> Declared:
+    """A ball on a rod that has mass may have none of its own."""
+    masses = [rod.mass for _, rod in _rods(graph, node) if isinstance(rod, Rod)]
+    if declared.name == "mass" and any(mass != 0 for mass in masses):
+        return declared._replace(domain=NOT_NEGATIVE)
+    return declared
+
+
+def _depths(graph: nx.Graph) -> dict[Hashable, float]:
+    """How many rods lie between each node and a pivot."""
+    rods = nx.empty_graph(graph.nodes)
+    rods.add_edges_from((node, far) for node in graph for far, _ in _rods(graph, node))
+    pivots = [node for node in graph if kind_of(graph, node) is Pivot]
+    found = nx.multi_source_dijkstra_path_length(rods, pivots) if pivots else {}
+    return {node: found.get(node, np.inf) for node in graph}
+
+
+class _Columns:
+    """Gives each component of each parameter a column, and collects the unknowns."""
+
+    def __init__(self, axes: int) -> None:
+        self.axes = axes
+        self.known: list[float] = []
+        self.parameters: dict[str, Parameter] = {}
+        self.unknowns: dict[str, Unknown] = {}
+        self._tables: dict[tuple[int, Domain], Array] = {}
+
+    def add(
+        self, declared: Declared, dimension: str | None, owner: Any, label: str, where: str
+    ) -> Array:
+        name, value, domain, size = declared
+        what = f"The {name} of {where}"
+        parameter = self.parameters.setdefault(name, Parameter(name, dimension, domain, size, {}))
+        if owner in parameter.columns or (parameter.dimension, parameter.size) != (dimension, size):
+            raise InputError(f"{what} clashes with another parameter of that name. Rename one.")
+        if domain.low < parameter.domain.low or parameter.domain.strict > domain.strict:
+            self.parameters[name] = parameter = replace(parameter, domain=domain)
+        count = self.axes if size == AXES else size
+        if size_of(value) != count:
+            wanted = "a single value" if count is None else f"{count} components"
+            raise InputError(f"{what} needs {wanted}, not {value!r}.")
+        first = len(self.known)
+        if count is None or isinstance(value, Distribution | Shared):
+            self._fill(value, domain, name + label, what)
+        else:
+            for component, entry in enumerate(value):
+                if size_of(entry) is not None:
+                    raise InputError(f"{what} needs a single value for each component.")
+                self._fill(entry, domain, f"{name}{label}[{component}]", what)
+        if name == "wall_normal" and not np.any(self.known[first:]):
+            raise InputError(f"{what} is zero. Point it to the side that the balls are on.")
+        parameter.columns[owner] = np.arange(first, len(self.known))
+        return parameter.columns[owner]
+
+    def check_names(self) -> None:
+        for name, unknown in self.unknowns.items():
+            if unknown.shared and (name in _RESERVED or name in self.parameters):
+                filled = {column for columns in unknown.columns for column in columns}
+                owners = self.parameters[name].columns.values() if name in self.parameters else []
+                if filled.isdisjoint(column for columns in owners for column in columns):
+                    raise InputError(f"The name {name!r} is taken. Give the Shared another name.")
+
+    def _fill(self, value: Any, domain: Domain, site: str, what: str) -> None:
+        if not isinstance(value, Distribution | Shared):
+            self.known.append(checked_number(value, domain, what))
+            return
+        shared = isinstance(value, Shared)
+        distribution = value.distribution if isinstance(value, Shared) else value
+        site = value.name if isinstance(value, Shared) else site
+        if (id(distribution), domain) not in self._tables:
+            self._tables[id(distribution), domain] = quantiles(distribution, domain, what)
+        table = self._tables[id(distribution), domain]
+        fresh = Unknown(site, distribution, table, tuple([] for _ in table), shared)
+        unknown = self.unknowns.setdefault(site, fresh)
+        if unknown.table.shape != table.shape or not np.allclose(unknown.table, table, atol=0):
+            raise InputError(
+                f"{what} uses Shared({site!r}) with a second distribution. "
+                "Use one Shared object everywhere, or two names."
+            )
+        for columns in unknown.columns:
+            columns.append(len(self.known))
+            self.known.append(np.nan)
+
+
+def checked_number(value: Any, domain: Domain, what: str) -> float:
+    if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+        raise InputError(f"{what} must be a number or a distribution, not {value!r}.")
+    if not domain.holds(np.float64(float(value))):
+        raise InputError(
+            f"{what} is {float(value):g}, but must be {domain.words}. "
+            f"Give such a number, or a distribution such as {domain.example}."
+        )
+    return float(value)

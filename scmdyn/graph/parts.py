@@ -1,0 +1,198 @@
+"""The parts that go on a graph's nodes and edges."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor
+from torch.distributions import Distribution
+
+from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
+
+
+@dataclass(frozen=True)
+class Shared:
+    """One unknown that is used in many places, and has its own name in the posterior.
+
+    >>> bounce = Shared("bounce", dist.Uniform(0.5, 1.0))
+    >>> Contact(restitution=bounce)
+    """
+
+    name: str
+    distribution: Distribution
+
+
+Value = float | Distribution | Shared
+Vector = Sequence[Value] | Distribution | Shared
+
+AXES = -1  # the size of a parameter that has one component for each axis
+
+
+class Declared(NamedTuple):
+    """A parameter as its part declares it. `name` is its name in `do` and the posterior."""
+
+    name: str
+    value: Any
+    domain: Domain
+    size: int | None = None  # None for a scalar, AXES, or a number of components
+
+
+class Part:
+    """Something that sits on a node or an edge."""
+
+    _places: ClassVar[tuple[str, ...]] = ("node",)
+    # The dimension that labels this part's parameters when it is on a node.
+    _node_dimension: ClassVar[str] = "body"
+    _repeats: ClassVar[bool] = False  # whether one node or edge may hold several
+    _touches: ClassVar[bool] = False  # whether it is a contact law
+
+    def _declared(self) -> Iterator[Declared]:
+        yield from ()
+
+
+@dataclass(frozen=True)
+class Ball(Part):
+    """A moving ball, disc or bead.
+
+    `drag` is linear, per second: the acceleration is -drag × velocity. `inertia` is I/(m r²),
+    so 0.5 for a disc and 0.4 for a solid sphere; None is a ball that does not spin.
+    """
+
+    radius: Value
+    mass: Value
+    _: KW_ONLY
+    drag: Value = 0.0
+    inertia: Value | None = None
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("radius", self.radius, LENGTH)
+        yield Declared("mass", self.mass, MASS)
+        yield Declared("drag", self.drag, NOT_NEGATIVE)
+        if self.inertia is not None:
+            yield Declared("inertia", self.inertia, POSITIVE)
+
+
+@dataclass(frozen=True)
+class Wall(Part):
+    """A fixed, endless plane through `point`. `normal` points to the side that balls are on."""
+
+    point: Vector
+    normal: Vector
+    _node_dimension = "wall"
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("wall_point", self.point, PLACE, AXES)
+        yield Declared("wall_normal", self.normal, REAL, AXES)
+
+
+@dataclass(frozen=True)
+class Pivot(Part):
+    """A fixed point that rods and springs hang from."""
+
+    position: Vector
+    _node_dimension = "pivot"
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("pivot_position", self.position, PLACE, AXES)
+
+
+@dataclass(frozen=True)
+class Joint(Part):
+    """Friction at a hinge, placed beside a ball or a pivot: `part=(Ball(...), Joint(1e-4))`.
+
+    At a ball, each two rods that meet feel a torque of `damping` × their relative angular
+    velocity. At a pivot, each rod feels it against the fixed frame.
+    """
+
+    damping: Value = 0.0
+    _node_dimension = "node"
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("joint_damping", self.damping, NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class Contact(Part):
+    """Lets a ball touch a ball, a wall or a pivot, with restitution and Coulomb friction."""
+
+    restitution: Value
+    friction: Value = 0.0
+    _places = ("edge",)
+    _touches = True
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("restitution", self.restitution, SHARE)
+        yield Declared("friction", self.friction, NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class Rod(Part):
+    """Holds two centres `length` apart.
+
+    It feels a torque of `damping` × its angular velocity. `centre` is its centre of mass, as a
+    share of the length from the end nearer the pivot. `inertia` is I/(m length²) about that
+    centre; None is a uniform rod.
+    """
+
+    length: Value
+    _: KW_ONLY
+    damping: Value = 0.0
+    mass: Value = 0.0
+    centre: Value = 0.5
+    inertia: Value | None = None
+    _places = ("edge",)
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("rod_length", self.length, LENGTH)
+        yield Declared("rod_damping", self.damping, NOT_NEGATIVE)
+        yield Declared("rod_mass", self.mass, NOT_NEGATIVE)
+        yield Declared("rod_centre", self.centre, REAL)
+        yield Declared("rod_inertia", 1 / 12 if self.inertia is None else self.inertia, POSITIVE)
+
+
+@dataclass(frozen=True)
+class Spring(Part):
+    """Pulls with stiffness × (distance − length) + damping × the rate of stretching."""
+
+    stiffness: Value
+    length: Value
+    _: KW_ONLY
+    damping: Value = 0.0
+    _places = ("edge",)
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("spring_stiffness", self.stiffness, NOT_NEGATIVE)
+        yield Declared("spring_length", self.length, NOT_NEGATIVE)
+        yield Declared("spring_damping", self.damping, NOT_NEGATIVE)
+
+
+@dataclass(frozen=True, eq=False)
+class Force(Part):
+    """A force of your own: `function(state, **parameters)` returns `force[..., axis]` in torch.
+
+    `state` has `time`, `position`, `velocity` and `mass`. On an edge, `state.other` is the far
+    end, which gets the opposite force. A parameter `k` is called `force_k` in `do`, `simulate`
+    and the posterior.
+    """
+
+    function: Callable[..., Tensor]
+    _: KW_ONLY
+    parameters: Mapping[str, Value | Vector] | None = None
+    _places = ("node", "edge")
+    _repeats = True
+
+    def _declared(self) -> Iterator[Declared]:
+        for name, value in (self.parameters or {}).items():
+            yield Declared(f"force_{name}", value, REAL, size_of(value))
+
+
+def size_of(value: Any) -> int | None:
+    """How many components a declared value has, or None if it is a scalar."""
+    if isinstance(value, Shared):
+        value = value.distribution
+    if isinstance(value, Distribution):
+        shape = value.batch_shape + value.event_shape
+        return shape.numel() if shape else None
+    if getattr(value, "ndim", None) == 0 or isinstance(value, str):
+        return None
+    return len(value) if hasattr(value, "__len__") else None

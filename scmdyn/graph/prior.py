@@ -1,0 +1,75 @@
+"""The prior as a map from independent standard normal scores to parameter values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.quantiles import SCORES
+from scmdyn.graph.scene import Scene
+
+_SPACING = SCORES[1] - SCORES[0]
+
+
+class Quantiles:
+    """Maps `scores[..., component]` to values and back. Each component has a row of `table`."""
+
+    def __init__(self, rows: Sequence[Array]) -> None:
+        self.table = np.reshape(rows, (-1, len(SCORES)))
+        self._components = np.arange(len(self.table))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def at(self, scores: Array) -> Array:
+        cell, within = self._cells(scores)
+        low = self.table[self._components, cell]
+        return low + within * (self.table[self._components, cell + 1] - low)
+
+    def slope(self, scores: Array) -> Array:
+        cell, _ = self._cells(scores)
+        rise = self.table[self._components, cell + 1] - self.table[self._components, cell]
+        return rise / _SPACING
+
+    def scores_of(self, values: Array) -> Array:
+        scores = np.empty(values.shape)
+        for component, row in enumerate(self.table):
+            scores[..., component] = np.interp(values[..., component], row, SCORES)
+        return scores
+
+    @staticmethod
+    def _cells(scores: Array) -> tuple[Array, Array]:
+        place = (np.clip(np.nan_to_num(scores), SCORES[0], SCORES[-1]) - SCORES[0]) / _SPACING
+        cell = np.minimum(place.astype(np.intp), len(SCORES) - 2)
+        return cell, place - cell
+
+
+class Prior(Quantiles):
+    """The unknowns of a scene, one score for each component of each site, in the scene's order."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__([row for unknown in scene.unknowns for row in unknown.table])
+        self._known = scene.known
+        filled = [columns for unknown in scene.unknowns for columns in unknown.columns]
+        #: For each column of `values`, the component that fills it, or -1 if it is known.
+        self.source = np.full(len(scene.known), -1)
+        for component, columns in enumerate(filled):
+            self.source[columns] = component
+        #: For each component, the first column that it fills.
+        self.column = np.array([columns[0] for columns in filled], dtype=np.intp)
+        ends = np.cumsum([0] + [len(unknown.columns) for unknown in scene.unknowns])
+        #: The components of each site.
+        self.sites = {u.site: slice(*ends[i : i + 2]) for i, u in enumerate(scene.unknowns)}
+
+    def fill(self, unknowns: Array) -> Array:
+        """`values[..., column]` from the unknowns' own values, `unknowns[..., component]`."""
+        values = np.empty((*unknowns.shape[:-1], len(self._known)))
+        values[...] = self._known
+        values[..., self.source >= 0] = unknowns[..., self.source[self.source >= 0]]
+        return values
+
+    def values(self, scores: Array) -> Array:
+        return self.fill(self.at(scores))
+
+    def sample(self, draws: int, rng: np.random.Generator) -> Array:
+        return self.values(rng.standard_normal((draws, len(self))))

@@ -1,0 +1,73 @@
+"""Any continuous distribution as a table of its values against a standard normal score."""
+
+import numpy as np
+import torch
+from scipy.integrate import cumulative_trapezoid
+from scipy.special import ndtr
+from torch.distributions import Distribution, Independent, biject_to
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.domains import Domain
+
+# Beyond 7 lies 1e-12 of the probability. The spacing keeps interpolation errors near 1e-6.
+SCORES = np.linspace(-7.0, 7.0, 2801)
+_NEGLIGIBLE = 4.75  # the score beyond which one draw in a million falls
+
+
+def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
+    """`table[component, score]`, after checking that the distribution keeps to `domain`."""
+    while isinstance(distribution, Independent):
+        distribution = distribution.base_dist
+    if not isinstance(distribution, Distribution):
+        raise InputError(f"{what} needs a Pyro or torch distribution, not {distribution!r}.")
+    if distribution.event_shape or distribution.support.is_discrete:
+        raise InputError(
+            f"{what} has the distribution {distribution}, but it needs a continuous one with "
+            f"independent components, such as {domain.example}."
+        )
+    try:
+        shares = torch.from_numpy(ndtr(SCORES)).reshape(-1, *[1] * len(distribution.batch_shape))
+        table = distribution.icdf(shares).detach().double().reshape(len(SCORES), -1).numpy().T
+    except NotImplementedError:
+        table = _integrated(distribution)
+    likely = table[:, np.abs(SCORES) <= _NEGLIGIBLE]
+    if not domain.holds(likely).all() or (domain.strict and _reaches(distribution, domain.low)):
+        raise InputError(
+            f"{what} must be {domain.words}, but {distribution} allows other values. "
+            f"Use a distribution that does not, such as {domain.example}."
+        )
+    return np.sort(np.clip(table, np.nextafter(domain.low, np.inf), domain.high), axis=1)
+
+
+def _reaches(distribution: Distribution, bound: float) -> bool:
+    """Whether the distribution has density at `bound` or below it."""
+    edge = torch.tensor(bound)
+    if getattr(distribution.support, "lower_bound", None) is None:
+        return True
+    return bool(distribution.support.check(edge).any() and distribution.log_prob(edge).exp().any())
+
+
+def _integrated(distribution: Distribution) -> Array:
+    """The table of a distribution with no inverse CDF, by integrating its density."""
+    transform = biject_to(distribution.support)
+    with torch.random.fork_rng(devices=[]):  # samples only place the grid
+        torch.manual_seed(0)
+        free = transform.inv(distribution.sample(torch.Size([512])).double())
+    low, middle, high = free.quantile(torch.tensor([0.25, 0.5, 0.75]).double(), dim=0)
+    steps = torch.linspace(-6.0, 6.0, 24001).double().sinh()
+    grid = middle + (high - low) * steps.reshape(-1, *[1] * middle.ndim)
+    values = transform(grid)
+    inside = distribution.support.check(values) & values.isfinite()
+    values = torch.where(inside, values, transform(middle))
+    log_density = distribution.log_prob(values) + transform.log_abs_det_jacobian(grid, values)
+    density = torch.where(inside, log_density.exp(), 0.0).nan_to_num(0.0, 0.0)
+    rows = []
+    for x, y, p in zip(
+        *(a.detach().reshape(len(steps), -1).numpy().T for a in (grid, values, density)),
+        strict=True,
+    ):
+        kept = p > 0
+        share = cumulative_trapezoid(p[kept], x[kept], initial=0.0)
+        rows.append(np.interp(ndtr(SCORES), share / share[-1], y[kept]))
+    return np.array(rows)

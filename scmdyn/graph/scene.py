@@ -1,0 +1,153 @@
+"""A declared system as flat arrays, which is all that engines and inference see of it."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import not_among
+from scmdyn.graph.domains import Domain
+from scmdyn.graph.parts import Ball, Part, Rod
+
+AXIS_NAMES = ("x", "y", "z")
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """One part on one node or edge.
+
+    `ends` index `Scene.nodes`. On an edge the first end is a body, except that a rod starts at
+    the end nearer the pivot. `columns` says where each parameter's components lie in `values`.
+    """
+
+    part: Part
+    ends: tuple[int, ...]
+    edge: int | None
+    columns: Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One name, such as "mass", with the columns of `values` that each of its owners has.
+
+    An owner is a node's key, an index into `Scene.edges`, or None for the graph itself.
+    """
+
+    name: str
+    dimension: str | None
+    domain: Domain
+    size: int | None
+    columns: dict[Any, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """One Pyro site. Component i has the quantiles `table[i]` and fills `columns[i]`."""
+
+    site: str
+    distribution: Distribution
+    table: Array
+    columns: tuple[list[int], ...]
+    shared: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A system in a given number of axes, with a mask over its bodies and edges.
+
+    Every parameter of a draw lies in one row of `values[draw, column]`. `known` is that row
+    with NaN for the unknowns. A draw's state is `state[body, 2 × freedoms]`: position, angle,
+    velocity, angular velocity. Angles have `spins` components, and stay zero for a ball that
+    does not spin. Masking keeps every index as it was.
+    """
+
+    axes: int
+    timing: str
+    bodies: tuple[Hashable, ...]
+    nodes: tuple[Hashable, ...]  # the bodies, then the fixed nodes
+    edges: tuple[tuple[Hashable, Hashable], ...]
+    placements: tuple[Placement, ...]
+    parameters: Mapping[str, Parameter]
+    unknowns: tuple[Unknown, ...]
+    known: Array
+    removed: frozenset[int] = frozenset()
+    cut: frozenset[int] = frozenset()
+
+    @cached_property
+    def spinning(self) -> Array:
+        """Whether each body spins."""
+        owners = self.parameters["inertia"].columns if "inertia" in self.parameters else {}
+        return np.array([self.axes > 1 and body in owners for body in self.bodies])
+
+    @cached_property
+    def spins(self) -> int:
+        return self.axes * (self.axes - 1) // 2 if self.spinning.any() else 0
+
+    @property
+    def freedoms(self) -> int:
+        return self.axes + self.spins
+
+    @property
+    def position(self) -> slice:
+        return slice(0, self.axes)
+
+    @property
+    def angle(self) -> slice:
+        return slice(self.axes, self.freedoms)
+
+    @property
+    def velocity(self) -> slice:
+        return slice(self.freedoms, self.freedoms + self.axes)
+
+    @property
+    def angular_velocity(self) -> slice:
+        return slice(self.freedoms + self.axes, 2 * self.freedoms)
+
+    @cached_property
+    def contacts(self) -> tuple[Placement, ...]:
+        """Every contact, masked or not. Engines number contacts in this order."""
+        return tuple(p for p in self.placements if p.part._touches)
+
+    @cached_property
+    def linkages(self) -> Array:
+        """For each body, the lowest-numbered body that rods join it to."""
+        joined = nx.empty_graph(len(self.bodies))
+        joined.add_edges_from(p.ends for p in self.placed(Rod) if max(p.ends) < len(self.bodies))
+        return np.array([min(nx.node_connected_component(joined, body)) for body in joined])
+
+    def acts(self, placement: Placement) -> bool:
+        return placement.edge not in self.cut and self.removed.isdisjoint(placement.ends)
+
+    def placed(self, kind: type[Part], *, masked: bool = False) -> list[Placement]:
+        """The parts of one kind that act, or with `masked` all of them."""
+        return [p for p in self.placements if isinstance(p.part, kind) and (masked or self.acts(p))]
+
+    def of_bodies(self, name: str) -> Array:
+        """The column of a `Ball` parameter for each body, and -1 for a ball that lacks it."""
+        balls = self.placed(Ball, masked=True)
+        return np.array([p.columns[name][0] if name in p.columns else -1 for p in balls])
+
+    def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
+        return replace(self, removed=self.removed.union(bodies), cut=self.cut.union(edges))
+
+    def body_index(self, body: Any) -> int:
+        if not isinstance(body, Hashable) or body not in self.bodies:
+            raise not_among("body", body, self.bodies)
+        return self.bodies.index(body)
+
+    def edge_index(self, edge: Any) -> int:
+        """The index of `(a, b)` in either order, or of an edge's label."""
+        ends = tuple(edge) if isinstance(edge, tuple | list) else ()
+        for index, (a, b) in enumerate(self.edges):
+            if ends in ((a, b), (b, a)) or (isinstance(edge, str) and edge == f"{a}-{b}"):
+                return index
+        raise not_among("edge", edge, self.edges)
+
+    @cached_property
+    def edge_labels(self) -> list[str]:
+        return [f"{a}-{b}" for a, b in self.edges]

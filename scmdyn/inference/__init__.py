@@ -1,0 +1,1 @@
+"""The Pyro model, its encoder, refinement and diagnostics."""

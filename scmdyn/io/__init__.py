@@ -1,0 +1,1 @@
+"""Getting tracked motion in."""
