@@ -1,0 +1,138 @@
+"""The compiled engine, as Python sees it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn._threads import in_threads, thread_count
+from scmdyn.dynamics.compiled.jit import entry, kernel, source_stamp
+from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
+from scmdyn.dynamics.compiled.records import TOUCHING, World, tables
+from scmdyn.dynamics.compiled.stepping import flow_frame, step_frame
+from scmdyn.dynamics.interface import IMPACT, Disturbance, Motion
+from scmdyn.graph.scene import Scene
+
+_WORTH_A_THREAD = 40_000  # body-frames, a millisecond or two
+_PIECE = 5_000_000  # body-frames between chances to notice Ctrl-C
+_NEIGHBOURS = 10  # room for this many contacts for each ball; equal spheres pack with six
+
+
+class CompiledEngine:
+    """The `Engine` behind simulation, inference and bands."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._tables = tables(scene)
+
+    def advance(
+        self,
+        values: Array,
+        state: Array,
+        time: Array,
+        disturbance: Disturbance | None = None,
+        *,
+        record: bool = False,
+    ) -> Motion:
+        draws, bodies, contacts = len(state), len(self._scene.bodies), len(self._scene.contacts)
+        still = np.zeros((draws, bodies, self._scene.freedoms))
+        drift, kick, fresh, seen = disturbance or Disturbance(still, still)
+        fresh = kick if fresh is None else fresh
+        inputs = [_plain(array) for array in (values, state, drift, kick, fresh)]
+        inputs.append(_plain(np.ones((draws, contacts)) if seen is None else seen, bool))
+        time = _plain(time)
+        states = np.empty((draws, len(time), *state.shape[1:]))
+        hits = np.empty((draws, contacts), np.int64)
+
+        def run(piece: slice, room: int = 0) -> Array:
+            impacts = np.zeros(room, IMPACT)
+            arrays = (array[piece] for array in (*inputs, states, hits))
+            _advance(*self._tables, time, *arrays, impacts)
+            if record and room < hits[piece].sum():  # the first pass counts the impacts
+                return run(piece, int(hits[piece].sum()))
+            impacts["draw"] += piece.start
+            return impacts
+
+        work = draws * len(time) * bodies
+        count = max(min(thread_count(), work // _WORTH_A_THREAD), work // _PIECE, 1)
+        ends = [draws * i // count for i in range(count + 1)]
+        found = in_threads(run, list(map(slice, ends, ends[1:])))
+        return Motion(states, hits, found[0] if count == 1 else np.concatenate(found))
+
+
+def _plain(array: Array, dtype: type = float) -> Array:
+    """One layout for every call, because each other layout would be compiled afresh."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
+def _compile(stamp: str) -> Callable[..., str]:
+    def advance(
+        settings: Array,
+        nodes: Array,
+        contacts: Array,
+        rods: Array,
+        springs: Array,
+        hinges: Array,
+        time: Array,
+        values: Array,
+        state: Array,
+        drift: Array,
+        kick: Array,
+        fresh: Array,
+        seen: Array,
+        states: Array,
+        hits: Array,
+        impacts: Array,
+    ) -> str:
+        room = min(len(contacts), _NEIGHBOURS * len(nodes))
+        world = World(
+            settings.copy(),
+            nodes.copy(),
+            contacts.copy(),
+            rods.copy(),
+            springs.copy(),
+            hinges.copy(),
+            np.empty(room, TOUCHING),
+            np.empty((len(nodes), len(nodes))),
+            np.empty((len(rods), len(rods))),
+            np.empty((room, 3, room, 3)),
+            impacts,
+        )
+        _roll(world, time, values, state, drift, kick, fresh, seen, states, hits)
+        return stamp
+
+    return entry(advance)
+
+
+@kernel
+def _roll(
+    world: World,
+    time: Array,
+    values: Array,
+    state: Array,
+    drift: Array,
+    kick: Array,
+    fresh: Array,
+    seen: Array,
+    states: Array,
+    hits: Array,
+) -> None:
+    for draw in range(len(state)):
+        world.settings[0].draw, near = draw, True
+        load_values(world, values[draw])
+        load_state(world, state[draw])
+        load_disturbance(world, drift[draw], kick[draw], fresh[draw])
+        for index in range(len(world.contacts)):
+            world.contacts[index].seen = seen[draw, index]
+        for frame in range(len(time)):
+            if frame and world.settings[0].stepped:
+                step_frame(world, time[frame - 1], time[frame])
+            elif frame:
+                near = flow_frame(world, time[frame - 1], time[frame], near)
+            store_state(world, states[draw, frame])
+        for index in range(len(world.contacts)):
+            hits[draw, index] = world.contacts[index].hits
+
+
+_advance = _compile(source_stamp())

@@ -1,0 +1,44 @@
+"""How kernels are compiled and cached."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+}
+# Inner kernels never allocate. Without reference counting, passing arrays to them costs nothing.
+_INNER = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that only other kernels call."""
+    return cast(Function, numba.njit(**_INNER)(function))
+
+
+def inline(function: Function) -> Function:
+    """A kernel that is small or hot enough to be merged into its callers."""
+    return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile, and cache on disk, a function that Python calls. It releases the GIL."""
+    return cast(Function, numba.njit(**_OPTIONS, cache=True, nogil=True)(function))
+
+
+def source_stamp() -> str:
+    """A digest of the kernels' source.
+
+    numba checks only an entry's own file before it reuses a cache, but keys the cache on the
+    entry's closure. An entry that closes over this stamp is recompiled when any kernel changes.
+    """
+    folder = Path(__file__).parent
+    files = [*sorted(folder.glob("*.py")), folder.parent / "interface.py"]
+    return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -1,0 +1,88 @@
+"""Moves one draw's parameters, state and disturbances into the records, and its state out."""
+
+from scmdyn._arrays import Array
+from scmdyn.dynamics.compiled.jit import inline, kernel
+from scmdyn.dynamics.compiled.linkage import invert_masses
+from scmdyn.dynamics.compiled.records import World
+from scmdyn.dynamics.compiled.vectors import ZERO, norm, put, read, times
+
+
+@kernel
+def load_values(world: World, values: Array) -> None:
+    settings, nodes = world.settings[0], world.nodes
+    put(settings.gravity, read(values, settings.gravity_at, settings.axes))
+    settings.ballistic = len(world.rods) + len(world.springs) == 0
+    for i in range(settings.bodies):
+        body = nodes[i]
+        body.radius, body.drag = values[body.radius_at], values[body.drag_at]
+        body.mass = values[body.mass_at]
+        if body.mass == 0 and not body.linked:
+            body.mass = 1.0  # a massless ball that has lost its rod is masked: any mass will do
+        body.weight, body.mobility, body.spin_mobility = body.mass, 1 / body.mass, 0.0
+        if body.inertia_at >= 0 and settings.spins > 0 and body.mass > 0:
+            body.spin_mobility = body.mobility / (values[body.inertia_at] * body.radius**2)
+        if body.drag != 0:
+            settings.ballistic = False
+    for i in range(settings.bodies, len(nodes)):
+        put(nodes[i].x, read(values, nodes[i].place_at, settings.axes))
+        put(nodes[i].x0, read(values, nodes[i].place_at, settings.axes))
+        if nodes[i].wall:
+            normal = read(values, nodes[i].normal_at, settings.axes)
+            put(nodes[i].normal, times(1 / norm(normal), normal))
+    for contact in world.contacts:
+        contact.restitution = values[contact.restitution_at]
+        contact.friction = values[contact.friction_at]
+        contact.reach = nodes[contact.a].radius + nodes[contact.b].radius
+        contact.clearance, contact.hits, contact.resting = 0.0, 0, False
+    for spring in world.springs:
+        spring.stiffness, spring.length = values[spring.stiffness_at], values[spring.length_at]
+        spring.damping = values[spring.damping_at]
+    for hinge in world.hinges:
+        hinge.damping = values[hinge.damping_at]
+    if len(world.rods):
+        invert_masses(world, values)
+
+
+@inline
+def unpack(settings: Array, row: Array, first: int, linear: Array, angular: Array) -> None:
+    """Split one body's freedoms, which start at `row[first]`, into two padded vectors."""
+    put(linear, read(row, first, settings.axes))
+    if settings.spins == 3:
+        put(angular, read(row, first + 3, 3))
+    else:
+        put(angular, (0.0, 0.0, row[first + 2]) if settings.spins else ZERO)
+
+
+@kernel
+def load_state(world: World, state: Array) -> None:
+    settings = world.settings[0]
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        unpack(settings, state[i], 0, body.x, body.angle)
+        unpack(settings, state[i], settings.axes + settings.spins, body.v, body.spin)
+
+
+@kernel
+def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> None:
+    settings = world.settings[0]
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        unpack(settings, drift[i], 0, body.drift, body.spin_drift)
+        unpack(settings, kick[i], 0, body.kick, body.spin_kick)
+        unpack(settings, fresh[i], 0, body.fresh, body.spin_fresh)
+        if body.spin_mobility == 0:
+            put(body.spin_drift, ZERO)
+
+
+@inline
+def store_state(world: World, state: Array) -> None:
+    settings = world.settings[0]
+    axes, spins = settings.axes, settings.spins
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        for k in range(3):  # a fixed count unrolls
+            if k < axes:
+                state[i, k], state[i, axes + spins + k] = body.x[k], body.v[k]
+            if k < spins:
+                state[i, axes + k] = body.angle[3 - spins + k]
+                state[i, 2 * axes + spins + k] = body.spin[3 - spins + k]

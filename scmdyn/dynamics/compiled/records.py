@@ -1,0 +1,136 @@
+"""The records that kernels work on, and how a scene fills them.
+
+A field that ends in `_at` is the column of `values` that holds that parameter. Fields with no
+such column are worked out for each draw.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.parts import Ball, Joint, Pivot, Rod, Spring, Wall
+from scmdyn.graph.scene import Placement, Scene
+
+
+def _record(integers: str, numbers: str, vectors: str = "") -> np.dtype:
+    return np.dtype(
+        [(name, "i8") for name in integers.split()]
+        + [(name, "f8") for name in numbers.split()]
+        + [(name, "f8", (3,)) for name in vectors.split()],
+        align=True,
+    )
+
+
+SETTINGS = _record(
+    "axes spins bodies stepped gravity_at ballistic touching width draw recorded",
+    "",
+    "gravity",
+)
+NODE = _record(
+    "wall linked radius_at mass_at drag_at inertia_at place_at normal_at",
+    "radius mass weight drag mobility spin_mobility sweep",
+    # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
+    # a force or impulse and the response to it; the disturbances.
+    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal "
+    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh",
+)
+CONTACT = _record(
+    "a b acts restitution_at friction_at seen hits resting logged",
+    "restitution friction reach clearance",
+)
+ROD = _record(
+    "a b length_at mass_at centre_at inertia_at",
+    "length target tension",
+    "span",
+)
+SPRING = _record("a b stiffness_at length_at damping_at", "stiffness length damping")
+# A damper between two rods, or between a rod and the fixed frame when `other` is -1.
+HINGE = _record("rod other damping_at", "damping")
+# A contact in the problem being solved. Its frame is the normal and two tangents.
+TOUCHING = _record(
+    "contact",
+    "gap restitution friction least",
+    "normal across along velocity impulse total slip",
+)
+
+
+class Tables(NamedTuple):
+    """A scene's records. Python builds them once, and each call works on its own copy."""
+
+    settings: Array
+    nodes: Array
+    contacts: Array
+    rods: Array
+    springs: Array
+    hinges: Array
+
+
+class World(NamedTuple):
+    """One draw as it moves."""
+
+    settings: Array
+    nodes: Array
+    contacts: Array
+    rods: Array
+    springs: Array
+    hinges: Array
+    touching: Array
+    mobility: Array  # [node, node]: the inverse of the mass matrix
+    gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
+    delassus: Array  # the mobility in the frames of the touching contacts
+    impacts: Array
+
+
+def tables(scene: Scene) -> Tables:
+    settings = np.zeros(1, SETTINGS)
+    settings["axes"], settings["spins"] = scene.axes, scene.spins
+    settings["bodies"], settings["stepped"] = len(scene.bodies), scene.timing == "step"
+    settings["gravity_at"] = scene.parameters["gravity"].columns[None][0]
+    contacts = _joining(CONTACT, list(scene.contacts), "")
+    contacts["acts"] = [scene.acts(contact) for contact in scene.contacts]
+    rods = _joining(ROD, scene.placed(Rod), "rod_")
+    springs = _joining(SPRING, scene.placed(Spring), "spring_")
+    return Tables(settings, _nodes(scene), contacts, rods, springs, _hinges(scene))
+
+
+def _fill(record: Array, placement: Placement, prefix: str) -> None:
+    for field in record.dtype.names or ():
+        columns = placement.columns.get(prefix + field.removesuffix("_at"))
+        if field.endswith("_at"):
+            record[field] = -1 if columns is None else columns[0]
+
+
+def _joining(dtype: np.dtype, placements: list[Placement], prefix: str) -> Array:
+    records = np.zeros(len(placements), dtype)
+    for record, placement in zip(records, placements, strict=True):
+        record["a"], record["b"] = placement.ends
+        _fill(record, placement, prefix)
+    return records
+
+
+def _nodes(scene: Scene) -> Array:
+    nodes = np.zeros(len(scene.nodes), NODE)
+    for ball in scene.placed(Ball, masked=True):
+        _fill(nodes[ball.ends[0]], ball, "")
+    for wall in scene.placed(Wall):
+        _fill(nodes[wall.ends[0]], wall, "wall_")
+        nodes[wall.ends[0]]["wall"] = True
+        nodes[wall.ends[0]]["place_at"] = wall.columns["wall_point"][0]
+    for pivot in scene.placed(Pivot):
+        nodes[pivot.ends[0]]["place_at"] = pivot.columns["pivot_position"][0]
+    for rod in scene.placed(Rod):
+        nodes["linked"][[end for end in rod.ends if end < len(scene.bodies)]] = True
+    return nodes
+
+
+def _hinges(scene: Scene) -> Array:
+    rods = scene.placed(Rod)
+    hinges = [(i, -1, rod.columns["rod_damping"][0], 0.0) for i, rod in enumerate(rods)]
+    for joint in scene.placed(Joint):
+        meeting = [i for i, rod in enumerate(rods) if joint.ends[0] in rod.ends]
+        fixed = joint.ends[0] >= len(scene.bodies)
+        pairs = [(i, -1) for i in meeting] if fixed else list(combinations(meeting, 2))
+        hinges += [(i, j, joint.columns["joint_damping"][0], 0.0) for i, j in pairs]
+    return np.array(hinges, HINGE)
