@@ -1,0 +1,1 @@
+"""The engine in torch, for gradients and for forces that users write."""

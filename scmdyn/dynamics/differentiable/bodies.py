@@ -1,0 +1,153 @@
+"""A scene with one batch of parameter values: masses, and the vectors between nodes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scmdyn._arrays import Array
+from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
+from scmdyn.graph.scene import Placement, Scene
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def norm(vector: Tensor) -> Tensor:
+    """The length along the last dimension, whose gradient at zero is zero."""
+    return torch.linalg.vector_norm(vector, dim=-1)
+
+
+def ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    """`top / bottom`, and zero with a finite gradient where `bottom` is zero."""
+    empty = bottom == 0
+    return (top / bottom.masked_fill(empty, 1.0)).masked_fill(empty, 0.0)
+
+
+class Bodies:
+    """The bodies of `scene` under `values[draw, column]`. Each quantity is made on first use."""
+
+    def __init__(self, scene: Scene, values: Tensor) -> None:
+        self.scene = scene
+        self.values = values
+        self.count = len(scene.bodies)
+        self.balls = scene.placed(Ball, masked=True)
+        self.precision = torch.finfo(values.dtype).eps
+
+    def constant(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, dtype=self.values.dtype, device=self.values.device)
+
+    def index(self, array: Array | Sequence[int]) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.long, device=self.values.device)
+
+    def vectors(self, placements: Sequence[Placement], name: str) -> Tensor:
+        """One parameter of several parts, as `[draw, part, component]`."""
+        columns = np.array([p.columns[name] for p in placements])
+        found = self.values.index_select(1, self.index(columns.ravel()))
+        return found.reshape(len(found), *columns.shape)
+
+    def scalars(self, placements: Sequence[Placement], name: str) -> Tensor:
+        """One parameter of several parts, as `[draw, part]`."""
+        return self.vectors(placements, name)[..., 0]
+
+    def matters(self, parameter: Tensor) -> bool:
+        """Whether a term that is proportional to `parameter` has a value or a gradient."""
+        return parameter.requires_grad or bool(parameter.any())
+
+    @cached_property
+    def mass(self) -> Tensor:
+        return self.scalars(self.balls, "mass")
+
+    @cached_property
+    def radius(self) -> Tensor:
+        return self.scalars(self.balls, "radius")
+
+    @cached_property
+    def anchors(self) -> Tensor:
+        """`[draw, fixed node, axis]`: each pivot's position and each wall's point."""
+        fixed = [p for p in self.scene.placements if isinstance(p.part, Pivot | Wall)]
+        columns = [p.columns.get("wall_point", p.columns.get("pivot_position")) for p in fixed]
+        return self.values[:, self.index(np.reshape(np.array(columns), (-1, self.scene.axes)))]
+
+    @cached_property
+    def gravity(self) -> Tensor:
+        """The acceleration that gravity gives, `[draw, body or 1, axis]`, ignoring constraints."""
+        field = self.values[:, None, self.index(self.scene.parameters["gravity"].columns[None])]
+        if self._rod_masses is None:
+            return field
+        return self.accelerate((self._own_mass + self._rod_masses[1])[..., None] * field)
+
+    @cached_property
+    def inverse_mass(self) -> Tensor:
+        """`[draw, body, body]`. It is the same along every axis."""
+        if self._rod_masses is None:
+            return torch.diag_embed(self.lightness)
+        return torch.linalg.inv_ex(torch.diag_embed(self._own_mass) + self._rod_masses[0])[0]
+
+    @cached_property
+    def lightness(self) -> Tensor:
+        """The diagonal of `inverse_mass`."""
+        if self._rod_masses is None:
+            return 1 / self._own_mass
+        return self.inverse_mass.diagonal(dim1=1, dim2=2)
+
+    @cached_property
+    def inverse_inertia(self) -> Tensor:
+        """`[draw, body]`, and zero for a ball that does not spin."""
+        inertia = self.values[:, self.index(np.maximum(self.scene.of_bodies("inertia"), 0))]
+        inertia = torch.where(self.constant(self.scene.spinning) > 0, inertia, 0.0)
+        return ratio(torch.ones_like(inertia), inertia * self.mass * self.radius**2)
+
+    def accelerate(self, force: Tensor) -> Tensor:
+        """What `force[draw, body, axis]` does, ignoring constraints."""
+        if self._rod_masses is None:
+            return force * self.lightness[..., None]
+        return self.inverse_mass @ force
+
+    @cached_property
+    def _own_mass(self) -> Tensor:
+        """A massless ball whose rods are all masked moves on as if it had unit mass."""
+        carried = 0.0 if self._rod_masses is None else self._rod_masses[0].diagonal(0, 1, 2)
+        return self.mass.masked_fill(self.mass + carried == 0, 1.0)
+
+    @cached_property
+    def _rod_masses(self) -> tuple[Tensor, Tensor] | None:
+        """What rods add to the mass matrix, and to the mass that gravity pulls at each body."""
+        rods = self.scene.placed(Rod)
+        if not rods or not self.matters(mass := self.vectors(rods, "rod_mass")):
+            return None
+        ends = Pairs(self, rods)
+        centre = self.vectors(rods, "rod_centre")
+        shares = (1 - centre) * ends.signs.clamp(min=0) - centre * ends.signs.clamp(max=0)
+        turning = mass * self.vectors(rods, "rod_inertia") * ends.signs
+        return shares.mT @ (mass * shares) + ends.signs.T @ turning, (mass * shares).sum(1)
+
+
+class Pairs:
+    """The vectors from the second end of each of some edges to its first end."""
+
+    def __init__(self, bodies: Bodies, placements: Sequence[Placement]) -> None:
+        signs = np.zeros((len(placements), len(bodies.scene.nodes)))
+        signs[np.arange(len(signs))[:, None], [p.ends for p in placements]] = 1, -1
+        self.signs = bodies.constant(signs[:, : bodies.count])  # [pair, body]
+        self._batched = self.signs.expand(len(bodies.values), -1, -1)
+        fixed = signs[:, bodies.count :]
+        self._offset = bodies.constant(fixed) @ bodies.anchors if fixed.any() else None
+
+    def separation(self, position: Tensor) -> Tensor:
+        between = self.relative(position)
+        return between if self._offset is None else between + self._offset
+
+    def relative(self, velocity: Tensor) -> Tensor:
+        return torch.bmm(self._batched, velocity)
+
+    def spread(self, force: Tensor) -> Tensor:
+        """The force on each body, when first ends get `force` and second ends its opposite."""
+        return torch.bmm(self._batched.mT, force)
+
+    def total(self, of_bodies: Tensor) -> Tensor:
+        """The sum of `of_bodies[draw, body]` over each pair's moving ends."""
+        return of_bodies @ self.signs.abs().T

@@ -1,0 +1,125 @@
+"""Turns the contacts of a state into impulses."""
+
+import torch
+from torch import Tensor
+
+from scmdyn.dynamics.differentiable.contacts import Contacts, Gaps, Selection
+from scmdyn.dynamics.differentiable.flight import Flight
+from scmdyn.dynamics.differentiable.ledger import Ledger
+from scmdyn.dynamics.differentiable.rods import Rods
+from scmdyn.dynamics.differentiable.solvers import Problem, Solver
+from scmdyn.dynamics.interface import PUSH_OUT_FRAMES
+
+
+class ContactSpace:
+    """The chosen contacts of a state. Vectors over them are `[row, slot × direction]`."""
+
+    def __init__(
+        self, flight: Flight, contacts: Contacts, state: Tensor, normal: Tensor, chosen: Selection
+    ) -> None:
+        self.chosen = chosen
+        self.width = flight.scene.axes
+        self._freedoms = flight.scene.freedoms
+        jacobian = contacts.jacobian(normal, chosen).flatten(1, 2)
+        self.jacobian = jacobian.flatten(2)
+        self._response = flight.respond(state, chosen.rows, jacobian).flatten(2)
+        self.matrix = self.jacobian @ self._response.mT
+
+    def velocity(self, state: Tensor) -> Tensor:
+        moving = state[self.chosen.rows, :, self._freedoms :].flatten(1)
+        return (self.jacobian @ moving[..., None])[..., 0]
+
+    def change(self, impulse: Tensor) -> Tensor:
+        """The change of velocity that `impulse` makes, `[row, body, freedom]`."""
+        return (impulse[:, None] @ self._response).view(len(impulse), -1, self._freedoms)
+
+    def split(self, vector: Tensor) -> Tensor:
+        return vector.unflatten(1, (-1, self.width))
+
+    def along_normals(self, values: Tensor) -> Tensor:
+        return torch.nn.functional.pad(values[..., None], (0, self.width - 1)).flatten(1)
+
+    def problem(self, velocity: Tensor, friction: Tensor) -> Problem:
+        floor = torch.zeros_like(friction)
+        return Problem(self.matrix, velocity, friction, floor, self.chosen.used)
+
+
+class Impacts:
+    def __init__(self, flight: Flight, solver: Solver, ledger: Ledger | None) -> None:
+        self.flight = flight
+        self.contacts = Contacts(flight.bodies)
+        self.solver = solver
+        self._ledger = ledger
+
+    def space(self, state: Tensor, normal: Tensor, chosen: Tensor) -> ContactSpace:
+        return ContactSpace(self.flight, self.contacts, state, normal, Selection.of(chosen))
+
+    def push_apart(self, time: Tensor, state: Tensor, frame: Tensor) -> Tensor:
+        """The rule of step timing: everything that overlaps gets its impulse at once."""
+        gaps = self.contacts.gaps(state)
+        overlapping = gaps.gap < 0
+        if not overlapping.any():
+            return state
+        space = self.space(state, gaps.normal, overlapping)
+        push = space.chosen.take(gaps.gap / (-PUSH_OUT_FRAMES * frame[:, None]))
+        target = space.along_normals(push * space.chosen.used)
+        if self.flight.rods is not None:
+            target = self._allowed(self.flight.rods, space, target)
+        impulse = self._impulse(state, gaps, space, target=target)
+        return self._apply(time, state, space, impulse, overlapping)
+
+    def strike(
+        self, time: Tensor, state: Tensor, gaps: Gaps, chosen: Tensor, hit: Tensor, bounces: Tensor
+    ) -> Tensor:
+        """One wave of event timing. The last three are masks over `[draw, contact]`."""
+        space = self.space(state, gaps.normal, chosen)
+        impulse = self._impulse(state, gaps, space, bounces=bounces)
+        return self._apply(time, state, space, impulse, hit)
+
+    def _impulse(
+        self,
+        state: Tensor,
+        gaps: Gaps,
+        space: ContactSpace,
+        *,
+        bounces: Tensor | None = None,
+        target: Tensor | None = None,
+    ) -> Tensor:
+        """Compression, then restitution by Poisson's rule."""
+        coulomb = self.flight.scene.timing == "event"
+        restitution, friction = self.contacts.coefficients(gaps.speed)
+        if bounces is not None:
+            restitution = restitution * bounces
+        problem = space.problem(space.velocity(state), space.chosen.take(friction))
+        first = self.solver(problem, coulomb=coulomb)
+        between = problem.velocity + (space.matrix @ first[..., None])[..., 0]
+        problem = problem._replace(
+            velocity=between if target is None else between - target,
+            floor=space.chosen.take(restitution) * space.split(first)[..., 0],
+        )
+        return first + self.solver(problem, coulomb=coulomb)
+
+    def _allowed(self, rods: Rods, space: ContactSpace, target: Tensor) -> Tensor:
+        """What rods leave of `target`: the effect of the impulses that would give it without them."""
+        chosen, pairs = space.chosen, self.contacts.pairs
+        linked = (pairs.signs.abs() @ rods.pairs.signs.abs().sum(0) > 0)[chosen.slots, None]
+        lightness = chosen.take(pairs.total(self.flight.bodies.lightness))[..., None]
+        wanted = (space.split(target) * linked / lightness).flatten(1)
+        plain = (space.split(target) * ~linked).flatten(1)
+        return plain + (space.matrix @ wanted[..., None])[..., 0]
+
+    def _apply(
+        self, time: Tensor, state: Tensor, space: ContactSpace, impulse: Tensor, hit: Tensor
+    ) -> Tensor:
+        chosen, change = space.chosen, space.change(impulse)
+        if self._ledger is not None:
+            parts = space.split(impulse).numpy()
+            row, slot = ((chosen.take(hit) & chosen.used).numpy() & (parts[..., 0] > 0)).nonzero()
+            draw, contact = chosen.rows.numpy()[row], chosen.slots.numpy()[row, slot]
+            kicks = self._ledger.enter(
+                draw, self.contacts.numbers[contact], time.numpy()[draw], parts[row, slot]
+            )
+            if kicks is not None:
+                kicks[..., self.flight.scene.angle] *= self.flight.bodies.radius[..., None]
+                change += self.flight.respond(state, chosen.rows, kicks[chosen.rows, None])[:, 0]
+        return self.flight.hasten(state, chosen.rows, change)
