@@ -1,9 +1,13 @@
 """Counterfactual forecasts, with bands, for mechanical systems."""
 
+from scmdyn import systems
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
+from scmdyn.scm import SCM
 
 __all__ = [
+    "SCM",
     "Ball",
     "Contact",
     "Force",
@@ -15,4 +19,7 @@ __all__ = [
     "Shared",
     "Spring",
     "Wall",
+    "scale",
+    "shift",
+    "systems",
 ]

@@ -14,7 +14,7 @@ _SPACING = SCORES[1] - SCORES[0]
 class Quantiles:
     """Maps `scores[..., component]` to values and back. Each component has a row of `table`."""
 
-    def __init__(self, rows: Sequence[Array]) -> None:
+    def __init__(self, rows: Sequence[Array] | Array) -> None:
         self.table = np.reshape(rows, (-1, len(SCORES)))
         self._components = np.arange(len(self.table))
 

@@ -10,6 +10,7 @@ from scmdyn.dynamics.compiled.jit import entry, kernel, source_stamp
 from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
 from scmdyn.dynamics.compiled.records import TOUCHING, World, tables
 from scmdyn.dynamics.compiled.stepping import flow_frame, step_frame
+from scmdyn.dynamics.compiled.vectors import VECTOR
 from scmdyn.dynamics.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
 
@@ -96,7 +97,7 @@ def _compile(stamp: str) -> Callable[..., str]:
             np.empty(room, TOUCHING),
             np.empty((len(nodes), len(nodes))),
             np.empty((len(rods), len(rods))),
-            np.empty((room, 3, room, 3)),
+            np.empty((room, 3, room), VECTOR),
             impacts,
         )
         _roll(world, time, values, state, drift, kick, fresh, seen, states, hits)
@@ -119,7 +120,7 @@ def _roll(
     hits: Array,
 ) -> None:
     for draw in range(len(state)):
-        world.settings[0].draw, near = draw, True
+        world.settings[0].draw, world.settings[0].near = draw, True
         load_values(world, values[draw])
         load_state(world, state[draw])
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
@@ -129,7 +130,7 @@ def _roll(
             if frame and world.settings[0].stepped:
                 step_frame(world, time[frame - 1], time[frame])
             elif frame:
-                near = flow_frame(world, time[frame - 1], time[frame], near)
+                flow_frame(world, time[frame - 1], time[frame])
             store_state(world, states[draw, frame])
         for index in range(len(world.contacts)):
             hits[draw, index] = world.contacts[index].hits

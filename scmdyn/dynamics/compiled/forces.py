@@ -6,7 +6,19 @@ from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import constrain, factor_rods, yield_freely
 from scmdyn.dynamics.compiled.records import World
-from scmdyn.dynamics.compiled.vectors import Vec, add, cross, dot, get, less, norm, plus, put, times
+from scmdyn.dynamics.compiled.vectors import (
+    Record,
+    Vec,
+    add,
+    cross,
+    dot,
+    get,
+    less,
+    norm,
+    plus,
+    put,
+    times,
+)
 
 
 @kernel
@@ -34,7 +46,7 @@ def accelerate(world: World) -> None:
 
 
 @inline
-def _pull(spring: Array, a: Array, b: Array) -> None:
+def _pull(spring: Record, a: Record, b: Record) -> None:
     span = less(b.x, a.x)
     distance = norm(span)
     if distance > 0:
@@ -45,19 +57,19 @@ def _pull(spring: Array, a: Array, b: Array) -> None:
 
 
 @inline
-def _turning(nodes: Array, rod: Array) -> Vec:
+def _turning(nodes: Array, rod: Record) -> Vec:
     return times(1 / rod.length**2, cross(get(rod.span), less(nodes[rod.b].v, nodes[rod.a].v)))
 
 
 @inline
-def _turn(nodes: Array, rod: Array, k: float, torque: Vec) -> None:
+def _turn(nodes: Array, rod: Record, k: float, torque: Vec) -> None:
     force = cross(torque, get(rod.span))
     add(nodes[rod.b].push, k / rod.length**2, force)
     add(nodes[rod.a].push, -k / rod.length**2, force)
 
 
 @inline
-def _damp(nodes: Array, rods: Array, hinge: Array) -> None:
+def _damp(nodes: Array, rods: Array, hinge: Record) -> None:
     turning = _turning(nodes, rods[hinge.rod])
     if hinge.other >= 0:
         turning = plus(turning, -1.0, _turning(nodes, rods[hinge.other]))
@@ -110,6 +122,14 @@ def fastest_rate(world: World) -> float:
 @inline
 def integrate(world: World, h: float) -> None:
     """Set the state to that a time `h` after the start of the step, ignoring contact."""
+    glide(world, h)
+    if not world.settings[0].ballistic:
+        _runge_kutta(world, h)
+
+
+@inline
+def glide(world: World, h: float) -> None:
+    """The part of a step that has a closed form: spin, and flight under steady forces."""
     settings = world.settings[0]
     for i in range(settings.bodies):
         body = world.nodes[i]
@@ -120,12 +140,10 @@ def integrate(world: World, h: float) -> None:
             spin, gain = get(body.spin0), get(body.spin_drift)
             put(body.angle, plus(plus(get(body.angle0), h, spin), h * h / 2, gain))
             put(body.spin, plus(spin, h, gain))
-    if not settings.ballistic:
-        _runge_kutta(world, h)
 
 
 @inline
-def _blend(start: Array, h: float, weights: Vec, k0: Array, k1: Array, k2: Array) -> Vec:
+def _blend(start: Record, h: float, weights: Vec, k0: Record, k1: Record, k2: Record) -> Vec:
     partial = plus(plus(get(start), h * weights[0], get(k0)), h * weights[1], get(k1))
     return plus(partial, h * weights[2], get(k2))
 
@@ -153,4 +171,6 @@ def _runge_kutta(world: World, h: float) -> None:
     for i in range(bodies):
         body = nodes[i]
         put(body.x, plus(_blend(body.x0, h, last, body.v0, body.v1, body.v2), h / 8, get(body.v)))
-        put(body.v, plus(_blend(body.v0, h, last, body.a0, body.a1, body.a2), h / 8, get(body.gain)))
+        put(
+            body.v, plus(_blend(body.v0, h, last, body.a0, body.a1, body.a2), h / 8, get(body.gain))
+        )

@@ -2,7 +2,6 @@
 
 from math import sqrt
 
-from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.impulses import (
     apply_pushes,
     assemble,
@@ -15,7 +14,7 @@ from scmdyn.dynamics.compiled.impulses import (
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import clear_pushes
 from scmdyn.dynamics.compiled.records import World
-from scmdyn.dynamics.compiled.vectors import add, get, norm
+from scmdyn.dynamics.compiled.vectors import Record, add, get, norm
 from scmdyn.dynamics.interface import PUSH_OUT_FRAMES, TOUCH
 
 # Inelastic balls can trade impulses without end at one instant. After this many rounds they rest.
@@ -78,18 +77,18 @@ def _bounce(world: World, time: float, push_out: float) -> None:
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
         a, b = world.nodes[contact.a], world.nodes[contact.b]
-        row.least = row.restitution * row.impulse[0]
+        row.least = row.restitution * row.impulse.x
         if a.linked or b.linked:
             wanted = push_out * row.gap / (a.mobility + b.mobility)
             shift_velocities(world, i, (wanted, 0.0, 0.0))
         else:
-            row.velocity[0] += push_out * row.gap
+            row.velocity.x += push_out * row.gap
     solve(world)
     deliver(world, 1.0, 0.0)
     clear_pushes(world)
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
-        if contact.logged < 0 and row.total[0] > 0:
+        if contact.logged < 0 and row.total.x > 0:
             for end in (contact.a, contact.b):
                 _kick(world.nodes[end], norm(get(row.total)), contact.seen)
         _log(world, row, time)
@@ -97,16 +96,16 @@ def _bounce(world: World, time: float, push_out: float) -> None:
 
 
 @inline
-def _kick(node: Array, size: float, seen: bool) -> None:
+def _kick(node: Record, size: float, seen: bool) -> None:
     add(node.push, size, get(node.kick if seen else node.fresh))
     add(node.twist, size * node.radius, get(node.spin_kick if seen else node.spin_fresh))
 
 
 @inline
-def _log(world: World, row: Array, time: float) -> None:
+def _log(world: World, row: Record, time: float) -> None:
     """Count an impact. Impulses at one contact and one instant are one impact."""
     settings, contact = world.settings[0], world.contacts[row.contact]
-    if not row.total[0] > 0:
+    if not row.total.x > 0:
         return
     if contact.logged < 0:
         contact.hits += 1
@@ -115,4 +114,4 @@ def _log(world: World, row: Array, time: float) -> None:
     if contact.logged < len(world.impacts):
         impact = world.impacts[contact.logged]
         impact.draw, impact.time, impact.contact = settings.draw, time, row.contact
-        impact.impulse += row.total[0]
+        impact.impulse += row.total.x

@@ -8,6 +8,7 @@ from scmdyn.dynamics.compiled.linkage import clear_pushes, factor_rods, respond
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.vectors import (
     ZERO,
+    Record,
     Vec,
     add,
     cross,
@@ -20,6 +21,8 @@ from scmdyn.dynamics.compiled.vectors import (
     times,
 )
 
+Block = tuple[Vec, Vec, Vec]
+
 _SWEEPS = 400
 # Sweeps stop once impulses change by this share. Inference differentiates the result numerically.
 _CONVERGED = 1e-12
@@ -28,7 +31,7 @@ _JAMMED = 1e-10
 
 
 @inline
-def separation(b: Array, reach: float, span: Vec) -> tuple[float, Vec]:
+def separation(b: Record, reach: float, span: Vec) -> tuple[float, Vec]:
     """The gap, and the normal from `b`, for a ball whose centre is `span` from node `b`."""
     if b.wall:
         return dot(span, get(b.normal)) - reach, get(b.normal)
@@ -37,25 +40,25 @@ def separation(b: Array, reach: float, span: Vec) -> tuple[float, Vec]:
 
 
 @inline
-def gap_and_rate(nodes: Array, contact: Array) -> tuple[float, float]:
+def gap_and_rate(nodes: Array, contact: Record) -> tuple[float, float]:
     a, b = nodes[contact.a], nodes[contact.b]
     gap, normal = separation(b, contact.reach, less(a.x, b.x))
     return gap, dot(normal, less(a.v, b.v))
 
 
 @inline
-def surface_velocity(a: Array, b: Array, normal: Vec, linear: Vec, at_a: Vec, at_b: Vec) -> Vec:
+def surface_velocity(a: Record, b: Record, normal: Vec, linear: Vec, at_a: Vec, at_b: Vec) -> Vec:
     """The velocity of a's surface past b's, from that of the centres and the two spins."""
     return plus(linear, 1.0, cross(normal, plus(times(a.radius, at_a), b.radius, at_b)))
 
 
 @inline
-def _in_frame(row: Array, a: Vec) -> Vec:
+def _in_frame(row: Record, a: Vec) -> Vec:
     return dot(a, get(row.normal)), dot(a, get(row.across)), dot(a, get(row.along))
 
 
 @inline
-def from_frame(row: Array, a: Vec) -> Vec:
+def from_frame(row: Record, a: Vec) -> Vec:
     return plus(plus(times(a[0], get(row.normal)), a[1], get(row.across)), a[2], get(row.along))
 
 
@@ -69,7 +72,7 @@ def enlist(world: World, index: int) -> None:
 
 
 @inline
-def _strike(nodes: Array, contact: Array, row: Array, impulse: Vec) -> None:
+def _strike(nodes: Array, contact: Record, row: Record, impulse: Vec) -> None:
     a, b, push = nodes[contact.a], nodes[contact.b], from_frame(row, impulse)
     add(a.push, 1.0, push)
     add(b.push, -1.0, push)
@@ -131,24 +134,24 @@ def _within(normal: float, impulse: Vec, friction: float) -> Vec:
 
 
 @inline
-def _coulomb(row: Array, own: Array, width: int) -> Vec:
+def _coulomb(row: Record, own: Block, width: int) -> Vec:
     old, velocity = get(row.impulse), get(row.velocity)
-    normal = max(row.least, old[0] - velocity[0] / own[0, 0])
+    normal = max(row.least, old[0] - velocity[0] / own[0][0])
     if row.friction == 0 or width == 1:
         return normal, 0.0, 0.0
-    mobility = own[1, 1] if width == 2 else max(own[1, 1], own[2, 2]) + abs(own[1, 2])
-    slip = plus(velocity, normal - old[0], get(own[0]))
-    return _within(normal, plus(old, -1 / max(mobility, _JAMMED * own[0, 0]), slip), row.friction)
+    mobility = own[1][1] if width == 2 else max(own[1][1], own[2][2]) + abs(own[1][2])
+    slip = plus(velocity, normal - old[0], own[0])
+    return _within(normal, plus(old, -1 / max(mobility, _JAMMED * own[0][0]), slip), row.friction)
 
 
 @inline
-def _convex(row: Array, own: Array, width: int) -> Vec:
+def _convex(row: Record, own: Block, width: int) -> Vec:
     """A projected gradient step on the convex relaxation."""
     if row.friction == 0 or width == 1:
         return _coulomb(row, own, width)
     mobility = 0.0
     for k in range(width):
-        mobility = max(mobility, abs(own[k, 0]) + abs(own[k, 1]) + abs(own[k, 2]))
+        mobility = max(mobility, abs(own[k][0]) + abs(own[k][1]) + abs(own[k][2]))
     free = plus(get(row.impulse), -1 / mobility, get(row.velocity))
     slide = sqrt(free[1] ** 2 + free[2] ** 2)
     on_cone = (free[0] + row.friction * slide) / (1 + row.friction**2)
@@ -164,9 +167,10 @@ def solve(world: World) -> None:
     for _ in range(_SWEEPS):
         change, size = 0.0, 0.0
         for i in range(settings.touching):
-            row, own, contact = rows[i], world.delassus[i, :, i], world.contacts[rows[i].contact]
+            row, contact, mobility = rows[i], world.contacts[rows[i].contact], world.delassus
+            own = get(mobility[i, 0, i]), get(mobility[i, 1, i]), get(mobility[i, 2, i])
             free = world.nodes[contact.a].mobility + world.nodes[contact.b].mobility
-            if own[0, 0] > _JAMMED * free:
+            if own[0][0] > _JAMMED * free:
                 if settings.stepped:
                     impulse = _convex(row, own, settings.width)
                 else:

@@ -19,8 +19,8 @@ _INNER = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapp
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that only other kernels call."""
-    return cast(Function, numba.njit(**_INNER)(function))
+    """Compile a function that only other kernels call. Unless told, it would inherit `inline`."""
+    return cast(Function, numba.njit(**_INNER, forceinline=False)(function))
 
 
 def inline(function: Function) -> Function:

@@ -4,7 +4,7 @@ from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import invert_masses
 from scmdyn.dynamics.compiled.records import World
-from scmdyn.dynamics.compiled.vectors import ZERO, norm, put, read, times
+from scmdyn.dynamics.compiled.vectors import ZERO, Record, get, norm, put, read, times, write
 
 
 @kernel
@@ -44,7 +44,7 @@ def load_values(world: World, values: Array) -> None:
 
 
 @inline
-def unpack(settings: Array, row: Array, first: int, linear: Array, angular: Array) -> None:
+def unpack(settings: Record, row: Array, first: int, linear: Record, angular: Record) -> None:
     """Split one body's freedoms, which start at `row[first]`, into two padded vectors."""
     put(linear, read(row, first, settings.axes))
     if settings.spins == 3:
@@ -80,9 +80,11 @@ def store_state(world: World, state: Array) -> None:
     axes, spins = settings.axes, settings.spins
     for i in range(settings.bodies):
         body = world.nodes[i]
-        for k in range(3):  # a fixed count unrolls
-            if k < axes:
-                state[i, k], state[i, axes + spins + k] = body.x[k], body.v[k]
-            if k < spins:
-                state[i, axes + k] = body.angle[3 - spins + k]
-                state[i, 2 * axes + spins + k] = body.spin[3 - spins + k]
+        row = state[i]
+        write(row, 0, axes, get(body.x))
+        write(row, axes + spins, axes, get(body.v))
+        if spins == 1:
+            row[2], row[5] = body.angle.z, body.spin.z
+        elif spins:
+            write(row, 3, 3, get(body.angle))
+            write(row, 9, 3, get(body.spin))

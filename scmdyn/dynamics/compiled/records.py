@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.dynamics.compiled.vectors import VECTOR
 from scmdyn.graph.parts import Ball, Joint, Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import Placement, Scene
 
@@ -18,13 +19,13 @@ def _record(integers: str, numbers: str, vectors: str = "") -> np.dtype:
     return np.dtype(
         [(name, "i8") for name in integers.split()]
         + [(name, "f8") for name in numbers.split()]
-        + [(name, "f8", (3,)) for name in vectors.split()],
+        + [(name, VECTOR) for name in vectors.split()],
         align=True,
     )
 
 
 SETTINGS = _record(
-    "axes spins bodies stepped gravity_at ballistic touching width draw recorded",
+    "axes spins bodies stepped gravity_at ballistic near touching width draw recorded",
     "",
     "gravity",
 )
@@ -79,7 +80,7 @@ class World(NamedTuple):
     touching: Array
     mobility: Array  # [node, node]: the inverse of the mass matrix
     gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
-    delassus: Array  # the mobility in the frames of the touching contacts
+    delassus: Array  # [contact, direction, contact]: a unit impulse's change of velocity
     impacts: Array
 
 

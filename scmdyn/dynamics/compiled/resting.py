@@ -53,13 +53,13 @@ def support(world: World, h: float) -> bool:
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
         before = get(row.slip)
-        if row.friction * row.total[0] > 0 and norm(before) * h > 10 * TOUCH * contact.reach:
-            ahead = row.velocity[1] * dot(before, get(row.across))
-            ahead += row.velocity[2] * dot(before, get(row.along))
-            after = sqrt(row.velocity[1] ** 2 + row.velocity[2] ** 2)
+        if row.friction * row.total.x > 0 and norm(before) * h > 10 * TOUCH * contact.reach:
+            ahead = row.velocity.y * dot(before, get(row.across))
+            ahead += row.velocity.z * dot(before, get(row.along))
+            after = sqrt(row.velocity.y**2 + row.velocity.z**2)
             steady = steady and ahead > (0.99 * after + 1e-6 * norm(before)) * norm(before)
         # The same solver now closes the gaps. A contact can give back at most the push it made.
-        row.least, row.friction = -row.total[0] * h, 0.0
+        row.least, row.friction = -row.total.x * h, 0.0
         put(row.velocity, (gap_and_rate(world.nodes, contact)[0], 0.0, 0.0))
         put(row.total, ZERO)
     solve(world)

@@ -2,15 +2,14 @@
 
 from math import ceil, inf, isfinite, nan, sqrt
 
-from scmdyn._arrays import Array
-from scmdyn.dynamics.compiled.forces import begin_step, fastest_rate, integrate
+from scmdyn.dynamics.compiled.forces import begin_step, fastest_rate, glide, integrate
 from scmdyn.dynamics.compiled.impacts import collide, collide_overlaps
 from scmdyn.dynamics.compiled.impulses import gap_and_rate, separation
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import restore_rods
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.resting import enlist_resting, support
-from scmdyn.dynamics.compiled.vectors import dot, get, less, norm, plus, put, times
+from scmdyn.dynamics.compiled.vectors import Record, dot, get, less, norm, plus, put, times
 from scmdyn.dynamics.interface import TOUCH
 
 _TURN = 0.1  # radians in a step, at which the 3/8 rule errs by a part in ten million
@@ -20,7 +19,7 @@ _EXACT = 1e-6 * TOUCH  # how closely an impact is located, as a share of the rea
 _CROWDED = 5_000
 
 
-@inline
+@kernel
 def step_frame(world: World, start: float, end: float) -> None:
     begin_step(world)
     integrate(world, end - start)
@@ -28,38 +27,40 @@ def step_frame(world: World, start: float, end: float) -> None:
 
 
 @inline
-def flow_frame(world: World, start: float, end: float, near: bool) -> bool:
-    """Move through a frame from impact to impact. `near` says that something may be touching."""
+def flow_frame(world: World, start: float, end: float) -> None:
+    """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
     for _ in range(100 * _CROWDED):
         begin_step(world)
         settings.touching, rate = 0, 0.0
-        if near and collide(world, end - left, impacts > _CROWDED):
+        if settings.near and collide(world, end - left, impacts > _CROWDED):
             begin_step(world)
         if not settings.ballistic:
             rate = fastest_rate(world) / _TURN
-        if near:
+        if settings.near:
             rate = max(rate, enlist_resting(world))
         if not isfinite(rate):
             break
         h = left / ceil(left * rate) if left * rate > 1 else left
-        while not _trial(world, h):
-            h /= 2
+        if settings.ballistic and settings.touching == 0:
+            glide(world, h)  # the common case, kept free of calls
+        else:
+            while not _trial(world, h):
+                h /= 2
         time, index = _first_impact(world, h)
         if index >= 0:
             h = _locate(world, world.contacts[index], time, h)
             impacts += 1
-        near = index >= 0 or settings.touching > 0
+        settings.near = index >= 0 or settings.touching > 0
         left -= h
         if not left > 0:
-            return near
+            return
     for i in range(settings.bodies):
         put(world.nodes[i].x, (nan, nan, nan))
         put(world.nodes[i].v, (nan, nan, nan))
-    return False
 
 
-@inline
+@kernel
 def _trial(world: World, h: float) -> bool:
     integrate(world, h)
     if len(world.rods):
@@ -91,7 +92,7 @@ def _first_impact(world: World, h: float) -> tuple[float, int]:
 
 
 @kernel
-def _closing_time(a: Array, b: Array, reach: float, h: float) -> float:
+def _closing_time(a: Record, b: Record, reach: float, h: float) -> float:
     """Advance to where a lower bound on the gap is zero, until the gap is. No speed can tunnel."""
     span, velocity = less(a.x0, b.x0), less(a.v0, b.v0)
     bend, time = times(1 / h**2, less(a.bend, b.bend)), 0.0
@@ -109,8 +110,8 @@ def _closing_time(a: Array, b: Array, reach: float, h: float) -> float:
     return time
 
 
-@kernel
-def _locate(world: World, contact: Array, time: float, h: float) -> float:
+@inline
+def _locate(world: World, contact: Record, time: float, h: float) -> float:
     """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
     for attempt in range(6):
         _trial(world, time)

@@ -1,0 +1,40 @@
+"""The standard scene and its scores, which several benchmarks share."""
+
+import numpy as np
+import pyro.distributions as dist
+import xarray as xr
+
+import scmdyn as sd
+
+TIME = np.arange(100) * 0.01
+NOISE = 0.005
+QUESTION = {"mass": {2: 3.0}}
+
+
+def standard_scm() -> sd.SCM:
+    masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 4
+    bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
+    return sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=bounce)
+
+
+def standard_scene(scm: sd.SCM, seed: int) -> tuple[xr.Dataset, xr.Dataset, xr.Dataset]:
+    """The noisy positions, the exact run behind them, and the exact counterfactual."""
+    truth = scm.simulate(TIME, seed=seed)
+    noise = NOISE * np.random.default_rng([seed, 1]).standard_normal(truth.position.shape)
+    mass = dict(enumerate(truth.mass.values)) | QUESTION["mass"]
+    counterfactual = scm.simulate(
+        TIME, initial=truth.isel(time=0), mass=mass, restitution=truth.restitution
+    )
+    return (truth.position + noise).to_dataset(), truth, counterfactual
+
+
+def crps(draws: np.ndarray, truth: np.ndarray) -> float:
+    """The continuous ranked probability score of `draws[draw, ...]`, averaged over the rest."""
+    ordered, count = np.sort(draws, axis=0), len(draws)
+    weights = (2 * np.arange(count) - count + 1) / (count * (count - 1))
+    return float(np.abs(draws - truth).mean() - np.tensordot(weights, ordered, 1).mean())
+
+
+def coverage(draws: np.ndarray, truth: np.ndarray, level: float = 0.9) -> float:
+    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return float(np.mean((lower <= truth) & (truth <= upper)))

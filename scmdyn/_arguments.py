@@ -1,0 +1,32 @@
+"""Checks on the plain arguments that several methods share."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from scmdyn._errors import InputError
+
+#: The most numbers in one result: 4 GB of them.
+MOST_NUMBERS = 500_000_000
+
+
+def seed_sequence(seed: Any) -> np.random.SeedSequence:
+    """Entropy from `seed`, or from the operating system if it is None."""
+    if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
+        raise InputError(f"seed must be a whole number, zero or more, or None, not {seed!r}.")
+    return np.random.SeedSequence(None if seed is None else int(seed))
+
+
+def checked_count(name: str, count: Any) -> int:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+        raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")
+    return int(count)
+
+
+def check_room(numbers: int, cure: str) -> None:
+    """Refuse a result that is too large, before it takes the memory."""
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"The result would hold {numbers:.2g} numbers, and the limit is {MOST_NUMBERS:.0g}. {cure}"
+        )

@@ -1,0 +1,95 @@
+"""The kinds of value that an intervention can give, and what each does to an old value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.domains import REAL, Domain
+from scmdyn.graph.parts import size_of
+from scmdyn.graph.prior import Quantiles
+from scmdyn.graph.quantiles import quantiles
+
+
+@dataclass(frozen=True)
+class Relative:
+    """A change that starts from each draw's own value."""
+
+    verb: str
+    amount: Any
+
+    def __repr__(self) -> str:
+        return f"{self.verb}({self.amount!r})"
+
+
+def scale(factor: Any) -> Relative:
+    """Multiply the abducted value: `do(mass={2: scale(3)})`."""
+    return Relative("scale", factor)
+
+
+def shift(offset: Any) -> Relative:
+    """Add to the abducted value: `do(position={1: shift((0.1, 0))})`."""
+    return Relative("shift", offset)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """What turns values into numbers: random numbers, and each row's episode label."""
+
+    rng: np.random.Generator
+    episodes: Array | None = None
+
+    def changed(self, value: Any, old: Array, domain: Domain, what: str) -> Array:
+        """The new `[row, component]` that `value` makes of `old`, checked against `domain`."""
+        new = np.broadcast_to(self._numbers(value, old, domain, what), old.shape)
+        wrong = ~domain.holds(new)
+        if wrong.any():
+            raise InputError(
+                f"{what} would be {new[wrong][0]:g}, but must be {domain.words}. Give another value."
+            )
+        return new
+
+    def _numbers(self, value: Any, old: Array, domain: Domain, what: str) -> Array:
+        rows, count = old.shape
+        if isinstance(value, Relative):
+            uniform = value.verb == "scale" and _size(value.amount) is None
+            amount = self._numbers(value.amount, old[:, :1] if uniform else old, REAL, what)
+            return old * amount if value.verb == "scale" else old + amount
+        zero = isinstance(value, int | float) and value == 0
+        if (_size(value) or 1) != count and not zero:
+            wanted = "a single value" if count == 1 else f"{count} components"
+            raise InputError(f"{what} needs {wanted}, not {value!r}.")
+        if isinstance(value, xr.DataArray) and "episode" in value.dims:
+            return self._of_episodes(value, what).reshape(rows, count)
+        if isinstance(value, Distribution):
+            table = Quantiles(quantiles(value, domain, what))
+            return table.at(self.rng.standard_normal(old.shape))
+        if size_of(value) is not None:
+            pieces = [self._numbers(v, old[:, [i]], domain, what) for i, v in enumerate(value)]
+            return np.concatenate(pieces, axis=1)
+        if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+            raise InputError(
+                f"{what} must be a number, a distribution, sd.scale(k) or sd.shift(d), "
+                f"not {value!r}."
+            )
+        return np.full(old.shape, float(value))
+
+    def _of_episodes(self, value: xr.DataArray, what: str) -> Array:
+        if "episode" not in value.coords:
+            value = value.assign_coords(episode=np.arange(value.sizes["episode"]))
+        if self.episodes is None or not np.isin(self.episodes, value["episode"]).all():
+            raise InputError(
+                f"{what} is given for the episodes {value['episode'].values.tolist()}, which are "
+                "not those of the runs. Give one value for each of their episodes."
+            )
+        return np.asarray(value.transpose("episode", ...).sel(episode=self.episodes), float)
+
+
+def _size(value: Any) -> int | None:
+    if isinstance(value, xr.DataArray) and "episode" in value.dims:
+        value = value.isel(episode=0)
+    return size_of(value)

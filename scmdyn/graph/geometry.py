@@ -1,0 +1,118 @@
+"""Gaps and rod lengths for many draws at once, and the nearest state that respects them."""
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.parts import Pivot, Rod, Wall
+from scmdyn.graph.scene import Scene
+
+_SETTLED = 1e-11  # of a rod's length or a contact's reach
+_ROUNDS = 50
+
+
+class Geometry:
+    """Methods take `values[draw, column]` and `position[draw, body, axis]`."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        bodies, rods = len(scene.bodies), scene.placed(Rod)
+        self.contacts = [contact for contact in scene.contacts if scene.acts(contact)]
+        self.rods = rods
+        fixed = {p.ends[0]: p.columns["wall_point"] for p in scene.placed(Wall)}
+        fixed |= {p.ends[0]: p.columns["pivot_position"] for p in scene.placed(Pivot)}
+        places = [fixed[node] for node in range(bodies, len(scene.nodes))]
+        self._places = np.array(places, np.intp).reshape(-1, scene.axes)
+        self._radii = scene.of_bodies("radius")
+        self._lengths = [rod.columns["rod_length"][0] for rod in rods]
+        self._touching = np.array([p.ends for p in self.contacts], np.intp).reshape(-1, 2)
+        self._joined = np.array([rod.ends[::-1] for rod in rods], np.intp).reshape(-1, 2)
+        normals = {p.ends[0]: p.columns["wall_normal"] for p in scene.placed(Wall)}
+        self._on_wall = [i for i, (_, b) in enumerate(self._touching) if b in normals]
+        columns = [normals[b] for b in self._touching[self._on_wall, 1]]
+        self._normals = np.array(columns, np.intp).reshape(-1, scene.axes)
+
+    def places(self, values: Array, position: Array) -> Array:
+        """The position of every node, fixed ones included."""
+        return np.concatenate([position, values[:, self._places]], axis=1)
+
+    def reaches(self, values: Array) -> Array:
+        """The sum of the radii at each of `contacts`."""
+        radii = np.pad(values[:, self._radii], ((0, 0), (0, len(self._places))))
+        return radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
+
+    def gaps(self, values: Array, position: Array) -> tuple[Array, Array]:
+        """The gap at each of `contacts`, and the normal towards its first end."""
+        span = self._spans(self._touching, values, position)
+        normal = span.copy()
+        normal[:, self._on_wall] = values[:, self._normals]
+        normal = _unit(normal)
+        return np.einsum("dca,dca->dc", span, normal) - self.reaches(values), normal
+
+    def stretches(self, values: Array, position: Array) -> tuple[Array, Array]:
+        """How much too far apart the ends of each of `rods` are, and its direction."""
+        span = self._spans(self._joined, values, position)
+        return np.linalg.norm(span, axis=-1) - values[:, self._lengths], _unit(span)
+
+    def refit(self, values: Array, position: Array, directions: Array) -> Array:
+        """Positions at which rods have their lengths and the given directions."""
+        error = directions * values[:, self._lengths, None]
+        error -= self._spans(self._joined, values, position)
+        return position + np.linalg.pinv(self._incidence(self._joined)) @ error
+
+    def settle(self, values: Array, state: Array) -> Array:
+        """The nearest state in which rods hold and, with event timing, nothing overlaps."""
+        scene, state = self._scene, state.copy()
+        position, unsettled = state[..., scene.position], np.arange(len(state))
+        pairs = np.concatenate([self._joined, self._touching])
+        sizes = np.concatenate([values[:, self._lengths], self.reaches(values)], axis=1)
+        for _ in range(_ROUNDS):
+            stretch, along = self.stretches(values[unsettled], position[unsettled])
+            gap, normal = self.gaps(values[unsettled], position[unsettled])
+            inside = (gap < 0) & (scene.timing == "event")
+            error = np.concatenate([stretch, gap * inside], axis=1)
+            wrong = (np.abs(error) > _SETTLED * sizes[unsettled]).any(axis=1)
+            if not wrong.any():
+                break
+            unsettled = unsettled[wrong]
+            directions = np.concatenate([along, normal * inside[..., None]], axis=1)[wrong]
+            position[unsettled] -= self._least_change(pairs, directions, error[wrong])
+        if self.rods:
+            velocity, (_, along) = state[..., scene.velocity], self.stretches(values, position)
+            rates = np.sum(along * (self._incidence(self._joined) @ velocity), axis=-1)
+            velocity -= self._least_change(self._joined, along, rates)
+        return state
+
+    def free_directions(self, values: Array, position: Array) -> Array:
+        """Orthonormal motions `[body, axis, motion]` that the rods of one draw allow."""
+        if not self.rods:
+            return np.eye(position.size).reshape(*position.shape, -1)
+        _, along = self.stretches(values[None], position[None])
+        _, strengths, motions = np.linalg.svd(self._jacobian(self._joined, along)[0])
+        return motions[np.sum(strengths > 1e-6) :].T.reshape(*position.shape, -1)
+
+    def _spans(self, pairs: Array, values: Array, position: Array) -> Array:
+        places = self.places(values, position)
+        return places[:, pairs[:, 0]] - places[:, pairs[:, 1]]
+
+    def _incidence(self, pairs: Array) -> Array:
+        bodies = np.arange(len(self._scene.bodies))
+        return (pairs[:, :1] == bodies).astype(float) - (pairs[:, 1:] == bodies)
+
+    def _jacobian(self, pairs: Array, directions: Array) -> Array:
+        rows = self._incidence(pairs)[:, :, None] * directions[:, :, None, :]
+        return rows.reshape(*directions.shape[:2], -1)
+
+    def _least_change(self, pairs: Array, directions: Array, error: Array) -> Array:
+        used = directions.any(axis=(0, 2))
+        jacobian = self._jacobian(pairs[used], directions[:, used])
+        # The ridge covers rows that repeat others, or that this draw does not use.
+        gram = jacobian @ jacobian.mT + 1e-12 * np.eye(used.sum())
+        change = jacobian.mT @ np.linalg.solve(gram, error[:, used, None])
+        return change.reshape(len(error), -1, self._scene.axes)
+
+
+def _unit(vectors: Array) -> Array:
+    length = np.sqrt(np.einsum("...a,...a->...", vectors, vectors))[..., None]
+    if not length.all():  # coincident centres may part in any direction
+        vectors = np.where(length == 0, np.eye(vectors.shape[-1])[0], vectors)
+    return vectors / np.where(length == 0, 1.0, length)

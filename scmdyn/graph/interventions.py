@@ -1,0 +1,242 @@
+"""Reads the arguments of `do`, and applies them to a scene, its values and a state."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn.graph.changes import Drawing, Relative
+from scmdyn.graph.domains import REAL, Domain
+from scmdyn.graph.parts import Rod, size_of
+from scmdyn.graph.scene import Scene
+from scmdyn.graph.tracks import STATE_FIELDS, align, field_slices
+
+
+class Edit(NamedTuple):
+    """A new value for some columns of `values`, or for some entries of one body's state."""
+
+    name: str
+    owner: Any
+    what: str
+    columns: Array
+    domain: Domain
+    value: Any
+
+
+@dataclass
+class Intervention:
+    """One call of `do`. Its edits apply in order, at the time `at` or else at the start."""
+
+    at: float | None = None
+    values: list[Edit] = field(default_factory=list)
+    states: list[Edit] = field(default_factory=list)
+    frame: Array | None = None  # [body, :], NaN where the abducted state is kept
+    removed: list[int] = field(default_factory=list)
+    cut: list[int] = field(default_factory=list)
+
+    def masked(self, scene: Scene) -> Scene:
+        return scene.without(bodies=self.removed, edges=self.cut)
+
+    def new_values(
+        self, scene: Scene, values: Array, drawing: Drawing, detached: set[int]
+    ) -> Array:
+        """`detached` holds the columns that no longer follow their `Shared`, and is added to."""
+        values = values.copy()
+        for edit in self.values:
+            if edit.name == "shared":
+                users = [u for u in edit.columns.T if detached.isdisjoint(u)]
+                if users:
+                    new = drawing.changed(edit.value, values[:, users[0]], edit.domain, edit.what)
+                    values[:, np.array(users)] = new[:, None]
+            else:
+                old = values[:, edit.columns]
+                values[:, edit.columns] = drawing.changed(edit.value, old, edit.domain, edit.what)
+                detached.update(edit.columns.tolist())
+                if edit.name == "wall_normal" and not values[:, edit.columns].any(axis=1).all():
+                    raise InputError(f"{edit.what} is zero. Point it towards the balls.")
+        _check_masses(self.masked(scene), values)
+        return values
+
+    def new_state(self, state: Array, drawing: Drawing) -> Array:
+        state = state.copy()
+        if self.frame is not None:
+            state = np.where(np.isnan(self.frame), state, self.frame)
+        for edit in self.states:
+            body = state[:, edit.owner]
+            body[:, edit.columns] = drawing.changed(
+                edit.value, body[:, edit.columns], REAL, edit.what
+            )
+        return state
+
+    def rests_on_mass_scale(self, scene: Scene) -> bool:
+        """Whether it gives some masses, but not all, a value in absolute units."""
+        masses = scene.of_bodies("mass")[[i not in scene.removed for i in range(len(scene.bodies))]]
+        absolute = {
+            column
+            for edit in self.values
+            if not (isinstance(edit.value, Relative) and edit.value.verb == "scale")
+            for column in edit.columns.flat
+        }
+        return 0 < len(absolute.intersection(masses)) < len(masses)
+
+
+def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
+    valid = [*scene.parameters, *field_slices(scene), "initial", "shared", "remove", "cut", "at"]
+    result = Intervention()
+    # A Shared goes first, so that an edge or body named in the same call departs from it.
+    for name, value in sorted(arguments.items(), key=lambda item: item[0] != "shared"):
+        if name in STATE_FIELDS and name not in valid:
+            raise InputError(f"There is no {name} to set. Give a ball an inertia to let it spin.")
+        if name not in valid:
+            raise not_among("intervention", name, valid)
+        if name == "at":
+            result.at = _time(value)
+        elif name == "remove":
+            result.removed += [scene.body_index(body) for body in _listed(value, scene.bodies)]
+        elif name == "cut":
+            result.cut += [scene.edge_index(edge) for edge in _edges(scene, value)]
+        elif name == "initial":
+            result.frame, absent = _frame(scene, value)
+            result.removed += absent
+        elif name == "shared":
+            result.values += _shared_edits(scene, value)
+        elif name in STATE_FIELDS:
+            result.states += _state_edits(scene, name, value)
+        else:
+            result.values += _parameter_edits(scene, name, value)
+    return result
+
+
+def _time(value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, str) or size_of(value) or not hasattr(value, "__float__"):
+        raise InputError(f"at= must be one time on the data's clock, not {value!r}.")
+    return float(value)
+
+
+def _listed(value: Any, keys: Sequence[Hashable]) -> list[Any]:
+    single = isinstance(value, str) or (isinstance(value, tuple) and value in keys)
+    return [value] if single or not np.iterable(value) else list(value)
+
+
+def _edges(scene: Scene, value: Any) -> list[Any]:
+    listed = _listed(value, ())
+    one_pair = len(listed) == 2 and all(
+        isinstance(e, Hashable) and e in scene.nodes for e in listed
+    )
+    return [tuple(listed)] if one_pair else listed
+
+
+def _by_owner(
+    name: str, value: Any, keys: Sequence[Any], dimension: str, vector: bool
+) -> Iterator[tuple[Any, Any]]:
+    """Pairs of key and value, from a mapping, one value for all, or one for each in order."""
+    if isinstance(value, Mapping):
+        yield from value.items()
+    elif isinstance(value, xr.DataArray) and dimension in value.dims:
+        labels = value[dimension].values.tolist() if dimension in value.coords else keys
+        for i, key in enumerate(labels):
+            if not value.isel({dimension: i}).isnull().all():  # NaN marks an owner that lacks it
+                yield key, value.isel({dimension: i})
+    elif isinstance(value, np.ndarray) and value.ndim == 2 + vector:
+        labelled = xr.DataArray(value, dims=("episode", "owner", "axis")[: value.ndim])
+        yield from _by_owner(name, list(labelled.transpose("owner", ...)), keys, "", False)
+    elif _is_listing(value) and (not vector or size_of(value[0]) is not None):
+        if len(value) != len(keys):
+            raise InputError(
+                f"{name}= has {len(value)} values for {len(keys)} owners. Give one for each, "
+                f"or name them: {name}={{{keys[0]!r}: ...}}."
+            )
+        yield from zip(keys, value, strict=True)
+    else:
+        yield from ((key, value) for key in keys)
+
+
+def _is_listing(value: Any) -> bool:
+    plain = not isinstance(value, str | xr.DataArray) and hasattr(value, "__getitem__")
+    return plain and bool(size_of(value))
+
+
+def _parameter_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
+    parameter = scene.parameters[name]
+    if parameter.dimension is None:
+        yield Edit(name, None, f"The {name}", parameter.columns[None], parameter.domain, value)
+        return
+    on_edges = parameter.dimension == "edge"
+    keys = [scene.edges[owner] if on_edges else owner for owner in parameter.columns]
+    vector = parameter.size is not None
+    for key, new in _by_owner(name, value, keys, parameter.dimension, vector):
+        owner = scene.edge_index(key) if on_edges else key
+        if owner not in parameter.columns:
+            raise not_among(f"{name} for {parameter.dimension}", key, keys)
+        what = f"The {name} of {parameter.dimension} {key!r}"
+        yield Edit(name, owner, what, parameter.columns[owner], parameter.domain, new)
+
+
+def _state_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
+    columns = np.arange(2 * scene.freedoms)[field_slices(scene)[name]]
+    linear = name in ("position", "velocity")
+    keys = [b for b, spins in zip(scene.bodies, scene.spinning, strict=True) if linear or spins]
+    vector = len(columns) > 1 or (linear and isinstance(value, np.ndarray) and value.ndim > 1)
+    for key, new in _by_owner(name, value, keys, "body", vector):
+        body = scene.body_index(key)
+        if key not in keys:
+            raise InputError(f"Body {key!r} does not spin. Give its Ball an inertia.")
+        yield Edit(name, body, f"The {name} of body {key!r}", columns, REAL, new)
+
+
+def _shared_edits(scene: Scene, value: Any) -> Iterator[Edit]:
+    shared = {unknown.site: unknown for unknown in scene.unknowns if unknown.shared}
+    if not isinstance(value, Mapping):
+        raise InputError(f'shared= takes a dict such as {{"bounce": 0.5}}, not {value!r}.')
+    for name, new in value.items():
+        if name not in shared:
+            raise not_among("Shared", name, shared)
+        columns = np.array(shared[name].columns)
+        domains = [
+            parameter.domain
+            for parameter in scene.parameters.values()
+            if np.isin(list(parameter.columns.values()), columns).any()
+        ]
+        narrowest = max(domains, key=lambda domain: (domain.low, domain.excludes_low, -domain.high))
+        yield Edit("shared", name, f"The Shared {name!r}", columns, narrowest, new)
+
+
+def _frame(scene: Scene, data: Any) -> tuple[Array, list[int]]:
+    """The states in one frame of data, and the bodies that it lacks."""
+    if not isinstance(data, xr.Dataset) or data.sizes.get("time", 1) != 1:
+        raise InputError("initial= takes one frame of a trajectory, such as run.isel(time=0).")
+    if "episode" in data.dims:
+        raise InputError("initial= has episodes and this run has none. Pick one with .sel().")
+    data = (
+        data if "time" in data.dims else data.drop_vars("time", errors="ignore").expand_dims("time")
+    )
+    (frame,), (present,) = align(scene, data, partial=True)
+    unseen = present & np.isnan(frame[:, scene.position]).all(axis=1)
+    if unseen.any():
+        names = [scene.bodies[body] for body in np.flatnonzero(unseen)]
+        warnings.warn(
+            f"initial= has no position for the bodies {names}, so they are removed. "
+            "To keep them, pass a frame in which they are seen.",
+            InferenceWarning,
+            stacklevel=2,
+        )
+    return frame, np.flatnonzero(unseen | ~present).tolist()
+
+
+def _check_masses(scene: Scene, values: Array) -> None:
+    """A ball may be massless only while a rod with mass holds it."""
+    carried = values[:, scene.of_bodies("mass")]
+    for rod in scene.placed(Rod):
+        ends = [end for end in rod.ends if end < len(scene.bodies)]
+        carried[:, ends] += values[:, rod.columns["rod_mass"]]
+    for body in set(np.flatnonzero((carried <= 0).any(axis=0))) - scene.removed:
+        raise InputError(
+            f"Body {scene.bodies[body]!r} would have no mass and no rod with mass. Give it a mass."
+        )

@@ -1,0 +1,84 @@
+"""Flat values and states as labelled xarray data."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn.graph.parts import AXES, Pivot, Wall
+from scmdyn.graph.scene import AXIS_NAMES, Scene
+
+
+def key_array(keys: Sequence[Hashable]) -> Array:
+    """Node keys as a coordinate. Mixed keys stay as they are and do not turn into text."""
+    if all(isinstance(key, str) for key in keys) or all(
+        isinstance(key, int | np.integer) for key in keys
+    ):
+        return np.array(keys)
+    return np.fromiter(keys, object, len(keys))
+
+
+def owners_along(scene: Scene, dimension: str) -> Sequence[Hashable]:
+    """The owners that label a dimension: node keys, or indices of edges."""
+    if dimension in ("wall", "pivot"):
+        return [
+            scene.nodes[p.ends[0]] for p in scene.placed(Wall if dimension == "wall" else Pivot)
+        ]
+    return {"body": scene.bodies, "node": scene.nodes, "edge": range(len(scene.edges))}[dimension]
+
+
+def labelled_values(scene: Scene, values: Array, dims: tuple[str, ...]) -> xr.Dataset:
+    """One variable for each parameter and each `Shared`. An owner that lacks one has NaN."""
+    padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan)], axis=-1)
+    data = xr.Dataset()
+    for unknown in scene.unknowns:
+        if unknown.shared and unknown.site not in scene.parameters:
+            drawn = values[..., [columns[0] for columns in unknown.columns]]
+            if drawn.shape[-1] == 1:
+                data[unknown.site] = dims, drawn[..., 0]
+            else:
+                along = "axis" if drawn.shape[-1] == scene.axes else f"{unknown.site}_component"
+                data[unknown.site] = (*dims, along), drawn
+    for name, parameter in scene.parameters.items():
+        lacking = np.full(len(next(iter(parameter.columns.values()))), -1)
+        if parameter.dimension is None:
+            columns, own = parameter.columns[None], []
+        else:
+            owners, own = owners_along(scene, parameter.dimension), [parameter.dimension]
+            columns = np.array([parameter.columns.get(owner, lacking) for owner in owners])
+        if parameter.size is None:
+            columns = columns[..., 0]
+        else:
+            own.append("axis" if parameter.size == AXES else f"{name}_component")
+        data[name] = (*dims, *own), padded[..., columns]
+    return _with_coordinates(scene, data)
+
+
+def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Dataset:
+    """`states[..., body, :]` as position and velocity, and spin where some ball has it."""
+    vector, scalar = (*dims, "body", "axis"), (*dims, "body")
+    data = xr.Dataset(
+        {
+            "position": (vector, states[..., scene.position]),
+            "velocity": (vector, states[..., scene.velocity]),
+        }
+    )
+    if scene.spins == 1:
+        data["angle"] = scalar, np.where(scene.spinning, states[..., scene.angle.start], np.nan)
+        data["angular_velocity"] = scalar, np.where(scene.spinning, states[..., -1], np.nan)
+    elif scene.spins:
+        spin = np.where(scene.spinning[:, None], states[..., scene.angular_velocity], np.nan)
+        data["angular_velocity"] = vector, spin
+    return _with_coordinates(scene, data)
+
+
+def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:
+    data.coords["axis"] = list(AXIS_NAMES[: scene.axes])
+    for dimension in {"body", "node", "wall", "pivot"}.intersection(map(str, data.dims)):
+        data.coords[dimension] = key_array(owners_along(scene, dimension))
+    if "edge" in data.dims:
+        data.coords["edge"] = scene.edge_labels
+        for name, ends in zip(("edge_a", "edge_b"), zip(*scene.edges, strict=True), strict=True):
+            data.coords[name] = "edge", key_array(ends)
+    return data

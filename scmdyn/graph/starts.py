@@ -1,0 +1,89 @@
+"""Random first states, for runs whose start the user does not give."""
+
+import networkx as nx
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.parts import Rod, Spring, Wall
+from scmdyn.graph.scene import Scene
+
+_ATTEMPTS = 1000
+
+
+def draw_states(
+    scene: Scene, values: Array, rng: np.random.Generator, given: Array | None = None
+) -> Array:
+    """`state[draw, body, :]`, keeping the positions in `given[draw, body, axis]` that are not NaN.
+
+    Positions are uniform between the walls and free of overlap. Rods and springs point anywhere,
+    at their own length. Velocity components are standard normal, and nothing spins.
+    """
+    geometry, bodies = Geometry(scene), len(scene.bodies)
+    state = np.zeros((len(values), bodies, 2 * scene.freedoms))
+    position = state[..., scene.position]
+    position[...] = np.nan if given is None else given
+    free = np.isnan(position).any(axis=-1)
+    links = _links(scene, held=set(np.flatnonzero(~free.any(axis=0))))
+    group = np.arange(len(scene.nodes))
+    for parent, child, _ in links:
+        group[child] = group[parent]
+    # A clash redraws the later of its two bodies, with everything that hangs together with it.
+    ends = np.array([sorted(c.ends) for c in geometry.contacts], np.intp).reshape(-1, 2)
+    movable = np.append(free.any(axis=0), np.zeros(len(scene.nodes) - bodies, bool))
+    culprit = np.where(movable[ends[:, 1]], ends[:, 1], ends[:, 0])
+    blame = (group[culprit, None] == group[:bodies]) & movable[culprit, None]
+    low, high = _region(scene, values)
+    rows, redraw = np.arange(len(values)), free
+    for _ in range(_ATTEMPTS):
+        anywhere = rng.uniform(low[rows], high[rows])
+        places = geometry.places(
+            values[rows], np.where(redraw[..., None], anywhere, position[rows])
+        )
+        for parent, child, column in links:
+            direction = rng.standard_normal((len(rows), scene.axes))
+            direction *= values[rows, column, None] / np.linalg.norm(direction, axis=1)[:, None]
+            moved = redraw[:, child]
+            places[moved, child] = (places[:, parent] + direction)[moved]
+        position[rows] = places[:, :bodies]
+        redraw = ((geometry.gaps(values[rows], position[rows])[0] < 0) @ blame) & free[rows]
+        rows, redraw = rows[redraw.any(axis=1)], redraw[redraw.any(axis=1)]
+        if not len(rows):
+            state[..., scene.velocity] = rng.standard_normal(position.shape)
+            return state
+    body = scene.bodies[np.flatnonzero(redraw[0])[0]]
+    raise InputError(
+        f"No free place was found for body {body!r}. Check the radii and that each wall's normal "
+        "points inwards, or pass position=."
+    )
+
+
+def _links(scene: Scene, held: set[int]) -> list[tuple[int, int, int]]:
+    """Rods and springs as (parent, child, column of the length), outwards from what is held."""
+    graph = nx.Graph()
+    for kind, name in ((Spring, "spring_length"), (Rod, "rod_length")):
+        graph.add_edges_from((*p.ends, {"at": p.columns[name][0]}) for p in scene.placed(kind))
+    roots = held | set(range(len(scene.bodies), len(scene.nodes)))
+    links = []
+    for component in nx.connected_components(graph):
+        root = max(component & roots, default=min(component))
+        links += [(a, b, graph[a][b]["at"]) for a, b in nx.bfs_edges(graph, root) if b not in roots]
+    return links
+
+
+def _region(scene: Scene, values: Array) -> tuple[Array, Array]:
+    """Bounds `[draw, body, axis]` on centres: walls across an axis, or else room for all."""
+    radius = values[:, scene.of_bodies("radius"), None]
+    width = 5 * radius.max(axis=1) * len(scene.bodies) ** (1 / scene.axes)
+    low = np.full((len(values), scene.axes), np.nan)
+    high, middle = low.copy(), np.zeros_like(low)
+    for wall in scene.placed(Wall):
+        point, normal = (values[:, wall.columns[name]] for name in ("wall_point", "wall_normal"))
+        across = np.count_nonzero(normal, axis=1)[:, None] == 1
+        low = np.fmax(low, np.where(across & (normal > 0), point, np.nan))
+        high = np.fmin(high, np.where(across & (normal < 0), point, np.nan))
+        middle += np.where(across, 0.0, point) / len(scene.placed(Wall))
+    low = np.where(np.isnan(low), np.where(np.isnan(high), middle - width / 2, high - width), low)
+    high = np.where(np.isnan(high), low + width, high)
+    return low[:, None] + radius, np.maximum(high[:, None] - radius, low[:, None] + radius)

@@ -1,0 +1,145 @@
+"""Checks a user's Dataset against a scene, and lays it out as the scene's states are."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.graph.scene import AXIS_NAMES, Scene
+
+STATE_FIELDS = ("position", "angle", "velocity", "angular_velocity")
+#: An attribute on a variable that holds a simulated truth, which inference must not read.
+UNMEASURED = "unmeasured"
+
+
+def field_slices(scene: Scene) -> dict[str, slice]:
+    """Where each variable that data can hold lies in a body's state."""
+    has = (True, scene.spins == 1, True, scene.spins > 0)
+    return {
+        name: getattr(scene, name) for name, kept in zip(STATE_FIELDS, has, strict=True) if kept
+    }
+
+
+def checked_time(time: Any, least: int) -> Array:
+    """`time` as floats that increase."""
+    time = np.asarray(time)
+    if time.dtype.kind not in "iuf" or time.ndim != 1:
+        raise InputError(
+            f"time must be a list of numbers, such as np.linspace(0, 1, 101), but has the type "
+            f"{time.dtype} and the shape {time.shape}."
+        )
+    if len(time) < least:
+        raise InputError(f"time has {len(time)} frames, too few. Give at least {least}.")
+    time = time.astype(float)
+    wrong = ~np.isfinite(time) | np.append(False, ~(time[1:] > time[:-1]))
+    if wrong.any():
+        frame = int(np.argmax(wrong))
+        after = f" after {time[frame - 1]:g}" if frame else ""
+        raise InputError(
+            f"time must increase, but frame {frame} is at {time[frame]:g}{after}. "
+            "Sort the frames, and drop those that repeat a time or have none."
+        )
+    return time
+
+
+def axes_of(data: Any) -> int:
+    """How many axes a trajectory has, after checking that it is one."""
+    if not isinstance(data, xr.Dataset) or "position" not in data:
+        raise InputError(
+            "A run must be an xarray Dataset with position(time, body, axis), not "
+            f"this {type(data).__name__}. Make one with sd.trajectory or sd.read_tracks."
+        )
+    dims = set(data["position"].dims) - {"episode"}
+    if dims != {"time", "body", "axis"}:
+        raise InputError(
+            f"position has the dimensions {data['position'].dims}, but needs (time, body, axis), "
+            "with or without episode. sd.trajectory makes them."
+        )
+    if data.sizes["axis"] not in (1, 2, 3):
+        raise InputError(f"position has {data.sizes['axis']} axes. Give one, two or three.")
+    return data.sizes["axis"]
+
+
+def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Array, Array]:
+    """`seen[..., time, body, :]`, NaN where there is no measurement, and `present[..., time, body]`.
+
+    With `partial`, a body that the data lack counts as not present.
+    """
+    if axes_of(data) != scene.axes:
+        raise InputError(
+            f"The data have {data.sizes['axis']} axes and the graph has {scene.axes}. Declare the "
+            'graph in the same axes, or drop some from the data: data.sel(axis=["x", "y"]).'
+        )
+    names = list(AXIS_NAMES[: scene.axes])
+    if set(data["axis"].values.tolist()) == set(names):
+        data = data.sel(axis=names)
+    index = _body_indices(scene, data, partial)
+    leading = [dim for dim in ("episode", "time") if dim in data["position"].dims]
+    template = data["position"].isel(axis=0, drop=True).transpose(*leading, "body")
+    seen = np.full((*template.shape[:-1], len(scene.bodies), 2 * scene.freedoms), np.nan)
+    for name, entries in field_slices(scene).items():
+        if name in data:
+            seen[..., index, entries] = _field(data, name, template, entries.stop - entries.start)
+    _drop_idle_spin(scene, data, index, seen)
+    present = np.zeros(seen.shape[:-1], bool)
+    flags = data["present"].fillna(0) if "present" in data else xr.DataArray(True)
+    present[..., index] = flags.broadcast_like(template).transpose(*template.dims).astype(bool)
+    seen[~present] = np.nan
+    return seen, present
+
+
+def _body_indices(scene: Scene, data: xr.Dataset, partial: bool) -> list[int]:
+    known = {str(body): i for i, body in enumerate(scene.bodies)}  # files turn 1 into "1"
+    bodies = data["body"].values.tolist()
+    index = [scene.bodies.index(b) if b in scene.bodies else known.get(str(b), -1) for b in bodies]
+    for body, i in zip(bodies, index, strict=True):
+        if i < 0:
+            raise InputError(
+                f"Body {body!r} is in the data but not in the graph, whose bodies are "
+                f"{list(scene.bodies)}. Add a node for it, rename it, or drop it with "
+                f"data.drop_sel(body=[{body!r}])."
+            )
+        if index.count(i) > 1:
+            raise InputError(f"Body {body!r} is in the data twice. Give each body its own label.")
+    for i, body in enumerate(scene.bodies):
+        if i not in index and not partial:
+            raise InputError(
+                f"Body {body!r} is in the graph but not in the data, whose bodies are {bodies}. "
+                "Add its track, or remove its node."
+            )
+    return index
+
+
+def _field(data: xr.Dataset, name: str, template: xr.DataArray, count: int) -> Array:
+    field = data[name]
+    if field.dtype.kind not in "iuf" or set(field.dims) - {*template.dims, "axis"}:
+        raise InputError(f"{name} must hold numbers over {template.dims}, as position does.")
+    if field.sizes.get("axis", 1) != count:
+        raise InputError(f"{name} needs {count} components for each body and frame.")
+    values = field.broadcast_like(template).transpose(*template.dims, ...).values.astype(float)
+    if np.isinf(values).any():
+        place = np.argwhere(np.isinf(values))[0][template.ndim - 2 :]
+        raise InputError(
+            f"The {name} of body {data['body'].values.tolist()[place[1]]!r} is infinite in frame "
+            f"{place[0]}. Use NaN for what was not seen."
+        )
+    return values.reshape(*template.shape, count)
+
+
+def _drop_idle_spin(scene: Scene, data: xr.Dataset, index: list[int], seen: Array) -> None:
+    for name in ("angle", "angular_velocity"):
+        if name in data:
+            given = data[name].notnull().any([d for d in data[name].dims if d != "body"]).values
+            idle = [scene.bodies[i] for i in np.array(index)[given & ~scene.spinning[index]]]
+            if idle:
+                warnings.warn(
+                    f"The {name} of the bodies {idle} is ignored, because they do not spin. "
+                    "To use it, give each Ball an inertia, such as 0.5 for a disc.",
+                    InferenceWarning,
+                    stacklevel=2,
+                )
+    seen[..., ~scene.spinning, scene.angle] = np.nan
+    seen[..., ~scene.spinning, scene.angular_velocity] = np.nan

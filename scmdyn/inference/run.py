@@ -1,0 +1,145 @@
+"""One observed run as arrays, with the rough sizes that make inference free of units."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import Scene
+from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, field_slices
+
+_MAD = 0.6745  # the median size of a standard normal
+_STRETCH = 10  # frames
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`seen[time, body, :]` is laid out as a state is, with NaN for what was not measured."""
+
+    scene: Scene
+    time: Array
+    seen: Array
+    present: Array
+    episode: Hashable | None = None
+
+    @cached_property
+    def fields(self) -> dict[str, slice]:
+        """The variables that were measured. Each has its own noise."""
+        slices = field_slices(self.scene)
+        return {name: at for name, at in slices.items() if np.isfinite(self.seen[..., at]).any()}
+
+    @cached_property
+    def typical_values(self) -> Array:
+        """The row of parameter values with each unknown at its prior median."""
+        prior = Prior(self.scene)
+        return prior.values(np.zeros(len(prior)))
+
+    @cached_property
+    def radius(self) -> float:
+        return float(np.median(self.typical_values[self.scene.of_bodies("radius")]))
+
+    @property
+    def duration(self) -> float:
+        return float(self.time[-1] - self.time[0])
+
+    @cached_property
+    def extent(self) -> float:
+        """The spread of the positions along an axis, and at least a radius."""
+        position = self.seen[..., self.scene.position]
+        spread = np.sqrt(np.nanmean(np.nanvar(position.reshape(-1, self.scene.axes), axis=0)))
+        return max(float(spread), self.radius)
+
+    @cached_property
+    def speed(self) -> float:
+        """The root mean square of a velocity component, over a few frames to quiet the noise."""
+        return max(self._rate(self.scene.position), 0.1 * self.radius / self.duration)
+
+    @cached_property
+    def spin(self) -> float:
+        turning = self._rate(self.scene.angle) if "angle" in self.fields else 0.0
+        return max(turning, self.speed / self.radius)
+
+    @cached_property
+    def sizes(self) -> dict[str, float]:
+        """How large each variable typically is."""
+        return {
+            "position": self.extent,
+            "angle": 1.0,
+            "velocity": self.speed,
+            "angular_velocity": self.spin,
+        }
+
+    @cached_property
+    def rough_noise(self) -> dict[str, float]:
+        """Each variable's noise, from how far a point lies from the cubic through its neighbours."""
+        return {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
+
+    @cached_property
+    def knots(self) -> Array:
+        """The frames that split the run into stretches. Each has its own disturbances."""
+        steps = len(self.time) - 1
+        count = max(round(steps / _STRETCH), min(steps // 3, _STRETCH), 1)
+        changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
+        return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)
+
+    def _tracks(self, entries: slice) -> list[tuple[Array, Array]]:
+        """The times and values at which each component of each body was measured."""
+        columns = self.seen[..., entries].reshape(len(self.time), -1).T
+        tracks = [(self.time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
+        return [(t, np.unwrap(x) if entries == self.scene.angle else x) for t, x in tracks]
+
+    def _rate(self, entries: slice) -> float:
+        rates = [np.zeros(0)]
+        for time, track in self._tracks(entries):
+            lag = int(np.clip(len(time) // 20, 1, 5))
+            rates.append((track[lag:] - track[:-lag]) / (time[lag:] - time[:-lag]))
+        found = np.concatenate(rates)
+        return float(np.sqrt(np.mean(found**2))) if len(found) else 0.0
+
+    def _roughness(self, entries: slice, size: float) -> float:
+        scores = [np.zeros(0)]
+        for time, track in self._tracks(entries):
+            if len(time) >= 5:
+                times, values = (
+                    np.lib.stride_tricks.sliding_window_view(a, 5) for a in (time, track)
+                )
+                apart = (times[:, :, None] - times[:, None, :]) / self.duration + np.eye(5)
+                weights = 1 / apart.prod(axis=2)  # those of the fourth divided difference
+                scores.append((weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1))
+        found = np.abs(np.concatenate(scores))
+        return float(np.median(found)) / _MAD if len(found) else 0.01 * size
+
+
+def runs_of(scene: Scene, data: xr.Dataset) -> list[Run]:
+    """Each episode of `data`, checked against the scene."""
+    axes_of(data)
+    if "time" not in data.coords:
+        raise InputError("The run has no time coordinate. Add one with .assign_coords(time=...).")
+    time = checked_time(data["time"].values, 3)
+    data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
+    seen, present = align(scene, data)
+    if "episode" not in data["position"].dims:
+        return [_checked(Run(scene, time, seen, present))]
+    labels = data["episode"].values.tolist()
+    if not labels or len(set(labels)) < len(labels):
+        raise InputError(f"The episodes {labels} need distinct labels, and at least one.")
+    return [_checked(Run(scene, time, *each)) for each in zip(seen, present, labels, strict=True)]
+
+
+def _checked(run: Run) -> Run:
+    where = "" if run.episode is None else f" of episode {run.episode!r}"
+    located = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
+    if located.any(axis=1).sum() < 3:
+        raise InputError(f"Fewer than three frames{where} hold a position. Give at least three.")
+    for body, count, present in zip(run.scene.bodies, located.sum(0), run.present.T, strict=True):
+        if present.any() and not count:
+            raise InputError(
+                f"Body {body!r} is not seen in any frame{where}. Add its track, or mark it as "
+                "absent with present=False, or remove its node."
+            )
+    return run

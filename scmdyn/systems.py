@@ -1,0 +1,119 @@
+"""Ready-made systems. Each is a short use of the parts, and a pattern for your own."""
+
+from collections.abc import Sequence
+from itertools import combinations, product
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pyro.distributions as dist
+from torch.distributions import Distribution
+
+from scmdyn._arguments import checked_count
+from scmdyn._errors import InputError
+from scmdyn.graph.parts import Ball, Contact, Pivot, Rod, Shared, Value, Vector, Wall, size_of
+from scmdyn.scm import SCM
+
+__all__ = ["bouncing_balls", "chained_pendulums"]
+
+_EachBody = Value | Sequence[Value]
+
+_ANY_MASS = dist.LogNormal(0.0, 1.0)
+_ANY_RESTITUTION = dist.Uniform(0.0, 1.0)
+_WALL_NAMES = {
+    1: [("left", "right")],
+    2: [("left", "right"), ("bottom", "top")],
+    3: [("left", "right"), ("front", "back"), ("bottom", "top")],
+}
+
+
+def bouncing_balls(
+    n: int,
+    *,
+    radius: _EachBody = 0.1,
+    mass: _EachBody = _ANY_MASS,
+    restitution: Value = _ANY_RESTITUTION,
+    friction: Value = 0.0,
+    drag: _EachBody = 0.0,
+    inertia: _EachBody | None = None,
+    box: Sequence[Value] | None = (1.0, 1.0),
+    gravity: Vector | None = None,
+    timing: str = "event",
+) -> SCM:
+    """Balls `0 … n-1` that can touch each other and the walls of a box.
+
+    The box runs from the origin to the corner `box`, and sets the number of axes; None is open
+    space. Its walls are "left" and "right" (x), "bottom" and "top" (the last axis), and in three
+    axes "front" and "back" (y). A distribution for `restitution` or `friction` makes each edge its
+    own unknown; pass `sd.Shared` for one unknown in all.
+    """
+    graph = nx.Graph(gravity=gravity)
+    each = _for_each(n, radius=radius, mass=mass, drag=drag, inertia=inertia)
+    for body, arguments in enumerate(each):
+        graph.add_node(body, part=Ball(**arguments))
+    if box is not None:
+        if size_of(box) not in _WALL_NAMES or isinstance(box, Distribution | Shared):
+            raise InputError(f"box must list one, two or three sides, or be None, not {box!r}.")
+        for axis, (side, (near, far)) in enumerate(zip(box, _WALL_NAMES[len(box)], strict=True)):
+            inwards = np.eye(len(box))[axis]
+            corner = tuple(side if along else 0.0 for along in inwards)
+            graph.add_node(near, part=Wall((0.0,) * len(box), tuple(inwards.tolist())))
+            graph.add_node(far, part=Wall(corner, tuple((0.0 - inwards).tolist())))
+    pairs = [*combinations(range(n), 2), *product(range(n), list(graph)[n:])]
+    graph.add_edges_from(pairs, part=Contact(restitution, friction))
+    return SCM(graph, timing=timing)
+
+
+def chained_pendulums(
+    n: int,
+    *,
+    length: _EachBody = 0.7,
+    radius: _EachBody = 0.1,
+    mass: _EachBody = _ANY_MASS,
+    restitution: Value = _ANY_RESTITUTION,
+    friction: Value = 0.0,
+    damping: _EachBody = 0.0,
+    floor: Value | None = -1.0,
+    gravity: Value | Vector | None = 9.81,
+    timing: str = "event",
+) -> SCM:
+    """Bobs `0 … n-1` on a chain of rods from a "pivot" at the origin, in the x-y plane.
+
+    Bobs touch the "floor", at the height `floor`, and pass through each other. `gravity` is the
+    strength of a pull along -y, or a vector.
+    """
+    graph = nx.Graph(gravity=_downwards(gravity))
+    graph.add_node("pivot", part=Pivot((0.0, 0.0)))
+    if floor is not None:
+        graph.add_node("floor", part=Wall((0.0, floor), (0.0, 1.0)))
+    for bob, own in enumerate(
+        _for_each(n, radius=radius, mass=mass, length=length, damping=damping)
+    ):
+        graph.add_node(bob, part=Ball(own["radius"], own["mass"]))
+        rod = Rod(own["length"], damping=own["damping"])
+        graph.add_edge(bob - 1 if bob else "pivot", bob, part=rod)
+        if floor is not None:
+            graph.add_edge(bob, "floor", part=Contact(restitution, friction))
+    return SCM(graph, timing=timing)
+
+
+def _for_each(n: int, **arguments: Any) -> list[dict[str, Any]]:
+    """One set of arguments for each body, from values that are for all or for each."""
+    each: list[dict[str, Any]] = [{} for _ in range(checked_count("n", n))]
+    for name, value in arguments.items():
+        listed = size_of(value) is not None and not isinstance(value, Distribution | Shared)
+        if listed and (len(value) != n or isinstance(value, dict)):
+            raise InputError(f"{name} needs one value, or a list of {n} in order, not {value!r}.")
+        for body, own in enumerate(each):
+            own[name] = value[body] if listed else value
+    return each
+
+
+def _downwards(strength: Any) -> Any:
+    if strength is None or size_of(strength) is not None:
+        return strength
+    if isinstance(strength, Shared):
+        return 0.0, Shared(strength.name, _downwards(strength.distribution)[1])
+    if isinstance(strength, Distribution):
+        return 0.0, dist.TransformedDistribution(strength, dist.transforms.AffineTransform(0, -1))
+    return 0.0, -strength
