@@ -11,14 +11,15 @@ import scmdyn as sd
 from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
 from scmdyn.dynamics.differentiable.solvers import LayerSolver, Problem, fast_solver
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:cvxpylayers")
 both_timings = pytest.mark.parametrize("timing", ["event", "step"])
 
 
-def system(name, timing, draws=3):
+def system(name, timing, draws=3, inertia=0.5):
     """A scene, states and times in which every draw has impacts."""
     rng = np.random.default_rng(3)
     if name == "box":
-        scene = box([1, 2, 3, 4, 5], sd.Contact(0.8, 0.2), inertia=0.5, timing=timing)
+        scene = box([1, 2, 3, 4, 5], sd.Contact(0.8, 0.2), inertia=inertia, timing=timing)
         return scene, scattered(scene, draws, rng), np.linspace(0, 0.3, 16)
     rod = sd.Rod(0.7, mass=0.1, damping=0.01)
     scene = chain([0.3, 0.1, 0.2], sd.Contact(0.7, 0.2), rod=rod, timing=timing)
@@ -160,7 +161,8 @@ def test_the_fast_solver_matches_the_layer(width, coulomb):
 
 @pytest.mark.parametrize(("name", "timing"), [("box", "step"), ("chain", "step"), ("box", "event")])
 def test_rollouts_match_those_through_the_layer(name, timing):
-    scene, state, time = system(name, timing, 2)
+    # A ball that spins in a corner has redundant contacts, and its impulses are not unique.
+    scene, state, time = system(name, timing, 2, inertia=None)
     fast = gradients(DifferentiableEngine(scene), state, time)
     layer = gradients(DifferentiableEngine(scene, solver="cvxpylayers"), state, time)
     assert_allclose(fast[0], layer[0], atol=1e-5)

@@ -42,16 +42,13 @@ def starts(rng):
     return np.concatenate([places, rng.standard_normal(places.shape)], -1)
 
 
-def timed(engine, state, time, repeats):
-    """The median CPU time of a step, after one that builds what it needs, and its gradient."""
-    seconds = []
-    for _ in range(1 + repeats):
-        values = torch.tensor(engine.scene.known, requires_grad=True)
-        began = process_time()
-        states = engine.rollout(values.expand(BATCH, -1), torch.tensor(state), time)
-        states.square().mean().backward()
-        seconds.append(process_time() - began)
-    return np.median(seconds[1:]), values.grad
+def step(engine, state, time):
+    """The CPU time of one training step, and its gradient."""
+    values = torch.tensor(engine.scene.known, requires_grad=True)
+    began = process_time()
+    states = engine.rollout(values.expand(BATCH, -1), torch.tensor(state), time)
+    states.square().mean().backward()
+    return process_time() - began, values.grad
 
 
 def main():
@@ -60,10 +57,19 @@ def main():
     time = FRAME * np.arange(parser.parse_args().frames + 1)
     torch.set_num_threads(1)
     scene, state = box(), starts(np.random.default_rng(0))
-    engine = DifferentiableEngine(scene)
-    hits = engine.advance(np.tile(scene.known, (BATCH, 1)), state, time).hits
-    fast, gradient = timed(engine, state, time, 30)
-    layer, reference = timed(DifferentiableEngine(scene, solver="cvxpylayers"), state, time, 3)
+    engines = [DifferentiableEngine(scene, solver=name) for name in ("fast", "cvxpylayers")]
+    hits = engines[0].advance(np.tile(scene.known, (BATCH, 1)), state, time).hits
+    # The first step of each builds what it needs, and is not timed.
+    gradient, reference = (step(engine, state, time)[1] for engine in engines)
+    # The two take turns, so that a busy machine slows both alike.
+    rounds = [
+        (
+            np.median([step(engines[0], state, time)[0] for _ in range(10)]),
+            step(engines[1], state, time)[0],
+        )
+        for _ in range(5)
+    ]
+    fast, layer = np.median(rounds, axis=0)
     print(f"{len(time) - 1} frames, {hits.sum()} impacts in {hits.any(1).sum()} of {BATCH} runs")
     print(f"fast solver  {1e3 * fast:8.1f} ms")
     print(f"cvxpylayers  {1e3 * layer:8.1f} ms, {layer / fast:.0f} times as long")

@@ -13,7 +13,9 @@ from scmdyn.graph.scene import Placement, Scene
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1)
+    product = a * b
+    # Over a dimension this short, a product with ones is several times faster than a sum.
+    return product @ product.new_ones(product.shape[-1])
 
 
 def norm(vector: Tensor) -> Tensor:
@@ -36,6 +38,13 @@ class Bodies:
         self.count = len(scene.bodies)
         self.balls = scene.placed(Ball, masked=True)
         self.precision = torch.finfo(values.dtype).eps
+        # Split by name once, as each read of `values` itself costs a gradient of its full size.
+        groups = [np.concatenate(list(p.columns.values())) for p in scene.parameters.values()]
+        order = np.concatenate(groups)
+        pieces = values.index_select(1, self.index(order)).split([len(g) for g in groups], 1)
+        self._named = dict(zip(scene.parameters, pieces, strict=True))
+        self._places = np.empty_like(order)
+        self._places[order] = np.concatenate([np.arange(len(g)) for g in groups])
 
     def constant(self, array: Array) -> Tensor:
         return torch.as_tensor(array, dtype=self.values.dtype, device=self.values.device)
@@ -46,7 +55,7 @@ class Bodies:
     def vectors(self, placements: Sequence[Placement], name: str) -> Tensor:
         """One parameter of several parts, as `[draw, part, component]`."""
         columns = np.array([p.columns[name] for p in placements])
-        found = self.values.index_select(1, self.index(columns.ravel()))
+        found = self._named[name].index_select(1, self.index(self._places[columns.ravel()]))
         return found.reshape(len(found), *columns.shape)
 
     def scalars(self, placements: Sequence[Placement], name: str) -> Tensor:
@@ -68,14 +77,17 @@ class Bodies:
     @cached_property
     def anchors(self) -> Tensor:
         """`[draw, fixed node, axis]`: each pivot's position and each wall's point."""
-        fixed = [p for p in self.scene.placements if isinstance(p.part, Pivot | Wall)]
-        columns = [p.columns.get("wall_point", p.columns.get("pivot_position")) for p in fixed]
-        return self.values[:, self.index(np.reshape(np.array(columns), (-1, self.scene.axes)))]
+        parts, nodes = [self.values.new_zeros(len(self.values), 0, self.scene.axes)], []
+        for kind, name in ((Pivot, "pivot_position"), (Wall, "wall_point")):
+            if fixed := self.scene.placed(kind):
+                parts.append(self.vectors(fixed, name))
+                nodes += [p.ends[0] for p in fixed]
+        return torch.cat(parts, 1).index_select(1, self.index(np.argsort(nodes)))
 
     @cached_property
     def gravity(self) -> Tensor:
         """The acceleration that gravity gives, `[draw, body or 1, axis]`, ignoring constraints."""
-        field = self.values[:, None, self.index(self.scene.parameters["gravity"].columns[None])]
+        field = self._named["gravity"][:, None]
         if self._rod_masses is None:
             return field
         return self.accelerate((self._own_mass + self._rod_masses[1])[..., None] * field)
@@ -104,8 +116,16 @@ class Bodies:
     def accelerate(self, force: Tensor) -> Tensor:
         """What `force[draw, body, axis]` does, ignoring constraints."""
         if self._rod_masses is None:
-            return force * self.lightness[..., None]
+            return force * self._lightness_by_axis
         return self.inverse_mass @ force
+
+    def by_axis(self, of_bodies: Tensor) -> Tensor:
+        """Repeats `[draw, body]` for each axis. Broadcasting over so short a dimension is slow."""
+        return torch.stack([of_bodies] * self.scene.axes, -1)
+
+    @cached_property
+    def _lightness_by_axis(self) -> Tensor:
+        return self.by_axis(self.lightness)
 
     @cached_property
     def _own_mass(self) -> Tensor:
@@ -133,20 +153,25 @@ class Pairs:
         signs = np.zeros((len(placements), len(bodies.scene.nodes)))
         signs[np.arange(len(signs))[:, None], [p.ends for p in placements]] = 1, -1
         self.signs = bodies.constant(signs[:, : bodies.count])  # [pair, body]
-        self._batched = self.signs.expand(len(bodies.values), -1, -1)
-        fixed = signs[:, bodies.count :]
-        self._offset = bodies.constant(fixed) @ bodies.anchors if fixed.any() else None
+        # One large product over all axes is much faster than a small one for each draw.
+        expanded = np.kron(signs, np.eye(bodies.scene.axes))
+        moving, fixed = np.hsplit(expanded, [bodies.count * bodies.scene.axes])
+        self._expanded = bodies.constant(np.ascontiguousarray(moving))
+        self._offset = None
+        if fixed.any():
+            offset = bodies.anchors.flatten(1) @ bodies.constant(fixed).T
+            self._offset = offset.unflatten(1, (len(signs), -1))
 
     def separation(self, position: Tensor) -> Tensor:
         between = self.relative(position)
         return between if self._offset is None else between + self._offset
 
     def relative(self, velocity: Tensor) -> Tensor:
-        return torch.bmm(self._batched, velocity)
+        return (velocity.flatten(1) @ self._expanded.T).unflatten(1, (len(self.signs), -1))
 
     def spread(self, force: Tensor) -> Tensor:
         """The force on each body, when first ends get `force` and second ends its opposite."""
-        return torch.bmm(self._batched.mT, force)
+        return (force.flatten(1) @ self._expanded).unflatten(1, (self.signs.shape[1], -1))
 
     def total(self, of_bodies: Tensor) -> Tensor:
         """The sum of `of_bodies[draw, body]` over each pair's moving ends."""

@@ -1,13 +1,14 @@
 """The geometry of contacts, and the laws that give their restitution and friction."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from scmdyn.dynamics.differentiable.bodies import Bodies, Pairs, dot, norm
+from scmdyn.dynamics.differentiable.bodies import Bodies, Pairs, dot
 from scmdyn.dynamics.interface import TOUCH
 from scmdyn.graph.parts import Contact, Wall
 from scmdyn.graph.scene import Placement
@@ -58,6 +59,7 @@ class Selection(NamedTuple):
     rows: Tensor
     slots: Tensor
     used: Tensor
+    places: Tensor  # of each slot in a flattened `[draw, contact]`
 
     @staticmethod
     def of(chosen: Tensor) -> "Selection":
@@ -65,11 +67,18 @@ class Selection(NamedTuple):
         rows = counts.nonzero()[:, 0]
         used, slots = chosen[rows].sort(dim=1, descending=True, stable=True)
         most = int(counts.max())
-        return Selection(rows, slots[:, :most], used[:, :most])
+        places = rows[:, None] * chosen.shape[1] + slots[:, :most]
+        return Selection(rows, slots[:, :most], used[:, :most], places.flatten())
 
     def take(self, values: Tensor) -> Tensor:
         """`values[draw, contact, ...]` as `[row, slot, ...]`."""
-        return values[self.rows[:, None], self.slots]
+        return values.flatten(0, 1).index_select(0, self.places).unflatten(0, self.slots.shape)
+
+    def put(self, values: Tensor, like: Tensor) -> Tensor:
+        """`values[row, slot]` as `[draw, contact]`, with zeros elsewhere."""
+        return (
+            values.new_zeros(like.numel()).index_add(0, self.places, values.flatten()).view_as(like)
+        )
 
 
 class Contacts:
@@ -83,25 +92,44 @@ class Contacts:
         self.numbers = np.array([scene.contacts.index(p) for p in placements])
         self.pairs = Pairs(bodies, placements)
         self.reach = self.pairs.total(bodies.radius)
-        walls = {p.ends[0]: p for p in scene.placed(Wall)}
-        self.flat = bodies.index([p.ends[1] in walls for p in placements]).bool()
-        self._wall_normal = None
-        if walls:
-            spare = next(iter(walls.values()))
-            normal = bodies.vectors(
-                [walls.get(p.ends[1], spare) for p in placements], "wall_normal"
-            )
-            self._wall_normal = normal / norm(normal)[..., None]
+        ends = np.array([p.ends for p in placements])
+        walls = scene.placed(Wall)
+        of_walls = ends[:, 1:] == [p.ends[0] for p in walls]  # [contact, wall]
+        self.flat = bodies.index(of_walls.any(1)).bool()
+        self._ends = bodies.index(ends)
+        self._walls = None
+        if of_walls.any():
+            normal = bodies.vectors(walls, "wall_normal")
+            self._walls = normal * dot(normal, normal).rsqrt()[..., None]
+            self._wall = bodies.index(of_walls.argmax(1))
+
+    @cached_property
+    def _wall_normal(self) -> Tensor | None:
+        return None if self._walls is None else self._walls.index_select(1, self._wall)
 
     def gaps(self, state: Tensor) -> Gaps:
         along = self.pairs.separation(state[..., self._scene.position])
-        distance = norm(along)[..., None]
-        # Centres that coincide have no normal, and so no contact.
-        normal = along / distance.masked_fill(distance == 0, 1.0)
-        if self._wall_normal is not None:
-            normal = torch.where(self.flat[:, None], self._wall_normal, normal)
+        normal = _normals(along, self.flat, self._wall_normal)
         speed = dot(normal, self.pairs.relative(state[..., self._scene.velocity]))
         return Gaps(dot(normal, along) - self.reach, speed, normal)
+
+    @torch.no_grad()
+    def overlapping(self, state: Tensor) -> Tensor:
+        along = self.pairs.separation(state[..., self._scene.position])
+        distance = dot(along, along).sqrt()
+        if self._wall_normal is not None:
+            distance = torch.where(self.flat, dot(along, self._wall_normal), distance)
+        return distance < self.reach
+
+    def near(self, state: Tensor, chosen: Selection) -> tuple[Tensor, Tensor]:
+        """The gaps and normals of a few contacts, `[row, slot]`, which spares the rest's graph."""
+        rows = chosen.rows[:, None]
+        points = torch.cat([state[..., self._scene.position], self._bodies.anchors], 1)
+        first, second = points[rows[..., None], self._ends[chosen.slots]].unbind(2)
+        along = first - second
+        of_walls = None if self._walls is None else self._walls[rows, self._wall[chosen.slots]]
+        normal = _normals(along, self.flat[chosen.slots], of_walls)
+        return dot(normal, along) - chosen.take(self.reach), normal
 
     @torch.no_grad()
     def tolerance(self, state: Tensor) -> Tensor:
@@ -118,15 +146,22 @@ class Contacts:
     def jacobian(self, normal: Tensor, chosen: Selection) -> Tensor:
         """Maps velocities to those at the contacts: `[row, slot, direction, body, freedom]`.
 
-        The first direction is the normal. Slots that are not used are zero.
+        The first direction is `normal[row, slot, axis]`. Slots that are not used are zero.
         """
-        frame = _frames(chosen.take(normal))
+        frame = _frames(normal)
         signs = (self.pairs.signs[chosen.slots] * chosen.used[..., None])[:, :, None, :, None]
         linear = frame[..., None, :] * signs
         if not self._scene.spins:
             return linear
         lever = signs.abs() * self._bodies.radius[chosen.rows, None, None, :, None]
         return torch.cat([linear, _cross(frame, frame[..., :1, :])[..., None, :] * lever], -1)
+
+
+def _normals(along: Tensor, flat: Tensor, of_walls: Tensor | None) -> Tensor:
+    """Centres that coincide have no normal, and get zero."""
+    squared = dot(along, along)
+    normal = along * squared.masked_fill(squared == 0, 1.0).rsqrt()[..., None]
+    return normal if of_walls is None else torch.where(flat[..., None], of_walls, normal)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:

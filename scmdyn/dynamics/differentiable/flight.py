@@ -28,7 +28,7 @@ class Flight:
         self.rods = Rods(bodies) if scene.placed(Rod) else None
         self._terms = [term for terms in _TERMS for term in terms(bodies)]
         self._unit = bodies.values.new_tensor([0.0, 1.0])
-        self._steady = bodies.gravity.expand(-1, bodies.count, -1)
+        self._steady = bodies.gravity.expand(-1, bodies.count, -1).contiguous()
         self._steady_spin = self._steady.new_zeros(len(bodies.values), bodies.count, scene.spins)
         if drift is not None:
             self._steady = self._steady + drift[..., scene.position]
@@ -37,14 +37,14 @@ class Flight:
     def derivative(self, time: Tensor, state: Tensor, extra: Tensor | None = None) -> Tensor:
         """The rate of change of the state, with the acceleration `extra[draw, body, freedom]`."""
         scene = self.scene
-        position, velocity = state[..., scene.position], state[..., scene.velocity]
+        position, _, velocity, spin = state.split_with_sizes([scene.axes, scene.spins] * 2, -1)
         linear, angular = self._unconstrained(time, position, velocity), self._steady_spin
         if extra is not None:
             linear, angular = linear + extra[..., scene.position], angular + extra[..., scene.angle]
         if self.rods is not None:
             linear = self.rods.constrain(position, velocity, linear)
         if scene.spins:
-            return torch.cat([state[..., scene.freedoms :], linear, angular], -1)
+            return torch.cat([velocity, spin, linear, angular], -1)
         return torch.cat([velocity, linear], -1)
 
     def step(

@@ -33,7 +33,7 @@ def built_in_terms(bodies: Bodies) -> Iterator[Term]:
 class _Drag:
     def __init__(self, bodies: Bodies, drag: Tensor) -> None:
         self._drag = drag
-        self._pull = -(drag * bodies.mass)[..., None]
+        self._pull = bodies.by_axis(-drag * bodies.mass)
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
         return self._pull * velocity

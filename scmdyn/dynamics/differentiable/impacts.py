@@ -51,21 +51,24 @@ class Impacts:
         self.solver = solver
         self._ledger = ledger
 
-    def space(self, state: Tensor, normal: Tensor, chosen: Tensor) -> ContactSpace:
-        return ContactSpace(self.flight, self.contacts, state, normal, Selection.of(chosen))
+    def space(self, state: Tensor, normal: Tensor, mask: Tensor) -> ContactSpace:
+        chosen = Selection.of(mask)
+        return ContactSpace(self.flight, self.contacts, state, chosen.take(normal), chosen)
 
     def push_apart(self, time: Tensor, state: Tensor, frame: Tensor) -> Tensor:
         """The rule of step timing: everything that overlaps gets its impulse at once."""
-        gaps = self.contacts.gaps(state)
-        overlapping = gaps.gap < 0
+        overlapping = self.contacts.overlapping(state)
         if not overlapping.any():
             return state
-        space = self.space(state, gaps.normal, overlapping)
-        push = space.chosen.take(gaps.gap / (-PUSH_OUT_FRAMES * frame[:, None]))
-        target = space.along_normals(push * space.chosen.used)
+        chosen = Selection.of(overlapping)
+        gap, normal = self.contacts.near(state, chosen)
+        space = ContactSpace(self.flight, self.contacts, state, normal, chosen)
+        target = space.along_normals(
+            gap * (chosen.used / (-PUSH_OUT_FRAMES * frame[chosen.rows, None]))
+        )
         if self.flight.rods is not None:
             target = self._allowed(self.flight.rods, space, target)
-        impulse = self._impulse(state, gaps, space, target=target)
+        impulse = self._impulse(state, space, target=target)
         return self._apply(time, state, space, impulse, overlapping)
 
     def strike(
@@ -73,34 +76,34 @@ class Impacts:
     ) -> Tensor:
         """One wave of event timing. The last three are masks over `[draw, contact]`."""
         space = self.space(state, gaps.normal, chosen)
-        impulse = self._impulse(state, gaps, space, bounces=bounces)
-        return self._apply(time, state, space, impulse, hit)
+        return self._apply(time, state, space, self._impulse(state, space, bounces=bounces), hit)
 
     def _impulse(
         self,
         state: Tensor,
-        gaps: Gaps,
         space: ContactSpace,
         *,
         bounces: Tensor | None = None,
         target: Tensor | None = None,
     ) -> Tensor:
         """Compression, then restitution by Poisson's rule."""
+        chosen, velocity = space.chosen, space.velocity(state)
         coulomb = self.flight.scene.timing == "event"
-        restitution, friction = self.contacts.coefficients(gaps.speed)
+        speed = chosen.put(space.split(velocity)[..., 0], self.contacts.reach)
+        restitution, friction = self.contacts.coefficients(speed)
         if bounces is not None:
             restitution = restitution * bounces
-        problem = space.problem(space.velocity(state), space.chosen.take(friction))
+        problem = space.problem(velocity, chosen.take(friction))
         first = self.solver(problem, coulomb=coulomb)
-        between = problem.velocity + (space.matrix @ first[..., None])[..., 0]
+        between = velocity + (space.matrix @ first[..., None])[..., 0]
         problem = problem._replace(
             velocity=between if target is None else between - target,
-            floor=space.chosen.take(restitution) * space.split(first)[..., 0],
+            floor=chosen.take(restitution) * space.split(first)[..., 0],
         )
         return first + self.solver(problem, coulomb=coulomb)
 
     def _allowed(self, rods: Rods, space: ContactSpace, target: Tensor) -> Tensor:
-        """What rods leave of `target`: the effect of the impulses that would give it without them."""
+        """What rods leave of `target`: the effect of impulses that would give it without them."""
         chosen, pairs = space.chosen, self.contacts.pairs
         linked = (pairs.signs.abs() @ rods.pairs.signs.abs().sum(0) > 0)[chosen.slots, None]
         lightness = chosen.take(pairs.total(self.flight.bodies.lightness))[..., None]

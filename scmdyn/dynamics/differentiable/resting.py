@@ -42,14 +42,14 @@ class Support:
         self.acceleration = torch.zeros_like(state[..., : change.shape[-1]]).index_add(
             0, chosen.rows, change
         )
-        with torch.no_grad():
-            parts = space.split(impulse)
-            grip = friction * parts[..., 0]
-            self._loaded = chosen.used & (parts[..., 0] > 0)
-            self._stuck = self._loaded & (norm(parts[..., 1:]) < (1 - _BRIEF) * grip)
-            #: `[draw]`: the share of `span` for which every contact that slides keeps sliding.
-            self.share = torch.ones_like(span)
-            self.share[chosen.rows] = self._sliding_share(space, state, velocity, impulse, grip)
+        parts = space.split(impulse)
+        grip = friction * parts[..., 0]
+        self._loaded = chosen.used & (parts[..., 0] > 0)
+        self._stuck = self._loaded & (norm(parts[..., 1:]) < (1 - _BRIEF) * grip)
+        #: `[draw]`: the share of `span` for which every contact that slides keeps sliding.
+        self.share = torch.ones_like(span).index_put(
+            (chosen.rows,), self._sliding_share(space, state, velocity, impulse, grip)
+        )
 
     def settle(self, state: Tensor) -> Tensor:
         """Removes the step's error from the gaps and velocities of the contacts that held."""
