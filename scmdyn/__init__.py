@@ -3,6 +3,7 @@
 from scmdyn import systems
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.changes import scale, shift
+from scmdyn.graph.neural import NeuralContact, NeuralForce
 from scmdyn.graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
 from scmdyn.scm import SCM
 
@@ -14,6 +15,8 @@ __all__ = [
     "InferenceWarning",
     "InputError",
     "Joint",
+    "NeuralContact",
+    "NeuralForce",
     "Pivot",
     "Rod",
     "Shared",

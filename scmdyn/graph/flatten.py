@@ -6,11 +6,14 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pyro.distributions as dist
+import torch
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
+from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
 from scmdyn.graph.parts import AXES, Ball, Declared, Part, Pivot, Rod, Shared, size_of
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
@@ -62,6 +65,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
             }
             ends = (b, a) if isinstance(part, Rod) and depth[b] < depth[a] else (a, b)
             placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
+    _add_neural(columns, bodies, placements)
     columns.check_names()
     return Scene(
         axes,
@@ -74,6 +78,21 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         tuple(columns.unknowns.values()),
         np.array(columns.known),
     )
+
+
+def _add_neural(
+    columns: "_Columns", bodies: tuple[Hashable, ...], placements: list[Placement]
+) -> None:
+    """Every body that a force with latents acts on has one vector of them, for all such forces."""
+    if any(isinstance(p.part, NeuralForce | NeuralContact) for p in placements):
+        columns.add(Declared(DEVIATION_NAME, (0.0,) * MODES, REAL, MODES), None, None, "", "")
+    wanted = [(p.ends, int(p.part.latent)) for p in placements if isinstance(p.part, NeuralForce)]
+    count = max((latent for _, latent in wanted), default=0)
+    prior = dist.Normal(torch.zeros(count, dtype=torch.float64), 1.0)
+    for index, body in enumerate(bodies):
+        if any(latent and index in ends for ends, latent in wanted):
+            declared = Declared(LATENT_NAME, prior, REAL, count)
+            columns.add(declared, "body", body, f"[{body}]", f"node {body!r}")
 
 
 def _rods(graph: nx.Graph, node: Hashable) -> list[tuple[Hashable, Part]]:

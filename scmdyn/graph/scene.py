@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 from scmdyn._arrays import Array
 from scmdyn._errors import not_among
 from scmdyn.graph.domains import Domain
+from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
 from scmdyn.graph.parts import Ball, Part, Rod
 
 AXIS_NAMES = ("x", "y", "z")
@@ -77,6 +78,7 @@ class Scene:
     known: Array
     removed: frozenset[int] = frozenset()
     cut: frozenset[int] = frozenset()
+    training: Training | None = None  # the weights of `networks`, once they are trained
 
     @cached_property
     def spinning(self) -> Array:
@@ -112,6 +114,20 @@ class Scene:
     def contacts(self) -> tuple[Placement, ...]:
         """Every contact, masked or not. Engines number contacts in this order."""
         return tuple(p for p in self.placements if p.part._touches)
+
+    @cached_property
+    def networks(self) -> dict[Network, list[Placement]]:
+        """Each neural object with its placements, masked or not, in the order of the weights."""
+        groups: dict[tuple[NeuralForce | NeuralContact, str], list[Placement]] = {}
+        for p in self.placements:
+            if isinstance(p.part, NeuralForce | NeuralContact):
+                kind = "contact" if p.part._touches else "node" if p.edge is None else "edge"
+                groups.setdefault((p.part, kind), []).append(p)
+        networks, first = {}, 0
+        for (part, kind), placements in groups.items():
+            network = Network(part, kind, first)
+            networks[network], first = placements, network.rows.stop
+        return networks
 
     @cached_property
     def linkages(self) -> Array:

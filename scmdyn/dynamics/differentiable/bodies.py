@@ -30,11 +30,15 @@ def ratio(top: Tensor, bottom: Tensor) -> Tensor:
 
 
 class Bodies:
-    """The bodies of `scene` under `values[draw, column]`. Each quantity is made on first use."""
+    """The bodies of `scene` under `values[draw, column]`. Each quantity is made on first use.
 
-    def __init__(self, scene: Scene, values: Tensor) -> None:
+    `weights[[draw,] row, unit]` stand in for those that the scene's networks have learned.
+    """
+
+    def __init__(self, scene: Scene, values: Tensor, weights: Tensor | None = None) -> None:
         self.scene = scene
         self.values = values
+        self.weights = weights
         self.count = len(scene.bodies)
         self.balls = scene.placed(Ball, masked=True)
         self.precision = torch.finfo(values.dtype).eps

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from scmdyn.dynamics.differentiable.bodies import Bodies, Pairs, dot
+from scmdyn.dynamics.differentiable.networks import neural_laws
 from scmdyn.dynamics.interface import TOUCH
 from scmdyn.graph.parts import Contact, Wall
 from scmdyn.graph.scene import Placement
@@ -42,7 +43,7 @@ def _constant_laws(bodies: Bodies) -> Iterator[Law]:
 
 
 # Each yields the `Law`s of one kind of part.
-_LAWS = (_constant_laws,)
+_LAWS = (_constant_laws, neural_laws)
 
 
 class Gaps(NamedTuple):
@@ -139,7 +140,9 @@ class Contacts:
 
     def coefficients(self, speed: Tensor) -> tuple[Tensor, Tensor]:
         """Restitution and friction, `[draw, contact]`, for gaps that grow at `speed`."""
-        approaches = (-speed).clamp(min=0).split([len(law.placements) for law in self._laws], 1)
+        if len(self._laws) == 1:
+            return self._laws[0].coefficients((-speed).relu())
+        approaches = (-speed).relu().split([len(law.placements) for law in self._laws], 1)
         found = [law.coefficients(x) for law, x in zip(self._laws, approaches, strict=True)]
         return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
 

@@ -83,18 +83,29 @@ class DifferentiableEngine:
         self.scene = scene
         self._solver = solvers[solver]
 
-    def bind(self, values: Tensor, *, drift: Tensor | None = None) -> Equations:
-        """The equations under `values[draw, column]`, in their precision and on their device."""
-        return Equations(Flight(Bodies(self.scene, values), drift), self._solver)
+    def bind(
+        self, values: Tensor, *, drift: Tensor | None = None, weights: Tensor | None = None
+    ) -> Equations:
+        """The equations under `values[draw, column]`, in their precision and on their device.
+
+        `weights[[draw,] row, unit]` stand in for those of the scene's `training`.
+        """
+        return Equations(Flight(Bodies(self.scene, values, weights), drift), self._solver)
 
     def rollout(
-        self, values: Tensor, state: Tensor, time: Tensor | Array, *, drift: Tensor | None = None
+        self,
+        values: Tensor,
+        state: Tensor,
+        time: Tensor | Array,
+        *,
+        drift: Tensor | None = None,
+        weights: Tensor | None = None,
     ) -> Tensor:
         """`[draw, time, body, 2 × freedoms]`, with `time` as `[time]` or `[draw, time]`.
 
-        It is differentiable in `values`, `state`, `drift` and the weights of any `Force`.
+        It is differentiable in `values`, `state`, `drift`, `weights` and those of any `Force`.
         """
-        return self.bind(values, drift=drift).rollout(state, time)
+        return self.bind(values, drift=drift, weights=weights).rollout(state, time)
 
     # Inference mode would stop a Force from using autograd to differentiate its own potential.
     @torch.no_grad()

@@ -6,13 +6,14 @@ from torch.nn.functional import pad
 from torchdiffeq import odeint
 
 from scmdyn.dynamics.differentiable.bodies import Bodies, norm, ratio
-from scmdyn.dynamics.differentiable.forces import built_in_terms
+from scmdyn.dynamics.differentiable.forces import Drag, built_in_terms
+from scmdyn.dynamics.differentiable.networks import neural_terms
 from scmdyn.dynamics.differentiable.rods import Rods
 from scmdyn.dynamics.differentiable.user_forces import user_terms
 from scmdyn.graph.parts import Rod
 
 # Each yields the `Term`s of one kind of part.
-_TERMS = (built_in_terms, user_terms)
+_TERMS = (built_in_terms, user_terms, neural_terms)
 
 TURN = 0.1  # radians in one step
 # A force with a jump has no finite rate, so a probed rate asks for at most this many steps.
@@ -33,6 +34,7 @@ class Flight:
         if drift is not None:
             self._steady = self._steady + drift[..., scene.position]
             self._steady_spin = drift[..., scene.angle] * bodies.constant(scene.spinning)[:, None]
+        self._decay = self._linear_decay()
 
     def derivative(self, time: Tensor, state: Tensor, extra: Tensor | None = None) -> Tensor:
         """The rate of change of the state, with the acceleration `extra[draw, body, freedom]`."""
@@ -52,12 +54,31 @@ class Flight:
     ) -> Tensor:
         """One Runge–Kutta step that ignores contact."""
         stretch = span[:, None, None]
+        if self._decay is not None:
+            return self._coast(time, state, stretch, self._decay, extra)
 
         # torchdiffeq has one clock for a batch, so it runs from 0 to 1 over each draw's own span.
         def slope(share: Tensor, now: Tensor) -> Tensor:
             return stretch * self.derivative(torch.addcmul(time, share, span), now, extra)
 
         return odeint(slope, state, self._unit, method="rk4")[1]
+
+    def _coast(
+        self, time: Tensor, state: Tensor, span: Tensor, decay: Tensor, extra: Tensor | None
+    ) -> Tensor:
+        """On a linear ODE the four stages add up to a Taylor polynomial, which is quicker."""
+        moved, gain = (span * self.derivative(time, state, extra)).chunk(2, -1)
+        fall = span * decay
+        bend = gain * (0.5 + fall * (fall - 4) / 24)
+        return state + torch.cat([moved + span * bend, gain - fall * bend], -1)
+
+    def _linear_decay(self) -> Tensor | None:
+        """The rate at which each velocity decays, if drag is all that depends on the state."""
+        if self.rods is not None or not all(isinstance(term, Drag) for term in self._terms):
+            return None
+        ones = torch.ones_like(self._steady)
+        pull = sum((term.force(ones, ones, ones) for term in self._terms), 0 * ones)
+        return pad(-self.bodies.accelerate(pull), (0, self.scene.spins))
 
     def restore(self, state: Tensor) -> Tensor:
         """The state put back on the rods' constraints."""

@@ -23,14 +23,14 @@ class Term(Protocol):
 
 def built_in_terms(bodies: Bodies) -> Iterator[Term]:
     if bodies.matters(drag := bodies.scalars(bodies.balls, "drag")):
-        yield _Drag(bodies, drag)
+        yield Drag(bodies, drag)
     if bodies.scene.placed(Spring):
         yield _Springs(bodies)
     if bodies.scene.placed(Rod) and bodies.matters(damping := _damping_matrix(bodies)):
         yield _Hinges(bodies, damping)
 
 
-class _Drag:
+class Drag:
     def __init__(self, bodies: Bodies, drag: Tensor) -> None:
         self._drag = drag
         self._pull = bodies.by_axis(-drag * bodies.mass)

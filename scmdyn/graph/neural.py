@@ -1,0 +1,163 @@
+"""The parts that are learned, and the layout of their weights.
+
+Each is a network with one hidden layer of `WIDTH` units and the activation σ(s) = s / √(1 + s²):
+
+    output[k] = size × Σⱼ weights[OUTPUT + k, j] × gainⱼ × σ(sⱼ)
+    sⱼ = Σᵢ weights[i, j] × (featureᵢ − centreᵢ) / spreadᵢ + weights[BIAS, j] + shiftⱼ
+
+Each body that a force acts on multiplies gainⱼ by (its mass / a typical mass) to the power
+weights[POWER, j]. Its latent l adds latent × weights[LATENT + 2 l] to the shift, and those times
+weights[LATENT + 2 l + 1] add up to a relative change of the gain.
+
+| kind    | features 0-2 | features 3-5            | feature 6 | outputs                       |
+|---------|--------------|-------------------------|-----------|-------------------------------|
+| node    | position     | velocity                | time      | force                         |
+| edge    | distance     | parting, sliding speeds | time      | along the edge, with sliding  |
+| contact |              | approach speed          |           | restitution, friction (below) |
+
+A conservative force uses weights[OUTPUT] × weights[k] for output k, which makes it the gradient
+of a sum of terms √(1 + sⱼ²). Restitution is the logistic function of its output, and friction is
+(`GRIP` × (1 + output))².
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.parts import Part
+
+WIDTH = 32
+VELOCITY, TIME, BIAS, OUTPUT, POWER, LATENT = 3, 6, 7, 8, 11, 12  # rows of a network's weights
+FEATURES = BIAS
+GRIP = 0.3
+# A step may carry a unit's input this many times further than it may turn an oscillator.
+SWEEP = 10.0
+
+#: The parameter that holds each body's learned confounders.
+LATENT_NAME = "neural_force_latent"
+#: The parameter that says how far a draw's weights lie from the best ones, along `MODES` modes.
+DEVIATION_NAME = "neural_deviation"
+MODES = 8
+
+_FIELDS = ("time", "position", "velocity", "mass")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NeuralForce(Part):
+    """A force that `SCM.fit` learns. One object on several nodes or edges is one network.
+
+    On a node it is any function of the ball's state. On an edge it depends on the distance and
+    the relative velocity, and the two ends get opposite forces. With `conservative` it is the
+    gradient of a potential. With `latent=k` each body that it acts on has k more unknowns,
+    `neural_force_latent`, which stand for whatever else makes bodies differ.
+
+    `inputs` names what it reads, from "position", "velocity", "mass" and "time". By default that
+    is all but time, and a conservative force never reads velocity.
+    """
+
+    conservative: bool = False
+    latent: int = 0
+    inputs: Iterable[str] | None = None
+    _places = ("node", "edge")
+    _repeats = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.conservative, bool | np.bool_):
+            raise InputError(f"conservative must be True or False, not {self.conservative!r}.")
+        if not isinstance(self.latent, Integral) or self.latent < 0:
+            raise InputError(f"latent must be a whole number, zero or more, not {self.latent!r}.")
+        if self.inputs is None:
+            return
+        single = isinstance(self.inputs, str) or not isinstance(self.inputs, Iterable)
+        object.__setattr__(self, "inputs", (self.inputs,) if single else tuple(self.inputs))
+        for name in self.inputs:
+            if name not in _FIELDS:
+                raise not_among("input", name, _FIELDS)
+        if self.conservative and (self._reads("velocity") or not self._reads("position")):
+            raise InputError(
+                "A conservative force is the gradient of a potential, so its inputs must hold "
+                '"position" and cannot hold "velocity". Add a second NeuralForce for drag.'
+            )
+
+    def _reads(self, field: str) -> bool:
+        if self.inputs is None:
+            return field != "time" and not (self.conservative and field == "velocity")
+        return field in self.inputs
+
+
+@dataclass(frozen=True, eq=False)
+class NeuralContact(Part):
+    """A contact whose restitution and friction `SCM.fit` learns, as functions of approach speed.
+
+    The impulse comes from the same problem as that of `Contact`, with a restitution that cannot
+    leave 0 to 1, so it conserves momentum and adds no energy whatever the weights are. One object
+    on several edges is one law.
+    """
+
+    _places = ("edge",)
+    _touches = True
+
+
+@dataclass(frozen=True)
+class Network:
+    """One object on nodes, on edges or as a contact. It has the `rows` of the scene's weights."""
+
+    part: NeuralForce | NeuralContact
+    kind: str
+    first: int
+
+    @property
+    def latent(self) -> int:
+        return int(self.part.latent) if isinstance(self.part, NeuralForce) else 0
+
+    @property
+    def conservative(self) -> bool:
+        return isinstance(self.part, NeuralForce) and bool(self.part.conservative)
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + LATENT + 2 * self.latent)
+
+    def used(self, axes: int) -> Array:
+        """Which of its rows count. The others hold zeros."""
+        used = np.zeros(LATENT + 2 * self.latent, bool)
+        used[BIAS], used[LATENT:] = True, True
+        moving = axes if self.kind == "node" else min(axes, 2)
+        used[OUTPUT : OUTPUT + moving] = True
+        if isinstance(self.part, NeuralContact):
+            used[VELOCITY] = True
+            return used
+        used[: axes if self.kind == "node" else 1] = self.part._reads("position")
+        used[VELOCITY : VELOCITY + moving] = self.part._reads("velocity")
+        used[TIME], used[POWER] = self.part._reads("time"), self.part._reads("mass")
+        if self.conservative or (self.kind == "edge" and not used[VELOCITY]):
+            used[OUTPUT + 1 : POWER] = False
+        return used
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What a scene's networks have learned, as plain read-only arrays.
+
+    A draw's weights are `weights[row, unit]` plus its `neural_deviation` times
+    `deviations[mode, row, unit]`. The scales of the data are `centre[network, feature]`,
+    `spread[network, feature]`, the `size[network]` of an output, and a typical `mass[network]`.
+    """
+
+    axes: int
+    weights: Array
+    deviations: Array
+    centre: Array
+    spread: Array
+    size: Array
+    mass: Array
+
+    def __post_init__(self) -> None:
+        for name in ("weights", "deviations", "centre", "spread", "size", "mass"):
+            array = np.array(getattr(self, name), dtype=float)
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)

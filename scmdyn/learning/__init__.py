@@ -1,0 +1,1 @@
+"""Learning neural parts and pooled unknowns from runs."""

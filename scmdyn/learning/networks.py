@@ -1,0 +1,111 @@
+"""Untrained networks at the scales of the data, and the prior over their weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.learned import trained
+from scmdyn.graph.neural import (
+    BIAS,
+    FEATURES,
+    LATENT,
+    MODES,
+    OUTPUT,
+    POWER,
+    TIME,
+    VELOCITY,
+    WIDTH,
+    Network,
+    Training,
+)
+from scmdyn.graph.parts import Rod
+from scmdyn.graph.scene import Scene
+from scmdyn.inference.run import Run
+
+# Forces are mostly sums of terms in position and terms in velocity, each either independent of
+# mass or proportional to it. So units start as specialists, and the data may change them.
+_READS_POSITION = np.arange(WIDTH) % 8 >= 3
+_READS_VELOCITY = np.arange(WIDTH) % 8 < 5
+_POWERS = np.arange(WIDTH) // 8 % 2
+_ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
+_STEADY = 13  # the first of three units that read position and are proportional to mass
+_SATURATED = 50.0
+
+
+def first_training(scene: Scene, runs: Sequence[Run], rng: np.random.Generator) -> Training:
+    """Where learning starts: the scene's own weights, or else random units with no output."""
+    if scene.training is not None:
+        earlier = trained(scene)
+        scales = earlier.centre, earlier.spread, earlier.size, earlier.mass
+        return Training(scene.axes, earlier.weights, 0 * earlier.deviations, *scales)
+    weights = np.concatenate([_random(network, scene.axes, rng) for network in scene.networks])
+    found = [_scales(scene, network, runs) for network in scene.networks]
+    deviations = np.zeros((MODES, *weights.shape))
+    return Training(scene.axes, weights, deviations, *map(np.array, zip(*found, strict=True)))
+
+
+def prior_spread(scene: Scene) -> Array:
+    """The prior sd of each weight, `[row, unit]`, about its first value. Unused ones have zero."""
+    return np.concatenate([_spread(network, scene.axes) for network in scene.networks])
+
+
+def _spread(network: Network, axes: int) -> Array:
+    used = network.used(axes)
+    spread = np.ones((len(used), WIDTH))
+    if used[0] and used[VELOCITY]:
+        spread[:VELOCITY, ~_READS_POSITION] = _ASIDE
+        spread[VELOCITY:TIME, ~_READS_VELOCITY] = _ASIDE
+    spread[OUTPUT:POWER] = 2 / np.sqrt(WIDTH)
+    spread[POWER:] = 0.5
+    return spread * used[:, None]
+
+
+def _random(network: Network, axes: int, rng: np.random.Generator) -> Array:
+    spread = _spread(network, axes)
+    weights = rng.standard_normal(spread.shape) * spread
+    weights[:FEATURES] *= spread[:FEATURES] == 1
+    weights[:FEATURES] /= np.sqrt(np.maximum(np.count_nonzero(weights[:FEATURES], axis=0), 1))
+    weights[BIAS] *= 1.5  # some units turn only beyond the data, which widens the bands there
+    # Saturated units give a steady output. A conservative force needs one for each direction.
+    for axis in range(axes if network.conservative and network.kind == "node" else 1):
+        weights[:FEATURES, _STEADY + axis] = np.eye(FEATURES)[axis] * network.conservative
+        weights[BIAS, _STEADY + axis] = _SATURATED
+    weights[OUTPUT:POWER] = 0.0
+    weights[POWER] = _POWERS * (spread[POWER] > 0)
+    weights[LATENT::2] = 0.0
+    return weights
+
+
+def _scales(
+    scene: Scene, network: Network, runs: Sequence[Run]
+) -> tuple[Array, Array, float, float]:
+    """The centre and spread of each feature, the size of an output, and a typical mass."""
+    values, ends = runs[0].typical_values, np.array([p.ends for p in scene.networks[network]])
+    position = np.concatenate([run.seen[..., scene.position] for run in runs])
+    places = Geometry(scene).places(np.broadcast_to(values, (len(position), len(values))), position)
+    speed = float(np.sqrt(np.mean([run.speed**2 for run in runs])))
+    time = np.concatenate([run.time for run in runs])
+    centre, spread = np.zeros(FEATURES), np.full(FEATURES, speed)
+    centre[TIME], spread[TIME] = time.mean(), time.std()
+    if network.kind == "contact":
+        centre[VELOCITY], spread[VELOCITY] = 1.5 * speed, 1.5 * speed
+        return centre, spread, 1.0, 1.0
+    where = places[:, ends[:, 0]]
+    if network.kind == "edge":
+        where = np.linalg.norm(where - places[:, ends[:, 1]], axis=-1, keepdims=True)
+    where = where[np.isfinite(where).all(axis=-1)]
+    spread[:VELOCITY] = runs[0].radius
+    if len(where):
+        centre[: where.shape[1]] = where.mean(axis=0)
+        spread[:VELOCITY] = max(np.sqrt(where.var(axis=0).mean()), 0.1 * runs[0].radius)
+    mass = _typical_mass(scene, values, ends[ends < len(scene.bodies)])
+    return centre, spread, mass * speed**2 / spread[0], mass
+
+
+def _typical_mass(scene: Scene, values: Array, bodies: Array) -> float:
+    masses = values[scene.of_bodies("mass")[bodies]]
+    if not masses.any():
+        masses = values[[rod.columns["rod_mass"][0] for rod in scene.placed(Rod, masked=True)]]
+    return float(np.exp(np.log(masses[masses > 0]).mean()))
