@@ -1,0 +1,1 @@
+"""Networks, trained on simulated runs, that read a posterior off a run in one pass."""

@@ -1,0 +1,87 @@
+"""A trained encoder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.prior import Prior
+from scmdyn.inference.encoder.evidence import Evidence, batch_size, read
+from scmdyn.inference.encoder.network import Network, blank_network, one_thread
+from scmdyn.inference.encoder.novelty import Traits, sentences
+from scmdyn.inference.encoder.tracks import Tracks
+from scmdyn.inference.run import Run
+
+_BATCH = 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoder:
+    """Reads runs of any scene. The runs of one call must share their scene.
+
+    `settings` can be written as JSON. With `weights()`, it is all that `restored` needs.
+    """
+
+    network: Network
+    settings: Mapping[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return str(self.settings["kind"])
+
+    def posterior(self, runs: Sequence[Run]) -> tuple[Array, Array]:
+        """A Gaussian over the scores of the scene's `Prior`.
+
+        Returns `mean[run, score]` and the covariance's lower factor `cholesky[run, score, score]`.
+        """
+        unknowns = len(Prior(runs[0].scene)) if runs else 0
+        mean, cholesky = np.empty((len(runs), unknowns)), np.empty((len(runs), unknowns, unknowns))
+        with torch.no_grad(), one_thread():
+            for batch, evidence, _ in _batches(runs) if unknowns else ():
+                mean[batch], factor = (each.numpy() for each in self.network(evidence))
+                # QR gives the factor of the inverse without squaring the condition number.
+                upper = np.linalg.qr(np.linalg.inv(factor), mode="r")
+                cholesky[batch] = upper.mT * np.sign(np.einsum("rii->ri", upper))[:, None]
+        return mean, cholesky
+
+    def novelty(self, runs: Sequence[Run]) -> list[str]:
+        """For each run, a sentence on how it is unlike the training runs, or "" if it is not."""
+        found: dict[int, str] = {}
+        known = self.settings["ranges"], self.settings["contents"]
+        for batch, _, traits in _batches(runs):
+            found.update(zip(batch, sentences(runs[0].scene, traits, *known), strict=True))
+        return [found[index] for index in range(len(runs))]
+
+    def weights(self) -> dict[str, Array]:
+        return {name: each.numpy().copy() for name, each in self.network.state_dict().items()}
+
+    @classmethod
+    def restored(cls, settings: Mapping[str, Any], weights: Mapping[str, Array]) -> "Encoder":
+        try:
+            network = blank_network(settings["kind"], settings["width"], settings["depth"])
+            network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        except (KeyError, RuntimeError) as error:
+            raise InputError(
+                "The stored encoder does not fit this version of scmdyn. Train it again with "
+                "scm.amortize."
+            ) from error
+        return cls(network, dict(settings))
+
+    def __repr__(self) -> str:
+        return f"<Encoder: {self.kind}, trained on {self.settings['simulations']:,} simulated runs>"
+
+
+def _batches(runs: Sequence[Run]) -> Iterator[tuple[list[int], Evidence, Traits]]:
+    """The runs that share their frames, a few at a time, with their places in `runs`."""
+    groups: dict[bytes, list[int]] = {}
+    for index, run in enumerate(runs):
+        groups.setdefault(run.time.tobytes(), []).append(index)
+    for group in groups.values():
+        size = batch_size(Tracks.of([runs[group[0]]]), _BATCH)
+        for start in range(0, len(group), size):
+            batch = group[start : start + size]
+            yield batch, *read(Tracks.of([runs[index] for index in batch]))

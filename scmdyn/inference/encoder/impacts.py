@@ -1,0 +1,267 @@
+"""What the paths into and out of each closest approach say, in the frame of the contact."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.inference.encoder.approaches import Approaches, Contacts
+from scmdyn.inference.encoder.readings import Channel, Readings, Tokens, coefficients_of
+from scmdyn.inference.encoder.tracks import Tracks
+
+FEATURES = 44
+_WINDOW = 20  # frames on either side
+_CLOSE = 5.5  # frames: a second fit this short shows whether something spoils the long one
+_FLOOR = 0.01  # the relative error that no reading is better than
+
+
+class _Corner(NamedTuple):
+    """Two straight lines that meet. `fit[row, (place, before, after), freedom]`."""
+
+    fit: Array
+    covariance: Array  # for a noise of one
+    misfit: Array  # the root mean square residual before and after, over the noise
+    counts: Array
+
+
+def read_impacts(
+    tracks: Tracks, contacts: Contacts, found: Approaches, bend: Array | None
+) -> tuple[Tokens, list[Readings], Array]:
+    """A token for each row of `found`, its readings, and how badly straight lines fit there.
+
+    `bend[run, time, body, axis]` is a path with the acceleration that free flight would have.
+    """
+    scene, (run, frame, contact, end, body, twin, *_) = tracks.scene, found
+    axes, values, rows = scene.axes, np.append(tracks.typical, 0.0), np.arange(len(run))
+    time, room, long, short = _corners(tracks, found, bend)
+    noise, speed, moving = tracks.noise[run], tracks.speed[run], twin != rows
+    place, before, after = long.fit[..., :axes].transpose(1, 0, 2)
+
+    def far(own: Array) -> Array:
+        return (own[twin].T * moving).T
+
+    span = place - far(place) - values[contacts.point[contact]]
+    wall = contacts.normal[contact, 0] >= 0
+    normal = np.where(wall[:, None], values[contacts.normal[contact]], span)
+    length = np.maximum(np.linalg.norm(normal, axis=1), 1e-100)
+    normal = normal / length[:, None]
+
+    def along(vector: Array) -> Array:
+        return np.einsum("na,na->n", vector, normal)
+
+    def across(vector: Array) -> Array:
+        return vector - along(vector)[:, None] * normal
+
+    def with_far(variance: Array) -> Array:
+        return noise * np.sqrt(variance + far(variance))
+
+    variance = np.einsum("nii->in", long.covariance)
+    push, push_variance = along(after - before), variance[1:].sum(0) - 2 * long.covariance[:, 1, 2]
+    push_sd, total_sd = noise * np.sqrt(push_variance), with_far(push_variance)
+    closing, parting = -along(before - far(before)), along(after - far(after))
+    closing_sd, parting_sd = with_far(variance[1]), with_far(variance[2])
+    total = np.maximum(push + far(push), total_sd)
+    sure_push, sure_closing = np.maximum(push, push_sd), np.maximum(closing, closing_sd)
+    restitution = (parting / sure_closing).clip(-0.5, 1.5)
+
+    spin = np.zeros((len(run), 2, 3))  # before and after, as speeds of the rim
+    spin[..., 3 - scene.spins :] = long.fit[:, 1:, axes:]
+    rolling = np.cross(_in_space(normal)[:, None], spin + far(spin))[..., :axes]
+    slip_before = across(before - far(before)) + rolling[:, 0]
+    slip_after = across(after - far(after)) + rolling[:, 1]
+    slip = np.linalg.norm(slip_before, axis=1)
+    sideways = slip_before / np.hypot(slip, 1e-3 * closing_sd)[:, None]
+    scrape = across(after - before - far(after - before))
+    braking = -np.einsum("na,na->n", scrape, sideways)
+    turned = tracks.turned[run, body]
+    hidden = scene.spinning[body] & ~turned  # then the direction of slip is not known
+    friction = np.where(hidden | far(hidden), np.linalg.norm(scrape, axis=1), braking) / total
+
+    twist, torque = spin[:, 1] - spin[:, 0], np.cross(_in_space(after - before), _in_space(normal))
+    twist_sd = tracks.rim_noise[run] * np.sqrt(push_variance)
+    twist_size = np.maximum(np.linalg.norm(twist, axis=1), twist_sd)
+    inertia = (np.einsum("na,na->n", twist, torque) / twist_size**2).clip(-1, 2)
+
+    def reading(
+        channel: Channel, kept: Array, columns: Array, weights: Array, residual: Array, sd: Array
+    ) -> Readings:
+        columns = columns.reshape(len(run), -1 if len(run) else 1)[kept]
+        weights = np.broadcast_to(weights, (len(run), weights.shape[-1]))[kept]
+        twice = np.sqrt(1.0 + moving) if channel != Channel.INERTIA else 1.0  # the twin repeats it
+        return Readings(
+            run[kept],
+            rows[kept],
+            np.full(len(columns), channel.value),
+            np.full(len(columns), channel == Channel.MASS_RATIO),
+            coefficients_of(tracks.prior, columns, weights),
+            residual[kept],
+            (sd * twice)[kept],
+        )
+
+    def direct(channel: Channel, kept: Array, column: Array, value: Array, sd: Array) -> Readings:
+        residual, sd = value - values[column], np.hypot(sd, _FLOOR / 2)
+        return reading(channel, kept & (column >= 0), column, np.ones(1), residual, sd)
+
+    mass = scene.of_bodies("mass")[body]
+    weighed = moving & (values[mass] > 0) & (values[mass[twin]] > 0)
+    momentum = np.log(np.where(weighed, values[mass], 1.0) * sure_push)
+    blur = (push_sd / sure_push) ** 2
+    radii = contacts.radius[contact]
+    gap = along(span) - values[radii].sum(axis=1)
+    always = np.ones(len(run), bool)
+    readings = [
+        reading(
+            Channel.MASS_RATIO,
+            weighed,
+            np.column_stack([mass, mass[twin]]),
+            np.array([1.0, -1.0]),
+            momentum[twin] - momentum,
+            np.sqrt(blur + blur[twin] + _FLOOR**2),
+        ),
+        direct(
+            Channel.RESTITUTION,
+            always,
+            contacts.restitution[contact],
+            restitution,
+            np.hypot(parting_sd, restitution * closing_sd) / sure_closing,
+        ),
+        direct(
+            Channel.FRICTION,
+            always & (axes > 1),
+            contacts.friction[contact],
+            friction.clip(-2, 2),
+            total_sd / total,
+        ),
+        reading(
+            Channel.REACH,
+            always,
+            np.column_stack([radii, contacts.point[contact], contacts.normal[contact]]),
+            np.column_stack([np.ones(radii.shape), normal, -across(span) / length[:, None]]),
+            gap,
+            np.hypot(with_far(variance[0]), 0.1 * _FLOOR * tracks.radii[body]),
+        ),
+        direct(
+            Channel.INERTIA,
+            turned,
+            scene.of_bodies("inertia")[body],
+            inertia,
+            np.hypot(push_sd, inertia * twist_sd) / twist_size,
+        ),
+    ]
+
+    change = (short.fit - long.fit)[..., :axes]
+    change_sd = noise[:, None] * np.sqrt(np.einsum("nii->ni", short.covariance))
+    speeds = [along(before), along(after), closing, parting, push, slip]
+    speeds += [np.einsum("na,na->n", slip_after, sideways), np.linalg.norm(spin[:, 0], axis=1)]
+    ratios = [
+        *(4 * each / speed for each in speeds),
+        push / push_sd,
+        far(push / push_sd),
+        closing / closing_sd,
+        parting / parting_sd,
+        slip / closing_sd,
+        np.einsum("na,na->n", slip_after, sideways) / parting_sd,
+        np.linalg.norm(across(after - before), axis=1) / push_sd,
+        np.linalg.norm(across(after - before + far(after - before)), axis=1) / total_sd,
+        found.gap / noise,
+        found.slack / noise,
+        time - tracks.clock[frame],
+        tracks.blind[run, frame, body],
+        *room,
+        *long.counts,
+        *(np.einsum("nia,na->ni", change, normal) / change_sd).T,
+    ]
+    linked = np.bincount(scene.linkages)[scene.linkages] > 1
+    features = [
+        *np.arcsinh(ratios) / 2,
+        *np.log(0.3 + np.concatenate([long.misfit, short.misfit])),
+        np.log(push_sd / speed) / 2 + 1,
+        np.log(noise / speed) / 2,
+        np.log(speed / tracks.radii[body]) / 2 + 1,
+        np.tanh(np.log(sure_push / sure_push[twin])),
+        2 * restitution - 1,
+        friction.clip(-1, 1),
+        moving,
+        found.resting,
+        turned,
+        hidden,
+        linked[body],
+        np.full(len(run), axes - 2),
+        np.ones(len(run)),
+    ]
+    return Tokens(run, body, time, twin, np.column_stack(features)), readings, long.misfit.max(0)
+
+
+def _in_space(vectors: Array) -> Array:
+    return np.pad(vectors, ((0, 0), (0, 3 - vectors.shape[1])))
+
+
+def _corners(
+    tracks: Tracks, found: Approaches, bend: Array | None
+) -> tuple[Array, Array, _Corner, _Corner]:
+    """The instant of each corner, the room until others, and a long and a short fit to it."""
+    run, frame, body, axes = found.run, found.frame, found.body, tracks.scene.axes
+    wanted = frame[:, None] + np.arange(-_WINDOW, _WINDOW + 1)
+    frames = wanted.clip(0, len(tracks.clock) - 1)
+    index = (run[:, None] * len(tracks.clock) + frames) * len(tracks.scene.bodies) + body[:, None]
+
+    def window(array: Array) -> Array:
+        return array.reshape(tracks.located.size, array.shape[-1]).take(index, axis=0)
+
+    usable = tracks.located.take(index) & (frames == wanted)
+    path = window(np.concatenate([tracks.position, tracks.rim], axis=-1))
+    origin, start = path[:, _WINDOW].copy(), tracks.clock[frame]
+    path -= origin[:, None]
+    lag = tracks.clock[frames] - start[:, None]
+    pull = np.zeros((len(run), axes))
+    if bend is not None:
+        free = window(bend)
+        free = free - free[:, _WINDOW, None]
+        back, ahead = (free[:, i] / lag[:, i, None] for i in (_WINDOW - 1, _WINDOW + 1))
+        pull = 2 * (ahead - back) / (lag[:, _WINDOW + 1] - lag[:, _WINDOW - 1])[:, None]
+        rate = ahead - pull * lag[:, _WINDOW + 1, None] / 2
+        path[..., :axes] -= free - rate[:, None] * lag[..., None]
+    noise = tracks.noise[run]
+    ridge = (noise / (3 * tracks.speed[run])) ** 2  # what a velocity is, if no frame shows it
+
+    def fitted(shift: Array, room: Array, *, broken: bool = False) -> _Corner:
+        since = lag - shift[:, None]
+        weight = usable & (-since < room[0, :, None] - 1e-6) & (since < room[1, :, None] - 1e-6)
+        terms = [np.ones_like(since), np.minimum(since, 0), np.maximum(since, 0)]
+        terms += [np.sign(since) / 2] if broken else []
+        basis = np.stack(terms, axis=1) * weight[:, None]
+        prior = ridge[:, None, None] * np.diag([0.01, 1, 1, 0.1][: len(terms)])
+        covariance = np.linalg.inv(basis @ basis.mT + prior)
+        fit = covariance @ (basis @ path)
+        residual = (path - basis.mT @ fit)[..., :axes]
+        sides = np.stack([weight & (since <= 1e-6), weight & (since > 1e-6)])
+        counts = sides.sum(axis=2)
+        squares = (sides * np.einsum("nwa,nwa->nw", residual, residual)).sum(axis=2)
+        return _Corner(fit, covariance, np.sqrt(squares / axes / (counts + 0.1)) / noise, counts)
+
+    # Lines that are free to miss each other show where in time they cross.
+    rough = fitted(np.zeros(len(run)), _room(tracks, found, start), broken=True)
+    turn, jump = (rough.fit[:, 2] - rough.fit[:, 1])[:, :axes], rough.fit[:, 3, :axes]
+    precision = 1 / (rough.covariance[:, 3, 3] * noise**2)
+    sums = np.stack([-(turn * jump).sum(axis=1), (turn * turn).sum(axis=1)]) * precision
+    sums += sums[:, found.twin] * (found.twin != np.arange(len(run)))
+    blind = tracks.blind[run, frame, body]
+    limit = 4 + 2 * np.maximum(blind, blind[found.twin])
+    shift = limit * np.tanh(sums[0] / (sums[1] + (2 / limit) ** 2) / limit)
+
+    room = _room(tracks, found, start + shift)
+    long, short = fitted(shift, room), fitted(shift, np.minimum(room, _CLOSE))
+    for corner in (long, short):
+        corner.fit[:, 0] += origin
+        corner.fit[:, 1:, :axes] += (pull * shift[:, None])[:, None]
+    return start + shift, room, long, short
+
+
+def _room(tracks: Tracks, found: Approaches, time: Array) -> Array:
+    """The time back to, and on to, the next impact on the same body or on one rods join it to."""
+    group = found.run * len(tracks.scene.bodies) + tracks.scene.linkages[found.body]
+    key = group * 4 * (np.ceil(tracks.clock[-1]) + 4 * _WINDOW) + time
+    others = np.concatenate([[-np.inf], np.sort(key[~found.resting]), [np.inf]])
+    back = key - others[np.searchsorted(others, key, "left") - 1]
+    ahead = others[np.searchsorted(others, key, "right")] - key
+    return np.minimum(np.stack([back, ahead]), 2 * _WINDOW)

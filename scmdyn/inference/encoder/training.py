@@ -1,0 +1,145 @@
+"""Trains an encoder by forward KL: the log density that it gives the scores behind each run."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from scmdyn._arguments import checked_count
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.scene import Scene
+from scmdyn.inference.encoder.amortized import Encoder
+from scmdyn.inference.encoder.evidence import Evidence, batch_size
+from scmdyn.inference.encoder.flights import flight_unknowns
+from scmdyn.inference.encoder.network import KINDS, Network, blank_network, one_thread, randomise
+from scmdyn.inference.encoder.novelty import contents_of, ranges_of
+from scmdyn.inference.encoder.simulations import Example, Lesson, example_of, lesson
+from scmdyn.inference.encoder.tracks import Tracks
+from scmdyn.inference.run import Run
+
+_WIDTH, _DEPTH = 48, 2
+_RUNS_A_LESSON = 256
+_RUNS_A_STEP = 64
+_LESSONS_AHEAD = 16  # how many are asked for at once, which bounds the memory
+_MOST_EXAMPLES = 256
+_LEARNING_RATE = 4e-3
+_WARM_UP = 0.05  # the share of training over which the rate rises
+_WORK = 30_000_000  # body-frames simulated by default
+
+Map = Callable[..., Iterable[Any]]
+
+
+def train_encoder(
+    like: Sequence[Run],
+    *,
+    kind: str,
+    simulations: int | None,
+    seed: np.random.SeedSequence,
+    simulate_map: Map = map,
+) -> Encoder:
+    """An encoder for runs like `like`, which share a scene.
+
+    `simulate_map(function, tasks)` must give `function(task)` for each task in order, as `map`
+    and an executor's `map` do. Both can be pickled. The weights depend on the seed alone.
+    """
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise not_among("encoder", kind, KINDS)
+    if not like:
+        raise InputError("The encoder needs a run to imitate. Pass at least one.")
+    first = Tracks.of(like[:1])
+    total = _default(first) if simulations is None else checked_count("simulations", simulations)
+    # Spawning would change the caller's sequence, and with it the next call's result.
+    rng = np.random.default_rng(seed.generate_state(4))
+    network = blank_network(kind, _WIDTH, _DEPTH)
+    randomise(network, rng)
+    tasks = _tasks(like, total, batch_size(first, _RUNS_A_LESSON), rng)
+    optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), fused=True)
+    traits, done = [], 0
+    bar = tqdm(total=total, desc="Training the encoder", unit="run", disable=None, leave=False)
+    with bar, one_thread(), torch.enable_grad():
+        for taught in _lessons(tasks, simulate_map):
+            traits.append(taught.traits)
+            for start in range(0, len(taught.scores), _RUNS_A_STEP):
+                scores = taught.scores[start : start + _RUNS_A_STEP]
+                progress = (done + len(scores) / 2) / total
+                rate = _LEARNING_RATE * min(progress / _WARM_UP, 1 - progress)
+                optimiser.param_groups[0]["lr"] = rate
+                _step(
+                    network, optimiser, taught.evidence.of_runs(start, start + len(scores)), scores
+                )
+                done += len(scores)
+                bar.update(len(scores))
+    if done < total / 2:
+        raise InputError(
+            f"Only {done} of {total} simulated runs could be integrated: the motion is too stiff "
+            "or too fast for the frames. Check the units and priors of springs, masses and forces."
+        )
+    settings = {
+        "kind": kind,
+        "width": _WIDTH,
+        "depth": _DEPTH,
+        "simulations": done,
+        "ranges": ranges_of(np.concatenate(traits)),
+        "contents": contents_of(first.scene),
+    }
+    network.zero_grad()
+    return Encoder(network, settings)
+
+
+def _default(tracks: Tracks) -> int:
+    """A number of runs that takes about the same time whatever their size."""
+    cost = len(tracks.scene.bodies) * max(len(tracks.time), 50)
+    flown = len(flight_unknowns(tracks.scene, tracks.prior))
+    return int(np.clip(_WORK // (cost * (3 + flown if flown else 1)), 500, 100_000))
+
+
+_Task = tuple[Scene, list[Example], int, np.random.SeedSequence]
+
+
+def _tasks(like: Sequence[Run], total: int, size: int, rng: np.random.Generator) -> list[_Task]:
+    """Each lesson copies a group of the runs that have the same frames and the same bodies."""
+    chosen = rng.permutation(len(like))[:_MOST_EXAMPLES]
+    examples = [example_of(like[index]) for index in chosen]
+    keys = [(each.time.tobytes(), each.present.any(axis=0).tobytes()) for each in examples]
+    groups: dict[tuple[bytes, bytes], list[Example]] = {}
+    for key, example in zip(keys, examples, strict=True):
+        groups.setdefault(key, []).append(example)
+    if len(groups) > 1:
+        size = min(size, _RUNS_A_STEP)
+    counts = np.diff([*range(0, total, size), total]).tolist()
+    seeds = np.random.SeedSequence(rng.integers(2**63, size=2)).spawn(len(counts))
+    return [
+        (like[0].scene, groups[keys[index % len(keys)]], count, seed)
+        for index, (count, seed) in enumerate(zip(counts, seeds, strict=True))
+    ]
+
+
+def _simulate(task: _Task) -> Lesson | None:
+    return lesson(*task)
+
+
+def _lessons(tasks: list[_Task], simulate_map: Map) -> Iterator[Lesson]:
+    for start in range(0, len(tasks), _LESSONS_AHEAD):
+        found = simulate_map(_simulate, tasks[start : start + _LESSONS_AHEAD])
+        yield from (each for each in found if each is not None)
+
+
+def _step(
+    network: Network, optimiser: torch.optim.Optimizer, evidence: Evidence, scores: Array
+) -> None:
+    if not len(evidence.messages.run):
+        return
+    optimiser.zero_grad()
+    _surprise(*network(evidence), torch.from_numpy(scores)).mean().backward()
+    if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
+        optimiser.step()
+
+
+def _surprise(mean: Tensor, factor: Tensor, scores: Tensor) -> Tensor:
+    """The negative log density of each run's scores, less a constant."""
+    whitened = ((scores - mean)[:, None] @ factor)[:, 0]
+    return whitened.square().sum(dim=1) / 2 - factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
