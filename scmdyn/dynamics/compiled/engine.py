@@ -8,6 +8,7 @@ from scmdyn._arrays import Array
 from scmdyn._threads import in_threads, thread_count
 from scmdyn.dynamics.compiled.jit import entry, kernel, source_stamp
 from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
+from scmdyn.dynamics.compiled.networks import load_networks
 from scmdyn.dynamics.compiled.records import TOUCHING, World, tables
 from scmdyn.dynamics.compiled.stepping import flow_frame, step_frame
 from scmdyn.dynamics.compiled.vectors import VECTOR
@@ -25,6 +26,10 @@ class CompiledEngine:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._tables = tables(scene)
+        self._modes = np.zeros((1, 0))
+        if (training := scene.training) is not None:
+            modes = [training.weights, *(training.deviations if training.deviations.any() else [])]
+            self._modes = np.reshape(modes, (len(modes), -1))
 
     def advance(
         self,
@@ -34,27 +39,31 @@ class CompiledEngine:
         disturbance: Disturbance | None = None,
         *,
         record: bool = False,
+        weights: Array | None = None,
     ) -> Motion:
+        """`time` may also be `[draw, time]`, and `weights` stand in for the scene's own."""
         draws, bodies, contacts = len(state), len(self._scene.bodies), len(self._scene.contacts)
         still = np.zeros((draws, bodies, self._scene.freedoms))
         drift, kick, fresh, seen = disturbance or Disturbance(still, still)
         fresh = kick if fresh is None else fresh
         inputs = [_plain(array) for array in (values, state, drift, kick, fresh)]
         inputs.append(_plain(np.ones((draws, contacts)) if seen is None else seen, bool))
-        time = _plain(time)
-        states = np.empty((draws, len(time), *state.shape[1:]))
+        time = _plain(np.atleast_2d(time))
+        modes = self._modes if weights is None else _plain(weights.reshape(1, -1))
+        states = np.empty((draws, time.shape[1], *state.shape[1:]))
         hits = np.empty((draws, contacts), np.int64)
 
         def run(piece: slice, room: int = 0) -> Array:
             impacts = np.zeros(room, IMPACT)
             arrays = (array[piece] for array in (*inputs, states, hits))
-            _advance(*self._tables, time, *arrays, impacts)
+            times = time if len(time) == 1 else time[piece]
+            _advance(*self._tables, modes, times, *arrays, impacts)
             if record and room < hits[piece].sum():  # the first pass counts the impacts
                 return run(piece, int(hits[piece].sum()))
             impacts["draw"] += piece.start
             return impacts
 
-        work = draws * len(time) * bodies
+        work = draws * time.shape[1] * bodies
         count = max(min(thread_count(), work // _WORTH_A_THREAD), work // _PIECE, 1)
         ends = [draws * i // count for i in range(count + 1)]
         found = in_threads(run, list(map(slice, ends, ends[1:])))
@@ -75,6 +84,8 @@ def _compile(stamp: str) -> Callable[..., str]:
         rods: Array,
         springs: Array,
         hinges: Array,
+        layers: Array,
+        modes: Array,
         time: Array,
         values: Array,
         state: Array,
@@ -94,13 +105,15 @@ def _compile(stamp: str) -> Callable[..., str]:
             rods.copy(),
             springs.copy(),
             hinges.copy(),
+            layers.copy(),
             np.empty(room, TOUCHING),
             np.empty((len(nodes), len(nodes))),
             np.empty((len(rods), len(rods))),
             np.empty((room, 3, room), VECTOR),
             impacts,
         )
-        _roll(world, time, values, state, drift, kick, fresh, seen, states, hits)
+        weights = np.empty(modes.shape[1])
+        _roll(world, modes, weights, time, values, state, drift, kick, fresh, seen, states, hits)
         return stamp
 
     return entry(advance)
@@ -109,7 +122,9 @@ def _compile(stamp: str) -> Callable[..., str]:
 @kernel
 def _roll(
     world: World,
-    time: Array,
+    modes: Array,
+    weights: Array,
+    times: Array,
     values: Array,
     state: Array,
     drift: Array,
@@ -122,10 +137,13 @@ def _roll(
     for draw in range(len(state)):
         world.settings[0].draw, world.settings[0].near = draw, True
         load_values(world, values[draw])
+        if len(world.layers):
+            load_networks(world, values[draw], modes, weights)
         load_state(world, state[draw])
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
         for index in range(len(world.contacts)):
             world.contacts[index].seen = seen[draw, index]
+        time = times[draw if len(times) > 1 else 0]
         for frame in range(len(time)):
             if frame and world.settings[0].stepped:
                 step_frame(world, time[frame - 1], time[frame])

@@ -5,6 +5,7 @@ from math import sqrt
 from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import constrain, factor_rods, yield_freely
+from scmdyn.dynamics.compiled.networks import neural_rate, push_neural
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.vectors import (
     Record,
@@ -22,14 +23,16 @@ from scmdyn.dynamics.compiled.vectors import (
 
 
 @kernel
-def accelerate(world: World) -> None:
-    """Set each body's `gain` to its acceleration in the present state."""
+def accelerate(world: World, elapsed: float) -> None:
+    """Set each body's `gain` to its acceleration in the present state, `elapsed` into the step."""
     settings, nodes = world.settings[0], world.nodes
     for node in nodes:
         weight = times(node.weight, get(settings.gravity))
         put(node.push, plus(weight, -node.drag * node.mass, get(node.v)))
     for spring in world.springs:
         _pull(spring, nodes[spring.a], nodes[spring.b])
+    if settings.forces:
+        push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
     if len(world.rods):
         factor_rods(world)
         for hinge in world.hinges:
@@ -82,7 +85,7 @@ def begin_step(world: World) -> None:
     """Keep the present state and acceleration, which every trial of the step starts from."""
     settings = world.settings[0]
     if not settings.ballistic:
-        accelerate(world)
+        accelerate(world, 0.0)
     for i in range(settings.bodies):
         body = world.nodes[i]
         falling = plus(get(settings.gravity), 1.0, get(body.drift))
@@ -106,6 +109,8 @@ def fastest_rate(world: World) -> float:
         rate = max(rate, sqrt(spring.stiffness * mobility), spring.damping * mobility)
         if spring.length > 0 and spring.stiffness > 0:
             rate = max(rate, norm(less(b.v, a.v)) / spring.length)
+    for index in range(world.settings[0].forces):
+        rate = max(rate, neural_rate(nodes, world.layers[index]))
     for rod in world.rods:
         a, b = nodes[rod.a], nodes[rod.b]
         rate = max(rate, sqrt(abs(rod.tension) * (a.mobility + b.mobility)))
@@ -166,7 +171,7 @@ def _runge_kutta(world: World, h: float) -> None:
                 put(body.a1 if stage == 1 else body.a2, get(body.gain))
             put(body.x, _blend(body.x0, h, weights, body.v0, body.v1, body.v2))
             put(body.v, _blend(body.v0, h, weights, body.a0, body.a1, body.a2))
-        accelerate(world)
+        accelerate(world, h * (stage + 1) / 3)
     last = (1 / 8, 3 / 8, 3 / 8)
     for i in range(bodies):
         body = nodes[i]

@@ -5,6 +5,7 @@ from math import sqrt
 from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import clear_pushes, factor_rods, respond
+from scmdyn.dynamics.compiled.networks import neural_law
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.vectors import (
     ZERO,
@@ -100,6 +101,9 @@ def assemble(world: World) -> None:
         put(row.velocity, _in_frame(row, velocity))
         put(row.total, ZERO)
         row.restitution, row.friction, row.least = contact.restitution, contact.friction, 0.0
+        if contact.layer >= 0:
+            approach = max(-row.velocity.x, 0.0)
+            row.restitution, row.friction = neural_law(world.layers[contact.layer], approach)
         if row.friction > 0:
             settings.width = settings.axes
     for i in range(settings.touching):

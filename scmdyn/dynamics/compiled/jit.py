@@ -40,5 +40,6 @@ def source_stamp() -> str:
     entry's closure. An entry that closes over this stamp is recompiled when any kernel changes.
     """
     folder = Path(__file__).parent
-    files = [*sorted(folder.glob("*.py")), folder.parent / "interface.py"]
+    constants = [folder.parent / "interface.py", folder.parents[1] / "graph" / "neural.py"]
+    files = [*sorted(folder.glob("*.py")), *constants]
     return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

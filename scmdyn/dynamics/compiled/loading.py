@@ -11,7 +11,7 @@ from scmdyn.dynamics.compiled.vectors import ZERO, Record, get, norm, put, read,
 def load_values(world: World, values: Array) -> None:
     settings, nodes = world.settings[0], world.nodes
     put(settings.gravity, read(values, settings.gravity_at, settings.axes))
-    settings.ballistic = len(world.rods) + len(world.springs) == 0
+    settings.ballistic = len(world.rods) + len(world.springs) + settings.forces == 0
     for i in range(settings.bodies):
         body = nodes[i]
         body.radius, body.drag = values[body.radius_at], values[body.drag_at]
@@ -30,8 +30,9 @@ def load_values(world: World, values: Array) -> None:
             normal = read(values, nodes[i].normal_at, settings.axes)
             put(nodes[i].normal, times(1 / norm(normal), normal))
     for contact in world.contacts:
-        contact.restitution = values[contact.restitution_at]
-        contact.friction = values[contact.friction_at]
+        if contact.layer < 0:
+            contact.restitution = values[contact.restitution_at]
+            contact.friction = values[contact.friction_at]
         contact.reach = nodes[contact.a].radius + nodes[contact.b].radius
         contact.clearance, contact.hits, contact.resting = 0.0, 0, False
     for spring in world.springs:

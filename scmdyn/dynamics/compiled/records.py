@@ -11,22 +11,26 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.vectors import VECTOR
+from scmdyn.graph.learned import trained
+from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
 from scmdyn.graph.parts import Ball, Joint, Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import Placement, Scene
 
 
-def _record(integers: str, numbers: str, vectors: str = "") -> np.dtype:
+def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int, ...]) -> np.dtype:
     return np.dtype(
         [(name, "i8") for name in integers.split()]
         + [(name, "f8") for name in numbers.split()]
-        + [(name, VECTOR) for name in vectors.split()],
+        + [(name, VECTOR) for name in vectors.split()]
+        + [(name, "f8", shape) for name, shape in arrays.items()],
         align=True,
     )
 
 
 SETTINGS = _record(
-    "axes spins bodies stepped gravity_at ballistic near touching width draw recorded",
-    "",
+    "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
+    "recorded",
+    "clock",  # the time at the start of the step
     "gravity",
 )
 NODE = _record(
@@ -38,7 +42,7 @@ NODE = _record(
     "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh",
 )
 CONTACT = _record(
-    "a b acts restitution_at friction_at seen hits resting logged",
+    "a b acts layer restitution_at friction_at seen hits resting logged",
     "restitution friction reach clearance",
 )
 ROD = _record(
@@ -49,6 +53,14 @@ ROD = _record(
 SPRING = _record("a b stiffness_at length_at damping_at", "stiffness length damping")
 # A damper between two rods, or between a rod and the fixed frame when `other` is -1.
 HINGE = _record("rod other damping_at", "damping")
+# A neural force on a node (`b` is -1) or an edge, or a neural contact law. The forces come first.
+LAYER = _record(
+    "a b first conservative latent mass_a_at mass_b_at latent_a_at latent_b_at",
+    "scale mass stiffness damping sharpness haste",
+    centre=(FEATURES,),
+    spread=(FEATURES,),
+    units=(POWER, WIDTH),
+)
 # A contact in the problem being solved. Its frame is the normal and two tangents.
 TOUCHING = _record(
     "contact",
@@ -66,6 +78,7 @@ class Tables(NamedTuple):
     rods: Array
     springs: Array
     hinges: Array
+    layers: Array
 
 
 class World(NamedTuple):
@@ -77,6 +90,7 @@ class World(NamedTuple):
     rods: Array
     springs: Array
     hinges: Array
+    layers: Array
     touching: Array
     mobility: Array  # [node, node]: the inverse of the mass matrix
     gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
@@ -93,7 +107,8 @@ def tables(scene: Scene) -> Tables:
     contacts["acts"] = [scene.acts(contact) for contact in scene.contacts]
     rods = _joining(ROD, scene.placed(Rod), "rod_")
     springs = _joining(SPRING, scene.placed(Spring), "spring_")
-    return Tables(settings, _nodes(scene), contacts, rods, springs, _hinges(scene))
+    layers = _layers(scene, settings, contacts)
+    return Tables(settings, _nodes(scene), contacts, rods, springs, _hinges(scene), layers)
 
 
 def _fill(record: Array, placement: Placement, prefix: str) -> None:
@@ -135,3 +150,37 @@ def _hinges(scene: Scene) -> Array:
         pairs = [(i, -1) for i in meeting] if fixed else list(combinations(meeting, 2))
         hinges += [(i, j, joint.columns["joint_damping"][0], 0.0) for i, j in pairs]
     return np.array(hinges, HINGE)
+
+
+def _layers(scene: Scene, settings: Array, contacts: Array) -> Array:
+    """Also tells `settings` how many are forces, and each of `contacts` which is its law."""
+    contacts["layer"] = -1
+    if not scene.networks:
+        return np.zeros(0, LAYER)
+    training, networks = trained(scene), list(scene.networks)
+    forces = [
+        (index, placement.ends)
+        for index, (network, placements) in enumerate(scene.networks.items())
+        for placement in placements
+        if network.kind != "contact" and scene.acts(placement)
+    ]
+    laws = [(index, ()) for index, network in enumerate(networks) if network.kind == "contact"]
+    settings["forces"] = len(forces)
+    settings["deviation_at"] = scene.parameters[DEVIATION_NAME].columns[None][0]
+    layers = np.zeros(len(forces) + len(laws), LAYER)
+    for place, (index, ends) in enumerate(forces + laws):
+        layer, network = layers[place], networks[index]
+        layer["first"], layer["latent"] = network.first, network.latent
+        layer["conservative"] = network.conservative
+        layer["centre"], layer["spread"] = training.centre[index], training.spread[index]
+        layer["scale"], layer["mass"] = training.size[index], training.mass[index]
+        for name, end in zip("ab", (*ends, -1, -1), strict=False):
+            layer[name], layer[f"mass_{name}_at"] = end, -1
+            if 0 <= end < len(scene.bodies):
+                layer[f"mass_{name}_at"] = scene.of_bodies("mass")[end]
+                if network.latent:
+                    latents = scene.parameters[LATENT_NAME].columns
+                    layer[f"latent_{name}_at"] = latents[scene.bodies[end]][0]
+        if not ends:
+            contacts["layer"][[contact.part is network.part for contact in scene.contacts]] = place
+    return layers

@@ -21,6 +21,7 @@ _CROWDED = 5_000
 
 @kernel
 def step_frame(world: World, start: float, end: float) -> None:
+    world.settings[0].clock = start
     begin_step(world)
     integrate(world, end - start)
     collide_overlaps(world, end, end - start)
@@ -31,6 +32,7 @@ def flow_frame(world: World, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
     for _ in range(100 * _CROWDED):
+        settings.clock = end - left
         begin_step(world)
         settings.touching, rate = 0, 0.0
         if settings.near and collide(world, end - left, impacts > _CROWDED):

@@ -1,4 +1,4 @@
-"""Three-vectors as tuples, which stay in registers. Scenes with fewer axes are padded with zeros."""
+"""Three-vectors as tuples, which stay in registers. Missing axes are padded with zeros."""
 
 from math import sqrt
 from typing import Any
