@@ -15,6 +15,8 @@ from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, field_
 
 _MAD = 0.6745  # the median size of a standard normal
 _STRETCH = 10  # frames
+#: The least noise, as a share of a variable's size. Engines' own errors stay well below it.
+LEAST_NOISE = 3e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,10 @@ class Run:
         return float(self.time[-1] - self.time[0])
 
     @cached_property
+    def frame_time(self) -> float:
+        return float(np.median(np.diff(self.time)))
+
+    @cached_property
     def extent(self) -> float:
         """The spread of the positions along an axis, and at least a radius."""
         position = self.seen[..., self.scene.position]
@@ -76,8 +82,12 @@ class Run:
 
     @cached_property
     def rough_noise(self) -> dict[str, float]:
-        """Each variable's noise, from how far a point lies from the cubic through its neighbours."""
+        """Each variable's noise, from how far points lie from the cubic through their neighbours."""
         return {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
+
+    def noise_guess(self, name: str) -> float:
+        """`rough_noise`, and above zero even for exact data."""
+        return max(self.rough_noise[name], LEAST_NOISE * self.sizes[name])
 
     @cached_property
     def knots(self) -> Array:
@@ -141,5 +151,10 @@ def _checked(run: Run) -> Run:
             raise InputError(
                 f"Body {body!r} is not seen in any frame{where}. Add its track, or mark it as "
                 "absent with present=False, or remove its node."
+            )
+        if np.count_nonzero(np.diff(present, prepend=False) & present) > 1:
+            raise InputError(
+                f"Body {body!r} leaves the scene and comes back{where}. If it was only hidden, "
+                "use NaN in place of present=False. If not, give it a second node."
             )
     return run

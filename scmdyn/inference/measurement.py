@@ -1,0 +1,87 @@
+"""The likelihood of what was seen, given the true states.
+
+An error of z sd costs z²/2 up to `KNEE`, as a Gaussian's does, and then grows as log z, so a
+point that the tracker threw far off has little pull. Errors in neighbouring frames may be
+correlated, as a first-order autoregression.
+"""
+
+from math import erf, exp, log, pi, sqrt
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.inference.run import Run
+from scmdyn.inference.scales import NOISE_NAMES, Scales
+
+KNEE = 3.0
+CORE = sqrt(2 * pi) * erf(KNEE / sqrt(2))  # the areas under exp(-cost)
+TAILS = 2 * exp(-(KNEE**2) / 2) * KNEE / (KNEE**2 - 1)
+LOG_AREA = log(CORE + TAILS)
+
+
+def cost(squares: Array) -> Array:
+    """The cost of errors whose squares, in sd, are given."""
+    return (np.minimum(squares, KNEE**2) + KNEE**2 * np.log(np.maximum(squares / KNEE**2, 1))) / 2
+
+
+def trust(squares: Array) -> Array:
+    """The weight at which a Gaussian error would pull as hard."""
+    return KNEE**2 / np.maximum(squares, KNEE**2)
+
+
+class Measurement:
+    """The numbers that were measured in the frames `first` to `last`, as one flat list.
+
+    Methods take `states[draw, frame, body, :]`, whose frames begin at `max(first - 1, 0)`.
+    """
+
+    def __init__(
+        self, run: Run, scales: Scales, first: int, last: int, correlation: float = 0.0
+    ) -> None:
+        origin = max(first - 1, 0)
+        seen = run.seen[origin : last + 1]
+        counted = np.isfinite(seen)
+        counted[: first - origin] = False
+        self._entries = np.flatnonzero(counted)
+        frame, self.body, self.entry = np.nonzero(counted)
+        self.frame = origin + frame
+        self.seen = seen[counted]
+        groups = np.zeros(seen.shape[-1], np.intp)
+        for name, entries in run.fields.items():
+            groups[entries] = scales.group[NOISE_NAMES[name]]
+        self.group = groups[self.entry]
+        angle = run.scene.angle
+        self._angles = np.flatnonzero((angle.start <= self.entry) & (self.entry < angle.stop))
+        #: The share of the error one frame before that each error keeps.
+        self.carried = np.zeros(len(self.seen))
+        self._earlier: Array | None = None
+        if correlation and first:
+            self._earlier = self._entries - seen[0].size
+            self._seen_earlier = np.nan_to_num(seen.ravel()[self._earlier])
+            gaps = (run.time[self.frame] - run.time[self.frame - 1]) / run.frame_time
+            self.carried = np.isfinite(seen.ravel()[self._earlier]) * correlation**gaps
+        self.shrink = np.sqrt(1 - self.carried**2)
+
+    def __len__(self) -> int:
+        return len(self.seen)
+
+    def expected(self, states: Array) -> Array:
+        return states.reshape(len(states), -1).take(self._entries, axis=1)
+
+    def errors(self, states: Array) -> Array:
+        """`[draw, number]`: what the states say less what was seen."""
+        return self._wrapped(self.expected(states) - self.seen)
+
+    def innovations(self, states: Array) -> Array:
+        """The errors made independent, with their sd unchanged."""
+        errors = self.errors(states)
+        if self._earlier is None:
+            return errors
+        before = states.reshape(len(states), -1).take(self._earlier, axis=1) - self._seen_earlier
+        return (errors - self.carried * self._wrapped(before)) / self.shrink
+
+    def _wrapped(self, errors: Array) -> Array:
+        if len(self._angles):
+            turns = errors[:, self._angles]
+            errors[:, self._angles] = turns - 2 * pi * np.rint(turns / (2 * pi))
+        return errors

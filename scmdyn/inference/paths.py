@@ -1,0 +1,130 @@
+"""Runs draws through the stages under a policy, and prices them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.inference import measurement
+from scmdyn.inference.policy import Point, Policy
+from scmdyn.inference.stages import Chain, Stage, Start
+
+
+# Feedback moves a disturbance by at most this many prior sd. No plausible draw comes near it.
+_FARTHEST = 12.0
+
+
+class Paths(NamedTuple):
+    """For each stage, the `vectors[draw, :]` that reach it, its `controls` and its `hits`.
+
+    `costs[stage, draw]` sum to minus the log joint density of the scores and the data, less the
+    terms that depend on the scales alone. A draw that cannot be integrated costs infinity.
+    """
+
+    vectors: list[Array]
+    controls: list[Array]
+    hits: list[Array | None]
+    costs: Array
+
+    @property
+    def cost(self) -> Array:
+        return self.costs.sum(axis=0)
+
+    def path(self, draw: int) -> list[Point]:
+        return [Point(v[draw], c[draw]) for v, c in zip(self.vectors, self.controls, strict=False)]
+
+    def contacts(self) -> Array:
+        """`[draw, contact]`: the number of impacts in all."""
+        counted = [hits for hits in self.hits if hits is not None]
+        return np.sum(counted, axis=0) if counted else np.zeros((self.costs.shape[1], 0))
+
+
+def travel(
+    chain: Chain,
+    stages: Sequence[Stage],
+    policy: Policy,
+    normals: Array,
+    *,
+    atoms: Array | None = None,
+    strides: Array | float = 1.0,
+    limit: float = np.inf,
+) -> Paths:
+    """`normals[draw, control]` drive the policy, and `strides` scale its step.
+
+    Stages beyond the policy's draw their controls from the prior. A draw whose cost passes
+    `limit` is given up.
+    """
+    draws, size = len(normals), len(chain.sizes)
+    atoms = np.zeros(draws, np.intp) if atoms is None else atoms
+    sds, vector, values = policy.sds[atoms], np.zeros((draws, size)), np.empty((draws, 0))
+    precision, paths = sds**-2, Paths([], [], [], np.empty((len(stages), draws)))
+    change, behind, first = np.zeros((draws, size + 1)), np.zeros((), np.int64), 0
+    change[:, -1] = strides
+    for index, stage in enumerate(stages):
+        own, first = normals[:, first : first + len(stage.groups)], first + len(stage.groups)
+        if index < len(policy.linear):
+            linear = policy.linear[index]
+            moved = _products(policy.matrices[index], atoms, np.concatenate([change, own], axis=1))
+            reach = np.where(stage.groups > 0, _FARTHEST * sds[:, stage.groups], np.inf)
+            moved = np.clip(moved, -reach, reach)
+            control = linear.point.control + moved
+        else:
+            control = own * sds[:, stage.groups]
+        step = stage.step(vector, values, control)
+        cost = np.einsum("dc,dc,dc->d", step.strays, step.strays, precision[:, stage.groups]) / 2
+        if stage.measurement is not None and step.states is not None:
+            squares = np.square(stage.measurement.innovations(step.states))
+            cost += measurement.cost(squares * precision[:, stage.measurement.group]).sum(axis=1)
+        paths.costs[index] = cost
+        paths.vectors.append(vector)
+        paths.controls.append(control)
+        paths.hits.append(step.hits)
+        vector, values = step.vector, step.values
+        if index + 1 < len(policy.linear):
+            actual = vector - policy.linear[index + 1].point.vector
+            if step.hits is not None:
+                # An impact that falls on the other side of the stage's end makes a jump in
+                # velocity that no linear feedback should answer. Such bodies use the linear model.
+                ahead = step.hits - linear.hits
+                straddling = (ahead != 0) & (ahead != -behind)
+                behind, rows = ahead * straddling, np.flatnonzero(straddling.any(axis=1))
+                if len(rows):
+                    inputs = np.concatenate([moved[rows], change[rows]], axis=1)
+                    jolted = straddling[rows].astype(np.float32) @ chain.jolts > 0
+                    actual[rows] = np.where(jolted, inputs @ linear.transition[:-1].T, actual[rows])
+            change[:, :-1] = actual
+            lost = ~(paths.costs[: index + 1].sum(axis=0) < limit)
+            if lost.any():  # feedback would fling them about, which is slow to integrate
+                paths.costs[index, lost], change[lost, :-1] = np.inf, 0.0
+                vector[lost] = policy.linear[index + 1].point.vector
+    paths.vectors.append(vector)
+    paths.costs[np.isnan(paths.costs)] = np.inf
+    return paths
+
+
+def log_density(stages: Sequence[Stage], policy: Policy, paths: Paths, atoms: Array) -> Array:
+    """The log joint density of the controls and the data given the scales, up to a constant."""
+    density = policy.log_norm[atoms] - paths.cost
+    for stage, vector in zip(stages, paths.vectors[1:], strict=True):
+        if isinstance(stage, Start):
+            density -= stage.log_volume(vector)
+    return density
+
+
+def width_of(stages: Sequence[Stage]) -> int:
+    return sum(len(stage.groups) for stage in stages)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def _products(matrices: Array, atoms: Array, inputs: Array) -> Array:
+    """Each draw's input times its own atom's matrix, with no copy of the matrices."""
+    result = np.empty((len(inputs), matrices.shape[1]))
+    for draw in range(len(inputs)):
+        for row in range(matrices.shape[1]):
+            total = 0.0
+            for column in range(matrices.shape[2]):
+                total += matrices[atoms[draw], row, column] * inputs[draw, column]
+            result[draw, row] = total
+    return result

@@ -1,0 +1,150 @@
+"""A Gaussian approximation to the posterior, as feedback around one path.
+
+Each stage is linearised by finite differences, and a Riccati recursion gives the mean and spread
+of its controls given the vector that reaches it. Run through the true equations, that feedback
+keeps a draw near the data, where an open loop would be thrown off by the first few impacts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from scmdyn._arrays import Array
+from scmdyn.inference.measurement import cost, trust
+from scmdyn.inference.stages import Chain, Stage
+
+# Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
+_NUDGE = 1e-7
+
+
+class Point(NamedTuple):
+    """Where a path meets one stage: the vector that it brings, and its controls there."""
+
+    vector: Array
+    control: Array
+
+
+class Linear(NamedTuple):
+    """A stage near a point, in u = (change of controls, change of vector, 1).
+
+    The next stage's (change of vector, 1) is `transition @ u`. The cost is half of the sum over
+    groups of `u @ gram[group] @ u` / sd², and `counts[group]` numbers enter it.
+    """
+
+    point: Point
+    transition: Array
+    gram: Array
+    counts: Array
+    hits: Array | None
+
+
+class Policy(NamedTuple):
+    """For each set of scales `sds[atom, group]`, a stage's change of controls is
+    `matrices[stage][atom] @ (change of vector, 1, standard normals)`.
+
+    By the linear model, a full step lowers the cost by `gain`, to `least_cost`. `log_volume` is
+    the log determinant of the map from the normals to the controls.
+    """
+
+    linear: Sequence[Linear]
+    sds: Array
+    matrices: list[Array]
+    gain: Array
+    least_cost: Array
+    log_volume: Array
+
+    @property
+    def log_norm(self) -> Array:
+        """The terms of the log joint density that depend on the scales alone."""
+        return -np.log(self.sds) @ np.sum([stage.counts for stage in self.linear], axis=0)
+
+    @property
+    def log_evidence(self) -> Array:
+        return self.log_volume + self.log_norm - self.least_cost
+
+
+def linearise(
+    chain: Chain, stages: Sequence[Stage], path: Sequence[Point], sds: Array
+) -> list[Linear]:
+    """The path need not be continuous: a full step of the policy closes its gaps."""
+    following = [*(point.vector for point in path[1:]), None]
+    return [
+        linearise_stage(chain, *each, sds) for each in zip(stages, path, following, strict=True)
+    ]
+
+
+def linearise_stage(
+    chain: Chain, stage: Stage, point: Point, following: Array | None, sds: Array
+) -> Linear:
+    """`following` is the vector at the next stage's point."""
+    width, size = len(point.control), len(chain.sizes)
+    nudges = _NUDGE * np.append(np.ones(width), chain.sizes)
+    inputs = np.append(point.control, point.vector) + np.eye(len(nudges) + 1, len(nudges)) * nudges
+    values = chain.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
+    step = stage.step(inputs[:, width:], values, inputs[:, :width])
+    outputs, groups, excess = [step.vector, step.strays], stage.groups, 0.0
+    if stage.measurement is not None and step.states is not None:
+        errors = stage.measurement.innovations(step.states)
+        squares = np.square(errors[-1] / sds[stage.measurement.group])
+        outputs.append(errors * np.sqrt(trust(squares)))
+        groups = np.append(groups, stage.measurement.group)
+        excess = np.sum(2 * cost(squares) - trust(squares) * squares)
+    slopes = np.concatenate(outputs, axis=1)
+    slopes[:-1] = (slopes[:-1] - slopes[-1]) / nudges[:, None]
+    slopes[-1, :size] -= slopes[-1, :size] if following is None else following
+    slopes[~np.isfinite(slopes)] = 0.0
+    transition = np.vstack([slopes[:, :size].T, np.eye(1, len(slopes), len(nudges))])
+    members = [slopes[:, size:][:, groups == group] for group in range(len(sds))]
+    gram = np.array([columns @ columns.T for columns in members])
+    gram[0, -1, -1] += excess  # so that the quadratic prices the point itself exactly
+    hits = None if step.hits is None else step.hits[-1]
+    return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits)
+
+
+def solve(linear: Sequence[Linear], sds: Array) -> Policy:
+    size = len(linear[0].transition)
+    value, matrices = np.zeros((len(sds), size, size)), []
+    gain, log_volume = np.zeros(len(sds)), np.zeros(len(sds))
+    for stage in reversed(linear):
+        width = len(stage.point.control)
+        total = (sds**-2 @ stage.gram.reshape(len(stage.gram), -1)).reshape(-1, *stage.gram[0].shape)
+        total += stage.transition.T @ (value @ stage.transition)
+        root = _inverse_root(total[:, :width, :width])
+        pull = root @ total[:, :width, width:]
+        value = total[:, width:, width:] - pull.mT @ pull
+        matrices.append(np.ascontiguousarray(np.concatenate([-root.mT @ pull, root.mT], axis=2)))
+        gain += np.square(pull[..., -1]).sum(axis=1) / 2
+        log_volume += np.log(np.einsum("aii->ai", root)).sum(axis=1)
+    return Policy(linear, sds, matrices[::-1], gain, value[:, -1, -1] / 2, log_volume)
+
+
+def carried_forward(policy: Policy) -> tuple[Array, Array]:
+    """The first atom's Gaussian over the last change of vector, as `factor @ Normal(mean, 1)`."""
+    size = len(policy.linear[0].transition) - 1
+    factor, mean = np.zeros((size, 0)), np.zeros(0)
+    for stage, (matrix, *_) in zip(policy.linear, policy.matrices, strict=True):
+        by_control, by_vector = np.hsplit(stage.transition[:-1, :-1], [len(matrix)])
+        feedback, step, spread = matrix[:, :size], matrix[:, size], matrix[:, size + 1 :]
+        factor = np.hstack([(by_vector + by_control @ feedback) @ factor, by_control @ spread])
+        mean = np.append(mean, np.linalg.solve(spread, step))
+        turn, upper = np.linalg.qr(factor.T)
+        factor, mean = upper.T, turn.T @ mean
+    return factor, mean
+
+
+def _inverse_root(precision: Array) -> Array:
+    """The inverse of the Cholesky factor.
+
+    Chaos can make a precision too lopsided for floats. Its diagonal is then raised, which only
+    narrows a proposal that the sampler corrects.
+    """
+    diagonal = np.abs(precision) * np.eye(precision.shape[-1])
+    for boost in (0.0, *np.logspace(-14, 2, 9)):
+        try:
+            lower = np.linalg.cholesky(precision + boost * diagonal if boost else precision)
+        except np.linalg.LinAlgError:
+            continue
+        return np.array([dtrtri(each, lower=1)[0] for each in lower]) if lower.size else lower
+    return np.sqrt(np.linalg.pinv(diagonal))

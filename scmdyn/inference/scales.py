@@ -1,0 +1,92 @@
+"""The scales of a model's randomness: measurement noise, drift and kicks."""
+
+from collections.abc import Mapping, Sequence
+from math import log
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
+from scmdyn.graph.flatten import checked_number
+from scmdyn.graph.prior import Quantiles
+from scmdyn.graph.quantiles import quantiles
+from scmdyn.inference.run import LEAST_NOISE, Run
+
+NOISE_NAMES = {
+    "position": "noise",
+    "angle": "angle_noise",
+    "velocity": "velocity_noise",
+    "angular_velocity": "angular_velocity_noise",
+}
+# One impact says little about the size of kicks, so this prior matters. Pucks on an air table
+# break the balance of momentum by about 2% of an impulse.
+_KICKS = log(0.015), 1.0
+# Every stretch of free flight tells the size of the drift, so its prior can be wide.
+_DRIFT = log(0.01), 2.0
+
+
+class Scales:
+    """Each scale is a known number or has a prior.
+
+    `sds[..., group]` lists a fixed 1 and then each scale, in the order of `priors`.
+    """
+
+    def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
+        self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
+        for name, default in (("drift", _DRIFT), ("model_error", _KICKS)):
+            given = dist.LogNormal(*_doubles(*default)) if model_error is None else model_error
+            self.priors[name] = _checked(given, "model_error")
+        #: Whether the equations are taken to hold exactly.
+        self.exact = self.priors["model_error"] == 0
+        self.group = {name: 1 + i for i, name in enumerate(self.priors)}
+        self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
+        self._quantiles = Quantiles([quantiles(p, POSITIVE, k)[0] for k, p in self.unknown.items()])
+        self._free = [self.group[name] for name in self.unknown]
+        known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
+        self._known = np.array([1.0, *known])
+        self._known[self._known == 0] = 1.0  # such a group has no members
+
+    def sds(self, scores: Array) -> Array:
+        sds = np.tile(self._known, (*scores.shape[:-1], 1))
+        sds[..., self._free] = self._quantiles.at(scores)
+        return sds
+
+    def scores_of(self, sds: Array) -> Array:
+        return self._quantiles.scores_of(sds[..., self._free])
+
+    def named(self, sds: Array) -> dict[str, Array]:
+        return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
+
+
+def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:
+    fields = [name for name in NOISE_NAMES if any(name in run.fields for run in runs)]
+    given = noise if isinstance(noise, Mapping) else {"position": noise}
+    for name in given.keys() - fields:
+        raise not_among("measured variable", name, fields)
+    priors = {}
+    for name in fields:
+        size = float(np.median([run.sizes[name] for run in runs]))
+        if given.get(name) is None:
+            powers = dist.Uniform(*_doubles(log(LEAST_NOISE * size), log(size)))
+            prior: Any = dist.TransformedDistribution(powers, dist.transforms.ExpTransform())
+        else:
+            prior = _checked(given[name], "noise") or LEAST_NOISE * size
+        priors[NOISE_NAMES[name]] = prior
+    return priors
+
+
+def _checked(value: Any, name: str) -> float | Distribution:
+    if not isinstance(value, Distribution):
+        return checked_number(value, NOT_NEGATIVE, name)
+    if len(quantiles(value, POSITIVE, name)) != 1:
+        raise InputError(f"{name} needs a distribution over one number, not {value}.")
+    return value
+
+
+def _doubles(*numbers: float) -> torch.Tensor:
+    return torch.tensor(numbers, dtype=torch.float64)

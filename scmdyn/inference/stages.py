@@ -1,0 +1,197 @@
+"""The joint density as a chain of stages, which is what makes long, chaotic runs tractable.
+
+A stage takes a `vector[draw, :]` (the unknowns' coordinates, then the state) and its own
+`control[draw, :]`, and gives the next vector. The controls of all stages are the model's latent
+variables. Each has a normal prior whose sd is that of its group in `Scales`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.scene import Scene
+from scmdyn.inference.coordinates import Coordinates
+from scmdyn.inference.course import Course
+from scmdyn.inference.measurement import Measurement
+from scmdyn.inference.opening import Opening
+from scmdyn.inference.run import Run
+from scmdyn.inference.scales import Scales
+
+
+class Step(NamedTuple):
+    """What a stage gives. `strays` are its controls' departures from their prior mean."""
+
+    vector: Array
+    values: Array
+    strays: Array
+    states: Array | None = None
+    hits: Array | None = None
+
+
+class Stage(Protocol):
+    @property
+    def groups(self) -> Array:
+        """The group of each control."""
+
+    @property
+    def frames(self) -> int: ...
+
+    @property
+    def measurement(self) -> Measurement | None: ...
+
+    def step(self, vector: Array, values: Array, control: Array) -> Step: ...
+
+
+class Proposal(NamedTuple):
+    """A Gaussian over the unknowns' scores."""
+
+    mean: Array
+    cholesky: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Begins a run. Its controls are the first state's scores, then the unknowns that it `owns`.
+
+    A `proposal` stands in for those unknowns' prior.
+    """
+
+    course: Course
+    opening: Opening
+    coordinates: Coordinates
+    owns: Array
+    measurement: Measurement
+    proposal: Proposal | None = None
+    frames = 1
+
+    @cached_property
+    def groups(self) -> Array:
+        return np.zeros(len(self.opening) + len(self.owns), np.intp)
+
+    def step(self, vector: Array, values: Array, control: Array) -> Step:
+        first, unknowns = control[:, : len(self.opening)], vector[:, : len(self.coordinates)].copy()
+        unknowns[:, self.owns] = control[:, len(self.opening) :]
+        scores = self.coordinates.scores(unknowns)
+        values = self.coordinates.prior.values(scores)
+        state = self.opening.state(values, first)
+        strays = scores[:, self.owns]
+        if self.proposal is not None:
+            strays = np.linalg.solve(self.proposal.cholesky, (strays - self.proposal.mean).T).T
+        vector = np.concatenate([unknowns, state.reshape(len(state), -1)], axis=1)
+        return Step(vector, values, np.concatenate([first, strays], axis=1), state[:, None])
+
+    def log_volume(self, vector: Array) -> Array:
+        """The log of the coordinates' volume over that of the scores, at the vector it gave."""
+        scores = self.coordinates.scores(vector[:, : len(self.coordinates)])
+        return self.coordinates.log_slopes(scores)[:, self.owns].sum(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Moves from the frame `first` to the frame `last`. Its controls are the disturbances.
+
+    `span` is the whole stretch's duration, which cutting it short leaves alone.
+    """
+
+    course: Course
+    scales: Scales
+    first: int
+    last: int
+    span: float
+    correlation: float
+
+    @property
+    def frames(self) -> int:
+        return self.last - self.first
+
+    @cached_property
+    def groups(self) -> Array:
+        both = [self.scales.group["drift"], self.scales.group["model_error"]]
+        return np.repeat(both, 0 if self.scales.exact else np.prod(self.course.shape[1:]))
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        run = self.course.run
+        return Measurement(run, self.scales, self.first + 1, self.last, self.correlation)
+
+    def step(self, vector: Array, values: Array, control: Array) -> Step:
+        course, run, forcing = self.course, self.course.run, None
+        size = run.seen[0].size
+        if not self.scales.exact:
+            forcing = course.forcing(control.reshape(-1, *course.shape), self.span)
+        state = vector[:, -size:].reshape(-1, *run.seen.shape[1:])
+        time = run.time[self.first : self.last + 1]
+        states, hits, _ = course.advance(self._scene, values, state, time, forcing)
+        vector = np.concatenate([vector[:, :-size], states[:, -1].reshape(-1, size)], axis=1)
+        return Step(vector, values, control, states, hits)
+
+    @cached_property
+    def _scene(self) -> Scene:
+        return self.course.cast(self.course.run.scene, self.first)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Stands in for earlier stages: the vector is `centre + factor @ control`."""
+
+    coordinates: Coordinates
+    centre: Array
+    factor: Array
+    mean: Array  # of the controls
+    frames: int
+    measurement = None
+
+    @cached_property
+    def groups(self) -> Array:
+        return np.zeros(len(self.mean), np.intp)
+
+    def step(self, vector: Array, values: Array, control: Array) -> Step:
+        vector = self.centre + control @ self.factor.T
+        values = self.coordinates.values(vector[:, : len(self.coordinates)])
+        return Step(vector, values, control - self.mean)
+
+
+class Chain:
+    """The stages of runs that share the unknowns in `pooled`, and what they have in common."""
+
+    def __init__(
+        self, runs: Sequence[Run], scales: Scales, pooled: Array, correlation: float = 0.0
+    ) -> None:
+        scene = runs[0].scene
+        self.runs, self.scales, self.pooled, self.correlation = runs, scales, pooled, correlation
+        self.coordinates = Coordinates(scene)
+        self.stages: list[Start | Stretch] = []
+        for run in runs:
+            course, owns = Course(run), np.flatnonzero(~pooled | (not self.stages))
+            measurement = Measurement(run, scales, 0, 0)
+            self.stages.append(Start(course, Opening(run), self.coordinates, owns, measurement))
+            for first, last in zip(run.knots, run.knots[1:], strict=False):
+                span = run.time[last] - run.time[first]
+                self.stages.append(Stretch(course, scales, first, last, span, correlation))
+        sizes = [runs[0].sizes[name] for name in runs[0].sizes]
+        entries = np.repeat(sizes, [scene.axes, scene.spins] * 2)
+        #: The typical size of each entry of a vector.
+        self.sizes = np.append(np.ones(len(pooled)), np.tile(entries, len(scene.bodies)))
+        #: `[contact, entry]`: whether an impact there changes that entry of a vector at once.
+        self.jolts = np.zeros((len(scene.contacts), len(self.sizes)), np.float32)
+        for jolts, contact in zip(self.jolts, scene.contacts, strict=True):
+            ends = [end for end in contact.ends if end < len(scene.bodies)]
+            moved = np.isin(scene.linkages, scene.linkages[ends])
+            jolts[len(pooled) :] = moved.repeat(len(entries))
+
+
+def through(stages: Sequence[Stage], frames: int) -> list[Stage]:
+    """The stages that cover the first `frames` frames, with the last cut short."""
+    kept: list[Stage] = []
+    for stage in stages:
+        if frames <= 0:
+            break
+        if isinstance(stage, Stretch) and stage.frames > frames:
+            stage = replace(stage, last=stage.first + frames)
+        kept.append(stage)
+        frames -= stage.frames
+    return kept
