@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+from numpy.typing import ArrayLike
 
 from scmdyn._arrays import Array
 from scmdyn.inference.encoder.tracks import Tracks
@@ -68,20 +68,26 @@ def contacts_of(tracks: Tracks) -> Contacts:
 def closest_approaches(tracks: Tracks, contacts: Contacts) -> Approaches:
     bodies, last = len(tracks.scene.bodies), len(tracks.clock) - 1
     gap = _gaps(tracks, contacts)
-    closest = gap == minimum_filter1d(gap, 2 * _APART + 1, axis=1, mode="nearest")
-    run, frame, contact = np.nonzero(closest[:, 1:-1] & (gap[:, 1:-1] < gap[:, :-2]))
+    falling = gap[..., 1:] < gap[..., :-1]
+    contact, run, frame = np.nonzero(falling[..., :-1] & ~falling[..., 1:])
     frame = frame + 1
     ends = contacts.ends[contact]
     ends = np.where(ends < bodies, ends, ends[:, :1])
-    least = gap[run, frame, contact]
-    rise = np.maximum(gap[run, frame - 1, contact], gap[run, frame + 1, contact]) - least
-    blind = tracks.blind[run[:, None], frame[:, None], ends].max(axis=1)
+
+    def nearby(offsets: ArrayLike) -> Array:
+        return gap[contact, run, (frame + np.reshape(offsets, (-1, 1))).clip(0, last)]
+
+    least = gap[contact, run, frame]
+    blind = tracks.blind[run, frame, ends.T].max(axis=0)
     slack = _slack(tracks, contacts, contact, tracks.position[run, frame, ends[:, 0]])
     near = 4 * tracks.noise[run] + 3 * slack + 0.02 * tracks.radii[ends[:, 0]]
-    kept = least < near + 0.6 * rise + 3 * blind * tracks.speed[run]
-    kept &= tracks.present[run[:, None], frame[:, None], ends].all(axis=1)
-    around = gap[run[:, None], (frame[:, None] + _RESTING).clip(0, last), contact[:, None]]
-    resting = around.max(axis=1) - least < 6 * tracks.noise[run]
+    near += 0.6 * (nearby([-1, 1]).max(axis=0) - least) + 3 * blind * tracks.speed[run]
+    contact, run, frame, ends, least, slack = (
+        each[least < near] for each in (contact, run, frame, ends, least, slack)
+    )
+    kept = least == nearby(np.arange(-_APART, _APART + 1)).min(axis=0)
+    kept &= tracks.present[run, frame, ends.T].all(axis=0)
+    resting = nearby(_RESTING).max(axis=0) - least < 6 * tracks.noise[run]
 
     first = np.flatnonzero(kept)
     paired = np.flatnonzero(ends[first, 0] != ends[first, 1])
@@ -94,7 +100,7 @@ def closest_approaches(tracks: Tracks, contacts: Contacts) -> Approaches:
 
 
 def _gaps(tracks: Tracks, contacts: Contacts) -> Array:
-    """`gap[run, time, contact]`, with each unknown at its prior median."""
+    """`gap[contact, run, time]`, with each unknown at its prior median."""
     values = np.append(tracks.typical, 0.0)
     own, far = contacts.ends.T
     wall = contacts.normal[:, 0] >= 0
@@ -110,7 +116,7 @@ def _gaps(tracks: Tracks, contacts: Contacts) -> Array:
         (x[own[wall]] - point[wall, i, None, None]) * normal[:, i, None, None] for i, x in axes
     )
     gap -= values[contacts.radius].sum(axis=1)[:, None, None]
-    return gap.transpose(1, 2, 0)
+    return gap
 
 
 def _slack(tracks: Tracks, contacts: Contacts, contact: Array, position: Array) -> Array:

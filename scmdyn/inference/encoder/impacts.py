@@ -1,27 +1,15 @@
 """What the paths into and out of each closest approach say, in the frame of the contact."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference.encoder.approaches import Approaches, Contacts
+from scmdyn.inference.encoder.corners import corners
 from scmdyn.inference.encoder.readings import Channel, Readings, Tokens, coefficients_of
 from scmdyn.inference.encoder.tracks import Tracks
 
 FEATURES = 44
-_WINDOW = 20  # frames on either side
-_CLOSE = 5.5  # frames: a second fit this short shows whether something spoils the long one
 _FLOOR = 0.01  # the relative error that no reading is better than
-
-
-class _Corner(NamedTuple):
-    """Two straight lines that meet. `fit[row, (place, before, after), freedom]`."""
-
-    fit: Array
-    covariance: Array  # for a noise of one
-    misfit: Array  # the root mean square residual before and after, over the noise
-    counts: Array
 
 
 def read_impacts(
@@ -33,7 +21,7 @@ def read_impacts(
     """
     scene, (run, frame, contact, end, body, twin, *_) = tracks.scene, found
     axes, values, rows = scene.axes, np.append(tracks.typical, 0.0), np.arange(len(run))
-    time, room, long, short = _corners(tracks, found, bend)
+    time, room, long, short = corners(tracks, found, bend)
     noise, speed, moving = tracks.noise[run], tracks.speed[run], twin != rows
     place, before, after = long.fit[..., :axes].transpose(1, 0, 2)
 
@@ -194,74 +182,3 @@ def read_impacts(
 
 def _in_space(vectors: Array) -> Array:
     return np.pad(vectors, ((0, 0), (0, 3 - vectors.shape[1])))
-
-
-def _corners(
-    tracks: Tracks, found: Approaches, bend: Array | None
-) -> tuple[Array, Array, _Corner, _Corner]:
-    """The instant of each corner, the room until others, and a long and a short fit to it."""
-    run, frame, body, axes = found.run, found.frame, found.body, tracks.scene.axes
-    wanted = frame[:, None] + np.arange(-_WINDOW, _WINDOW + 1)
-    frames = wanted.clip(0, len(tracks.clock) - 1)
-    index = (run[:, None] * len(tracks.clock) + frames) * len(tracks.scene.bodies) + body[:, None]
-
-    def window(array: Array) -> Array:
-        return array.reshape(tracks.located.size, array.shape[-1]).take(index, axis=0)
-
-    usable = tracks.located.take(index) & (frames == wanted)
-    path = window(np.concatenate([tracks.position, tracks.rim], axis=-1))
-    origin, start = path[:, _WINDOW].copy(), tracks.clock[frame]
-    path -= origin[:, None]
-    lag = tracks.clock[frames] - start[:, None]
-    pull = np.zeros((len(run), axes))
-    if bend is not None:
-        free = window(bend)
-        free = free - free[:, _WINDOW, None]
-        back, ahead = (free[:, i] / lag[:, i, None] for i in (_WINDOW - 1, _WINDOW + 1))
-        pull = 2 * (ahead - back) / (lag[:, _WINDOW + 1] - lag[:, _WINDOW - 1])[:, None]
-        rate = ahead - pull * lag[:, _WINDOW + 1, None] / 2
-        path[..., :axes] -= free - rate[:, None] * lag[..., None]
-    noise = tracks.noise[run]
-    ridge = (noise / (3 * tracks.speed[run])) ** 2  # what a velocity is, if no frame shows it
-
-    def fitted(shift: Array, room: Array, *, broken: bool = False) -> _Corner:
-        since = lag - shift[:, None]
-        weight = usable & (-since < room[0, :, None] - 1e-6) & (since < room[1, :, None] - 1e-6)
-        terms = [np.ones_like(since), np.minimum(since, 0), np.maximum(since, 0)]
-        terms += [np.sign(since) / 2] if broken else []
-        basis = np.stack(terms, axis=1) * weight[:, None]
-        prior = ridge[:, None, None] * np.diag([0.01, 1, 1, 0.1][: len(terms)])
-        covariance = np.linalg.inv(basis @ basis.mT + prior)
-        fit = covariance @ (basis @ path)
-        residual = (path - basis.mT @ fit)[..., :axes]
-        sides = np.stack([weight & (since <= 1e-6), weight & (since > 1e-6)])
-        counts = sides.sum(axis=2)
-        squares = (sides * np.einsum("nwa,nwa->nw", residual, residual)).sum(axis=2)
-        return _Corner(fit, covariance, np.sqrt(squares / axes / (counts + 0.1)) / noise, counts)
-
-    # Lines that are free to miss each other show where in time they cross.
-    rough = fitted(np.zeros(len(run)), _room(tracks, found, start), broken=True)
-    turn, jump = (rough.fit[:, 2] - rough.fit[:, 1])[:, :axes], rough.fit[:, 3, :axes]
-    precision = 1 / (rough.covariance[:, 3, 3] * noise**2)
-    sums = np.stack([-(turn * jump).sum(axis=1), (turn * turn).sum(axis=1)]) * precision
-    sums += sums[:, found.twin] * (found.twin != np.arange(len(run)))
-    blind = tracks.blind[run, frame, body]
-    limit = 4 + 2 * np.maximum(blind, blind[found.twin])
-    shift = limit * np.tanh(sums[0] / (sums[1] + (2 / limit) ** 2) / limit)
-
-    room = _room(tracks, found, start + shift)
-    long, short = fitted(shift, room), fitted(shift, np.minimum(room, _CLOSE))
-    for corner in (long, short):
-        corner.fit[:, 0] += origin
-        corner.fit[:, 1:, :axes] += (pull * shift[:, None])[:, None]
-    return start + shift, room, long, short
-
-
-def _room(tracks: Tracks, found: Approaches, time: Array) -> Array:
-    """The time back to, and on to, the next impact on the same body or on one rods join it to."""
-    group = found.run * len(tracks.scene.bodies) + tracks.scene.linkages[found.body]
-    key = group * 4 * (np.ceil(tracks.clock[-1]) + 4 * _WINDOW) + time
-    others = np.concatenate([[-np.inf], np.sort(key[~found.resting]), [np.inf]])
-    back = key - others[np.searchsorted(others, key, "left") - 1]
-    ahead = others[np.searchsorted(others, key, "right")] - key
-    return np.minimum(np.stack([back, ahead]), 2 * _WINDOW)

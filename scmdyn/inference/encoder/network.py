@@ -1,6 +1,6 @@
 """A graph network with a sequence model over time, which weighs and corrects each message."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,57 +9,74 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from scmdyn._arrays import Array
 from scmdyn.inference.encoder.evidence import READING_FEATURES, TOKEN_FEATURES, Evidence
 from scmdyn.inference.encoder.readings import Channel, ranks
 
-_HEADS = 4
-_HEAD_WIDTH = 32
 _MOST_GAIN = 3.0  # the logarithm of how much better than its stated sd a message may be
 
 
+class _Shelf(NamedTuple):
+    """Timelines of about the same length, padded to `[line, place]`. A body has one timeline."""
+
+    tokens: Tensor  # each place's token; padding repeats the last
+    reverse: Tensor  # the places of each line in reverse, with the padding still at the end
+    bias: Tensor  # [line, head, place, place], for attention
+
+
 class _Timelines(NamedTuple):
-    """Where each token lies in a padded `[run × body, place]`."""
-
-    line: Tensor
-    place: Tensor
+    line: Tensor  # each token's run × body
     lengths: Tensor
-    time: Tensor
+    shelves: list[_Shelf]
+    slot: Tensor  # each token's place in all the shelves, laid end to end
 
-    def padded(self, tokens: Tensor, place: Tensor | None = None) -> Tensor:
-        longest = int(self.lengths.max())
-        index = self.line * longest + (self.place if place is None else place)
-        blank = tokens.new_zeros(len(self.lengths) * longest, tokens.shape[1])
-        return blank.index_copy(0, index, tokens).unflatten(0, (-1, longest))
+    def mapped(self, function: Callable[[Tensor, _Shelf], Tensor], tokens: Tensor) -> Tensor:
+        """Applies a function of `[line, place, :]` to each shelf of `tokens[token, :]`."""
+        results = [function(_taken(tokens, shelf.tokens), shelf) for shelf in self.shelves]
+        return _taken(torch.cat([each.flatten(0, 1) for each in results]), self.slot)
 
-    def packed(self, padded: Tensor, place: Tensor | None = None) -> Tensor:
-        index = self.line * padded.shape[1] + (self.place if place is None else place)
-        return padded.flatten(0, 1).index_select(0, index)
+
+def _timelines(line: Array, time: Array, count: int) -> _Timelines:
+    lengths = np.bincount(line, minlength=count)
+    firsts, sizes = np.cumsum(lengths) - lengths, np.ceil(np.log2(np.maximum(lengths, 8)))
+    shelves, slot, used = [], np.empty(len(line), np.intp), 0
+    for size in np.unique(sizes[lengths > 0]):
+        own = (sizes == size) & (lengths > 0)
+        place, last = np.arange(lengths[own].max()), lengths[own, None] - 1
+        tokens, real = firsts[own, None] + np.minimum(place, last), place <= last
+        slot[tokens[real]] = used + np.flatnonzero(real)
+        used += tokens.size
+        lag = (time[tokens][:, None] - time[tokens][..., None]).astype(np.float32)
+        far, side = np.log1p(np.abs(lag)), 4 * np.tanh(2 * lag)
+        # The four heads start by looking ahead, back, nearby and everywhere.
+        bias = np.stack([side - 2 * far, -side - 2 * far, -far, 0 * far], axis=1)
+        bias = np.where(real[:, None, None], bias, np.float32(-np.inf))
+        reverse = np.where(real, last - place, place) + len(place) * np.arange(own.sum())[:, None]
+        shelves.append(_Shelf(*map(torch.from_numpy, (tokens, reverse, bias))))
+    return _Timelines(*map(torch.from_numpy, (line, lengths)), shelves, torch.from_numpy(slot))
 
 
 class _Attention(nn.Module):
-    """Self-attention along a body's tokens. Each head has its own taste for near, early or late."""
+    """Self-attention along each timeline."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project = nn.Linear(width, 3 * width)
         self.merge = nn.Linear(width, width)
-        self.taste = nn.Parameter(torch.empty(3, _HEADS))
 
     def forward(self, tokens: Tensor, lines: _Timelines) -> Tensor:
-        projected = lines.padded(self.project(tokens)).unflatten(2, (3, _HEADS, -1))
-        query, key, value = projected.permute(2, 0, 3, 1, 4)
-        time = lines.padded(lines.time[:, None])
-        lag = time - time.mT
-        shapes = torch.stack([-lag.abs().log1p(), lag.tanh(), (lag / 10).tanh()], dim=-1)
-        bias = shapes @ (4 * self.taste) - shapes[..., :1].abs()
-        absent = torch.arange(time.shape[1]) >= lines.lengths[:, None]
-        bias = bias.permute(0, 3, 1, 2) - 1e4 * absent[:, None, None]
-        weights = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(dim=-1)
-        return self.merge(lines.packed((weights @ value).transpose(1, 2).flatten(2)))
+        return self.merge(lines.mapped(self._attend, self.project(tokens)))
+
+    @staticmethod
+    def _attend(projected: Tensor, shelf: _Shelf) -> Tensor:
+        parts = projected.unflatten(2, (3, shelf.bias.shape[1], -1)).unbind(2)
+        query, key, value = (part.transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(query, key, value, shelf.bias)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 class _Recurrence(nn.Module):
-    """One GRU forwards along a body's tokens, and one backwards."""
+    """One GRU forwards along each timeline, and one backwards."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -68,10 +85,11 @@ class _Recurrence(nn.Module):
         self.merge = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor, lines: _Timelines) -> Tensor:
-        reverse = lines.lengths[lines.line] - 1 - lines.place
-        passes = (self.forwards, lines.place), (self.backwards, reverse)
-        both = [lines.packed(gru(lines.padded(tokens, at))[0], at) for gru, at in passes]
-        return self.merge(torch.cat(both, dim=1))
+        return self.merge(lines.mapped(self._recur, tokens))
+
+    def _recur(self, tokens: Tensor, shelf: _Shelf) -> Tensor:
+        back = self.backwards(_taken(tokens.flatten(0, 1), shelf.reverse))[0]
+        return torch.cat([self.forwards(tokens)[0], _taken(back.flatten(0, 1), shelf.reverse)], 2)
 
 
 KINDS = {"transformer": _Attention, "gru": _Recurrence}
@@ -83,8 +101,8 @@ class _Layer(nn.Module):
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
         self.over_time = KINDS[kind](width)
-        self.own, self.twin, self.tied = (nn.Linear(width, 2 * width) for _ in range(3))
-        self.merge = nn.Linear(2 * width, width)
+        self.own, self.twin, self.tied = (nn.Linear(width, width) for _ in range(3))
+        self.merge = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor, lines: _Timelines, twin: Tensor, links: Tensor) -> Tensor:
         tokens = tokens + self.over_time(_normal(tokens), lines)
@@ -92,8 +110,8 @@ class _Layer(nn.Module):
         bodies = normal.new_zeros(len(lines.lengths), normal.shape[1])
         bodies = bodies.index_add(0, lines.line, normal) / (lines.lengths[:, None] + 1)
         tied = self.tied(links @ bodies.unflatten(0, (-1, len(links)))).flatten(0, 1)
-        mixed = self.own(normal) + self.twin(normal.index_select(0, twin))
-        return tokens + self.merge(functional.silu(mixed + tied.index_select(0, lines.line)))
+        mixed = self.own(normal) + self.twin(_taken(normal, twin))
+        return tokens + self.merge(functional.silu(mixed + _taken(tied, lines.line)))
 
 
 class Network(nn.Module):
@@ -105,9 +123,9 @@ class Network(nn.Module):
             nn.Linear(TOKEN_FEATURES, 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
         )
         self.layers = nn.ModuleList(_Layer(kind, width) for _ in range(depth))
-        self.context = nn.Linear(width, _HEAD_WIDTH * len(Channel))
-        self.detail = nn.Linear(READING_FEATURES, _HEAD_WIDTH)
-        self.verdict = nn.Linear(_HEAD_WIDTH, 2 * len(Channel))
+        self.context = nn.Linear(width, width)
+        self.detail = nn.Linear(READING_FEATURES + len(Channel), width)
+        self.verdict = nn.Linear(width, 2 * len(Channel))
 
     def forward(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
         """`mean[run, component]`, and the lower Cholesky factor of the precision.
@@ -135,17 +153,15 @@ class Network(nn.Module):
     def _verdicts(self, evidence: Evidence) -> Tensor:
         tokens, messages, bodies = evidence.tokens, evidence.messages, len(evidence.links)
         line = tokens.run * bodies + tokens.body
-        lengths = np.bincount(line, minlength=len(evidence.scores) * bodies)
-        layout = line, ranks(line), lengths, tokens.time.astype(np.float32)
-        lines = _Timelines(*map(torch.from_numpy, layout))
+        lines = _timelines(line, tokens.time, len(evidence.scores) * bodies)
         hidden = self.embed(torch.from_numpy(tokens.features))
         for layer in self.layers:
             hidden = layer(hidden, lines, *map(torch.from_numpy, (tokens.twin, evidence.links)))
-        cell = torch.from_numpy(messages.token * len(Channel) + messages.channel)
-        context = self.context(_normal(hidden)).reshape(-1, _HEAD_WIDTH).index_select(0, cell)
-        head = functional.silu(context + self.detail(torch.from_numpy(messages.features)))
-        own = torch.from_numpy(np.arange(len(cell)) * len(Channel) + messages.channel)
-        return self.verdict(head).reshape(-1, 2).index_select(0, own)
+        channels = np.eye(len(Channel), dtype=np.float32)[messages.channel]
+        detail = self.detail(torch.from_numpy(np.hstack([messages.features, channels])))
+        context = _taken(self.context(_normal(hidden)), torch.from_numpy(messages.token))
+        verdicts = self.verdict(functional.silu(context + detail)).reshape(-1, 2)
+        return _taken(verdicts, torch.from_numpy(np.flatnonzero(channels)))
 
 
 def blank_network(kind: str, width: int, depth: int) -> Network:
@@ -176,3 +192,8 @@ def one_thread() -> Iterator[None]:
 
 def _normal(tokens: Tensor) -> Tensor:
     return functional.layer_norm(tokens, tokens.shape[-1:])
+
+
+def _taken(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index]`, with a quicker gradient."""
+    return rows.index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -10,7 +10,7 @@ from scmdyn.inference.encoder.approaches import Approaches, Contacts
 from scmdyn.inference.encoder.tracks import Tracks
 
 _TAIL = 0.001  # the share of training runs beyond each end of a trait's range
-_MARGIN = 1.25  # and the factor by which a run must pass that end
+_ABOVE, _BELOW = 1.25, 2.0  # the factors by which a run must pass an end; less is milder
 
 # Each trait's name, what to say when it is low, and when it is high.
 _TRAITS = (
@@ -95,9 +95,9 @@ def sentences(
             return f"It has {new[0]}, and they did not"
         for value, (name, too_low, too_high) in zip(values, _TRAITS, strict=True):
             low, high = ranges[name]
-            if too_low and value < low / _MARGIN:
+            if too_low and value < low / _BELOW:
                 return too_low.format(value=value, limit=low)
-            if value > high * _MARGIN:
+            if value > high * _ABOVE:
                 label = scene.edge_labels[edge] if scene.edges else ""
                 return too_high.format(value=value, limit=high, edge=label)
         return ""

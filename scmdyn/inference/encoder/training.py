@@ -22,8 +22,8 @@ from scmdyn.inference.encoder.tracks import Tracks
 from scmdyn.inference.run import Run
 
 _WIDTH, _DEPTH = 48, 2
-_RUNS_A_LESSON = 256
-_RUNS_A_STEP = 64
+_RUNS_A_LESSON = 128
+_RUNS_A_STEP = 32
 _LESSONS_AHEAD = 16  # how many are asked for at once, which bounds the memory
 _MOST_EXAMPLES = 256
 _LEARNING_RATE = 4e-3
