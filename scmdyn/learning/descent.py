@@ -1,0 +1,200 @@
+"""The course of one fit: short windows first, then longer ones, then every weight."""
+
+from collections.abc import Sequence
+from math import ceil
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.graph.neural import OUTPUT, POWER
+from scmdyn.learning.least_squares import Linearisation
+from scmdyn.learning.misfit import FAR, Estimate, Misfit, Problem, stacked
+from scmdyn.learning.windows import Stretch, Windows, cut, rough_path
+
+_FIRST_FRAMES = 16  # the first windows have between half this many frames and all of them
+_FIRST_TRAVEL = 0.5  # or else last while a body covers this share of the scene
+_DOUBLINGS = 5
+_LOST = 0.05  # a window whose persistent error is this share of the scene has lost track
+_MOST_LOST = 0.2
+_OPENINGS = (0.5, 0.65, 0.8, 1.0)  # a window is fitted a little further each time
+_POOR = 1.25  # times the median window's mean square
+_TRIES = 3
+_PATIENCE = 3
+_SETTLED = 0.5  # a fall in cost that means nothing: the cost is a log probability
+_NOTHING = np.zeros(0, np.intp)
+
+
+class Descent:
+    """Holds the `windows` and the best `estimate` on them, and improves both."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        stretches: Sequence[Stretch],
+        rng: np.random.Generator,
+        progress: tqdm,
+    ) -> None:
+        self._rng = rng
+        self._problem, self._stretches, self._progress = problem, stretches, progress
+        pooled, free = problem.pooled_count, problem.spread > 0
+        places = np.zeros(free.shape, np.intp)
+        places[free] = pooled + np.arange(free.sum())
+        outputs = [slice(n.first + OUTPUT, n.first + POWER) for n in problem.scene.networks]
+        self._outputs = [places[rows][free[rows]] for rows in outputs]
+        #: The shared values that the forces are nearly linear in.
+        self.linear = np.concatenate([np.arange(pooled), *self._outputs])
+        self._every = np.arange(pooled + free.sum())
+        self._precision = np.ones(len(self._every))
+        self._reach, self.steps = 4.0, 0
+        run = stretches[0].run
+        self._frame = frame = float(np.median(np.diff(run.time)))
+        travel = problem.size[problem.scene.position][0] / problem.size[problem.scene.velocity][0]
+        self._length = max(_FIRST_FRAMES * frame, _FIRST_TRAVEL * travel)
+        own = np.zeros((stretches[-1].group + 1, len(problem.prior) - pooled))
+        self.estimate = Estimate(np.zeros(0), own, np.zeros(len(self._every)))
+        self.windows = cut(stretches, self._length)
+
+    def lengthen(self, window: float | None) -> None:
+        """Doubles the windows up to `window`, or else until too many of them lose track."""
+        longest = self._length * 2**_DOUBLINGS if window is None else window
+        doublings = max(ceil(np.log2(longest / self._length) - 1e-9), 0)
+        paths = [rough_path(stretch) for stretch in self._stretches]
+        for level in range(doublings + 1):
+            windows = cut(self._stretches, longest / 2 ** (doublings - level))
+            if level and len(windows) == len(self.windows):
+                continue
+            shorter = self.windows, self.estimate, self._precision.copy()
+            lost = self.lost() if level else 1.0
+            self._adopt(windows, paths)
+            for _ in range(2 if self._outputs else 10):
+                if self._step(self.linear, 1) < _SETTLED:
+                    break
+            self._check()
+            if window is None and self.lost() > lost + _MOST_LOST:
+                self.windows, self.estimate, self._precision = shorter
+                return
+            states = self._problem.states(windows, stacked(windows, self.estimate))[0]
+            for at, first, frames, own in zip(
+                windows.stretch, windows.first, windows.frames, states, strict=True
+            ):
+                if np.isfinite(own[:frames]).all():
+                    paths[at][first : first + frames] = own[:frames]
+
+    def train(self, steps: int) -> float | None:
+        """Trains everything until held-out data stop improving. Returns their error, if any."""
+        held_out = self.windows.held_out
+        best, lowest, waited = (self.estimate, self._precision.copy()), np.inf, 0
+        for _ in range(steps):
+            fall = self._step(self._every, 1)
+            waited += 1
+            if held_out.any():
+                misfit = self._misfit()
+                score = np.average(np.log(misfit.mean_square), weights=misfit.count * held_out)
+            if not held_out.any() or score < lowest:
+                best, waited = (self.estimate, self._precision.copy()), 0
+                lowest = score if held_out.any() else lowest
+            if waited >= _PATIENCE or fall < _SETTLED:
+                break
+        self.estimate, self._precision = best
+        if not held_out.any():
+            return None
+        error = self.error(held_out)
+        self._step(self._every, 2)  # having chosen where to stop, held-out data may now count
+        return error
+
+    def curvature(self) -> Array:
+        """That of the whole cost in the shared values, the prior included."""
+        return self._linearise(self._every).curvature.sum(axis=0) + np.diag(self._precision)
+
+    def error(self, chosen: Array) -> float:
+        """The root mean square error of a coordinate in the median of the `chosen` windows."""
+        return float(np.median(self._errors()[chosen]))
+
+    def lost(self) -> float:
+        """The share of windows that have lost track of the data."""
+        problem = self._problem
+        relative = np.sqrt(self._misfit().persistent) * problem.noise[0] / problem.size[0]
+        return float(np.mean(relative > _LOST))
+
+    def _errors(self) -> Array:
+        windows, at = self.windows, self._problem.scene.position
+        states = self._problem.states(windows, stacked(windows, self.estimate))[0]
+        seen = np.isfinite(windows.seen[..., at])
+        far = FAR * self._problem.size[0]
+        errors = np.fmin(np.abs(states - windows.seen)[..., at], far) * seen
+        return np.sqrt((errors**2).sum(axis=(1, 2, 3)) / np.maximum(seen.sum(axis=(1, 2, 3)), 1))
+
+    def _misfit(self) -> Misfit:
+        return Misfit(self.windows, self._problem.residuals_of(self.windows, self.estimate)[0])
+
+    def _check(self) -> None:
+        if np.median(self._errors()) > 0.1 * FAR * self._problem.size[0]:
+            raise InputError(
+                "Training diverged: most rollouts fly far from the data or cannot be integrated. "
+                "Check that the data and the graph use the same units, and that the priors of "
+                "stiffnesses and masses are centred on plausible values."
+            )
+
+    def _adopt(self, windows: Windows, paths: Sequence[Array]) -> None:
+        starts = [
+            paths[at][first] for at, first in zip(windows.stretch, windows.first, strict=True)
+        ]
+        scaled = (np.array(starts) / self._problem.size).reshape(len(windows), -1)
+        self.estimate = self.estimate._replace(starts=scaled)
+        for share in _OPENINGS:
+            self.windows = windows.opening(share)
+            self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]
+        self._repair()
+
+    def _repair(self) -> None:
+        """Fresh slopes for every start, then new tries at the windows that fit far worse than most."""
+        problem = self._problem
+        self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]
+        misfit = self._misfit()
+        poor = np.flatnonzero(misfit.mean_square > _POOR * np.median(misfit.mean_square))
+        if not len(poor):
+            return
+        rows = np.repeat(poor, _TRIES)
+        windows = self.windows[rows]
+        # The jitter is what a few frames leave uncertain.
+        jitter = np.zeros((len(rows), len(problem.scene.bodies), len(problem.size)))
+        jitter[..., problem.scene.position] = problem.noise[0]
+        jitter[..., problem.scene.velocity] = problem.noise[0] / (2 * self._frame)
+        jitter *= self._rng.standard_normal(jitter.shape) / problem.size
+        starts = self.estimate.starts[rows] + jitter.reshape(len(rows), -1)
+        tried = self.estimate._replace(starts=starts)
+        for share in (0.15, 0.3, 0.5, 0.75, 1.0):
+            near = Linearisation(problem, windows.opening(share), tried, _NOTHING)
+            tried = near.relaxed(tried, 2, own=False)[0]
+        found = Misfit(windows, problem.residuals_of(windows, tried)[0]).mean_square
+        best = found.reshape(-1, _TRIES).argmin(axis=1) + _TRIES * np.arange(len(poor))
+        better, starts = found[best] < misfit.mean_square[poor], self.estimate.starts.copy()
+        starts[poor[better]] = tried.starts[best[better]]
+        self.estimate = self.estimate._replace(starts=starts)
+
+    def _linearise(self, free: Array) -> Linearisation:
+        return Linearisation(self._problem, self.windows, self.estimate, free)
+
+    def _step(self, free: Array, sides: int) -> float:
+        near = self._linearise(free)
+        self.estimate, fall, reach = near.stepped(self._precision, self._reach, sides)
+        self._reach = reach if fall > 0 else self._reach
+        self._weigh_priors(near, sides)
+        self._repair()
+        self.steps += 1
+        error = np.sqrt(np.median(near.misfit.mean_square)) * self._problem.noise[0]
+        self._progress.set_postfix(window=self.windows.duration, error=error, refresh=False)
+        self._progress.update()
+        return fall
+
+    def _weigh_priors(self, near: Linearisation, sides: int) -> None:
+        """Sets the size of each network's outputs to what the data suggest, by MacKay's rule."""
+        precision = self._precision[near.free]
+        spread = np.diag(np.linalg.pinv(near.curvature[:sides].sum(axis=0) + np.diag(precision)))
+        determined = np.zeros(len(self._every))
+        determined[near.free] = np.clip(1 - precision * spread, 0.0, 1.0)
+        for outputs in self._outputs:
+            used = np.sum(self.estimate.shared[outputs] ** 2)
+            self._precision[outputs] = (determined[outputs].sum() + 0.5) / (used + 0.5)

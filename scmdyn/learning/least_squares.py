@@ -1,0 +1,184 @@
+"""Gauss–Newton steps for the windows' starts, each episode's unknowns and what all runs share.
+
+A start affects one window and an episode's unknowns a few, so both are eliminated block by block,
+as in bundle adjustment. What is left is a small dense problem in the shared values. Slopes come
+from finite differences: the networks are small, and rollouts without a graph are cheap.
+"""
+
+import numpy as np
+from scipy.optimize import brentq
+
+from scmdyn._arrays import Array
+from scmdyn.learning.misfit import Estimate, Misfit, Problem, stacked
+from scmdyn.learning.windows import Windows
+
+_STEP = 1e-6
+_JUMP = 1e4  # a slope above this, in sizes, is a contact that the step made or unmade
+_NUMBERS = 10_000_000  # in the rollouts of one piece of the Jacobian
+_SHARES = (1.0, 0.4, 0.1)  # of a step, which each window or episode chooses from
+_BENDS = 3
+_UNLUCKY = 0.1  # no group's loss counts for more than this quantile's
+_EDGE = 6.0  # scores stay within the prior's table
+
+
+class Linearisation:
+    """The problem near `estimate`, in its starts, its own unknowns and the `free` shared values.
+
+    `curvature[training or held out, free value, free value]` leaves out the prior.
+    """
+
+    def __init__(self, problem: Problem, windows: Windows, estimate: Estimate, free: Array) -> None:
+        self._problem, self._windows, self.estimate, self.free = problem, windows, estimate, free
+        residuals = problem.residuals_of(windows, estimate)[0]
+        self.misfit = Misfit(windows, residuals)
+        self._belief = self.misfit.variance[:, None] ** -0.5
+        (count, entries), (groups, own) = estimate.starts.shape, estimate.own.shape
+        # Maps residuals to the change of a start that explains them, and likewise the slopes.
+        self._explain = np.empty((count, entries, residuals.shape[1]))
+        self._follow = np.empty((count, entries, own + len(free)))
+        self._own_slopes = np.empty((count, own, residuals.shape[1]))
+        coupling = np.zeros((groups, own, own + len(free)))
+        self._shared_slopes = np.empty((count, len(free), residuals.shape[1]), np.float32)
+        self.curvature = np.zeros((2, len(free), len(free)))
+        piece = max(_NUMBERS // (windows.seen[0].size * (1 + entries + own + len(free))), 1)
+        for rows in (slice(first, first + piece) for first in range(0, count, piece)):
+            by_start, by_rest = np.split(self._slopes(rows), [entries], axis=1)
+            # A start is known to within its size, which settles what no data do, such as spin.
+            normal = by_start @ by_start.mT + np.eye(entries)
+            normal += 1e-13 * normal * np.eye(entries)
+            self._explain[rows] = np.linalg.solve(normal, by_start)
+            self._follow[rows] = self._explain[rows] @ by_rest.mT
+            left = by_rest - self._follow[rows].mT @ by_start
+            self._own_slopes[rows] = left[:, :own]
+            np.add.at(coupling, windows.group[rows], left[:, :own] @ left.mT)
+            self._shared_slopes[rows] = left[:, own:]
+            for held_out, shared in zip(windows.held_out[rows], left[:, own:], strict=True):
+                self.curvature[int(held_out)] += shared @ shared.T
+        self._own_spread = np.linalg.inv(coupling[..., :own] + np.eye(own))
+        self._own_follow = self._own_spread @ coupling[..., own:]
+        self._held_out = np.bincount(windows.group, windows.held_out, groups) > 0
+        for side in (0, 1):
+            pair = (
+                coupling[self._held_out == side, :, own:],
+                self._own_follow[self._held_out == side],
+            )
+            self.curvature[side] -= np.tensordot(*pair, ([0, 1], [0, 1]))
+
+    def relaxed(self, estimate: Estimate, rounds: int, own: bool = True) -> tuple[Estimate, Array]:
+        """Better starts and own unknowns, with the cost of each group. The slopes stay as found."""
+        problem, windows = self._problem, self._windows
+        residuals = problem.residuals_of(windows, estimate)[0]
+        every = np.arange(len(windows))
+        for _ in range(rounds):
+            step = np.einsum("wer,wr->we", self._explain, residuals * self._belief)
+            tried = [estimate._replace(starts=estimate.starts - k * step) for k in _SHARES]
+            found = np.concatenate([residuals[None], problem.residuals_of(windows, *tried)])
+            best = self.misfit.cost(found).argmin(axis=0)
+            starts = np.array([e.starts for e in (estimate, *tried)])[best, every]
+            estimate, residuals = estimate._replace(starts=starts), found[best, every]
+            if not own or not estimate.own.size:
+                continue
+            slope = self._own_slope(estimate, residuals * self._belief)
+            step = np.einsum("gij,gj->gi", self._own_spread, slope)
+            tried = [estimate] + [self._following(estimate, -k * step) for k in _SHARES]
+            found = np.concatenate([residuals[None], problem.residuals_of(windows, *tried[1:])])
+            best = np.argmin([self._costs(*pair) for pair in zip(tried, found, strict=True)], 0)
+            scores = np.array([e.own for e in tried])[best, np.arange(len(best))]
+            starts = np.array([e.starts for e in tried])[best[windows.group], every]
+            estimate = estimate._replace(starts=starts, own=scores)
+            residuals = found[best[windows.group], every]
+        return estimate, self._costs(estimate, residuals)
+
+    def stepped(self, precision: Array, reach: float, sides: int) -> tuple[Estimate, float, float]:
+        """A better estimate, the fall in cost, and how far the next step may `reach`.
+
+        `precision` is that of each shared value's prior. With two `sides` held-out data count too.
+        """
+        stay, before = self.relaxed(self.estimate, 2)
+        curvature = self.curvature[:sides].sum(axis=0) + np.diag(precision[self.free])
+        slope = self._shared_slope(stay, precision, sides)
+        strengths, axes = np.linalg.eigh(curvature)
+        strengths = np.maximum(strengths, precision[self.free].min())
+        furthest = float(np.linalg.norm(slope @ axes / strengths))
+        for attempt in range(6):
+            inverse = axes / (strengths + _damping(slope @ axes, strengths, reach)) @ axes.T
+            step = -inverse @ slope
+            promised, expected = -step @ (slope + curvature @ step / 2), slope + curvature @ step
+            # A network's valleys are narrow and curved. Cheap corrections bend the step along them.
+            for _ in range(_BENDS):
+                found = self._shared_slope(self._moving(stay, step), precision, sides)
+                bend = inverse @ (expected - found)
+                step = step + bend * min(1.0, reach / max(float(np.linalg.norm(bend)), _STEP))
+            moved, after = self.relaxed(self._moving(stay, step), 2)
+            falls = (before - after)[self._held_out < sides]
+            # An impact that comes or goes can cost one group much, which fresh slopes win back.
+            falls = np.maximum(falls, min(np.quantile(falls, _UNLUCKY, method="lower"), 0.0))
+            fall = float(falls.sum() + precision @ (stay.shared**2 - moved.shared**2) / 2)
+            if fall > 0:
+                trusted = fall > 0.5 * promised and not attempt and reach < furthest
+                return moved, fall, reach * (2.0 if trusted else 1.0)
+            if promised < 0.1:
+                break
+            reach = min(reach, furthest) / 2.5
+        return stay, 0.0, reach
+
+    def _shared_slope(self, estimate: Estimate, precision: Array, sides: int) -> Array:
+        """The slope of the cost in the free values, once starts and own unknowns have followed."""
+        windows, residuals = self._windows, self._problem.residuals_of(self._windows, estimate)[0]
+        growth = self.misfit.growth(residuals)
+        damped = np.minimum(2 * np.median(growth) / growth, 1.0)
+        residuals *= self._belief * (damped * (windows.held_out < sides))[:, None]
+        slope = (self._shared_slopes @ residuals[..., None].astype("f4")).sum((0, 2), float)
+        own = self._own_slope(estimate, residuals) * (self._held_out < sides)[:, None]
+        slope -= np.tensordot(own, self._own_follow)
+        return slope + (precision * estimate.shared)[self.free]
+
+    def _moving(self, estimate: Estimate, step: Array) -> Estimate:
+        shared, pooled = estimate.shared.copy(), self._problem.pooled_count
+        shared[self.free] += step
+        shared[:pooled] = shared[:pooled].clip(-_EDGE, _EDGE)
+        step = (shared - estimate.shared)[self.free]
+        starts = estimate.starts - self._follow[..., estimate.own.shape[1] :] @ step
+        return self._following(Estimate(starts, estimate.own, shared), -self._own_follow @ step)
+
+    def _following(self, estimate: Estimate, step: Array) -> Estimate:
+        """Move the own unknowns, and the starts so as to make up for that."""
+        own = (estimate.own + step).clip(-_EDGE, _EDGE)
+        step = (own - estimate.own)[self._windows.group, :, None]
+        starts = estimate.starts - (self._follow[..., : own.shape[1]] @ step)[..., 0]
+        return Estimate(starts, own, estimate.shared)
+
+    def _own_slope(self, estimate: Estimate, residuals: Array) -> Array:
+        slope = estimate.own.copy()
+        np.add.at(slope, self._windows.group, np.einsum("wir,wr->wi", self._own_slopes, residuals))
+        return slope
+
+    def _costs(self, estimate: Estimate, residuals: Array) -> Array:
+        data = np.bincount(self._windows.group, self.misfit.cost(residuals), len(estimate.own))
+        return data + (estimate.own**2).sum(axis=1) / 2
+
+    def _slopes(self, rows: slice) -> Array:
+        """`[window, start entry or own unknown or free value, residual]`"""
+        problem, windows = self._problem, self._windows[rows]
+        base = stacked(windows, self.estimate._replace(starts=self.estimate.starts[rows]))
+        ends = np.cumsum([base.starts.shape[-1], base.own.shape[-1], len(self.free)])
+        starts, own, free = np.hsplit(_STEP * np.eye(1 + ends[-1], ends[-1], -1), ends[:2])
+        shared = np.repeat(base.shared, len(free), axis=0)
+        shared[:, self.free] += free
+        variants = Estimate(base.starts + starts[:, None], base.own + own[:, None], shared)
+        found = problem.residuals(windows, variants)
+        slopes = np.subtract(found[1:], found[0], out=found[1:]).transpose(1, 0, 2)
+        steepest = _JUMP * _STEP * np.max((problem.size / problem.noise)[problem.measured])
+        smooth = np.abs(slopes).max(axis=-1) < steepest
+        return slopes * (smooth * self._belief[rows] / _STEP)[..., None]
+
+
+def _damping(along: Array, strengths: Array, reach: float) -> float:
+    """The Levenberg–Marquardt damping that keeps a step within `reach`, in the curvature's axes."""
+
+    def excess(log_damping: float) -> float:
+        return float(np.linalg.norm(along / (strengths + np.exp(log_damping))) - reach)
+
+    if excess(-30.0) <= 0:
+        return 0.0
+    return float(np.exp(brentq(excess, -30.0, np.log(2 * np.linalg.norm(along) / reach))))
