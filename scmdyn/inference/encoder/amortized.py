@@ -44,7 +44,7 @@ class Encoder:
             for batch, evidence, _ in _batches(runs) if unknowns else ():
                 mean[batch], factor = (each.numpy() for each in self.network(evidence))
                 # QR gives the factor of the inverse without squaring the condition number.
-                upper = np.linalg.qr(np.linalg.inv(factor), mode="r")
+                upper = np.linalg.qr(np.linalg.inv(factor)).R
                 cholesky[batch] = upper.mT * np.sign(np.einsum("rii->ri", upper))[:, None]
         return mean, cholesky
 

@@ -30,7 +30,6 @@ class Approaches(NamedTuple):
     run: Array
     frame: Array
     contact: Array
-    end: Array
     body: Array
     twin: Array
     gap: Array
@@ -95,7 +94,7 @@ def closest_approaches(tracks: Tracks, contacts: Contacts) -> Approaches:
     end = (np.arange(len(rows)) >= len(first)).astype(np.intp)
     twin = np.append(np.arange(len(first)), paired)
     twin[paired] = np.flatnonzero(end)
-    own = run[rows], frame[rows], contact[rows], end, ends[rows, end], twin
+    own = run[rows], frame[rows], contact[rows], ends[rows, end], twin
     return Approaches(*own, least[rows], slack[rows], resting[rows])
 
 

@@ -68,7 +68,7 @@ def read(tracks: Tracks) -> tuple[Evidence, Traits]:
         flown, said, scores, bend = flights.read_flights(tracks, found)
     elif len(found.run) and tracks.typical[flight_columns(scene)].any():
         bend = FreeFlight(tracks).bend(np.tile(tracks.typical, (runs, 1, 1)))[..., 0]
-    tokens, struck, misfit = impacts.read_impacts(tracks, contacts, found, bend)
+    tokens, struck, corner = impacts.read_impacts(tracks, contacts, found, bend)
     said = [part._replace(token=part.token + len(tokens.run)) for part in said]
     tokens, readings = _joined(tokens, flown), Readings.joined(struck + said)
 
@@ -91,7 +91,7 @@ def read(tracks: Tracks) -> tuple[Evidence, Traits]:
     tokens = Tokens(*(field[order] for field in tokens._replace(twin=moved_to[tokens.twin])))
     fields = readings.run, moved_to[readings.token], readings.channel, slopes, residual
     messages = Messages(*(field[strength > 0] for field in (*fields, features.astype(np.float32))))
-    traits = traits_of(tracks, contacts, found, misfit, readings.run, residual)
+    traits = traits_of(tracks, contacts, found, corner, readings.run, residual)
     return Evidence(tokens, messages, scores, _links(scene)), traits
 
 

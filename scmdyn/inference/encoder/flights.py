@@ -39,14 +39,12 @@ _FLOOR = 0.01  # the relative error that no reading is better than
 
 def flight_columns(scene: Scene) -> Array:
     """The columns of `values` that can change an acceleration between impacts."""
-    columns = [scene.parameters["gravity"].columns[None]]
-    columns += [ball.columns["drag"] for ball in scene.placed(Ball)]
     inert = Ball | Wall | Pivot
-    acting = [p for p in scene.placements if not (p.part._touches or isinstance(p.part, inert))]
-    if acting:
-        columns += [own for p in acting + scene.placed(Pivot) for own in p.columns.values()]
-        columns.append(scene.of_bodies("mass"))
-    return np.concatenate(columns)
+    if all(p.part._touches or isinstance(p.part, inert) for p in scene.placements):
+        return np.append(scene.parameters["gravity"].columns[None], scene.of_bodies("drag"))
+    idle = [own for p in (*scene.contacts, *scene.placed(Wall)) for own in p.columns.values()]
+    idle += [scene.of_bodies("radius"), scene.of_bodies("inertia")]
+    return np.setdiff1d(np.arange(len(scene.known)), np.concatenate(idle))
 
 
 def flight_unknowns(scene: Scene, prior: Prior) -> Array:

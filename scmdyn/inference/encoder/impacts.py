@@ -1,25 +1,27 @@
 """What the paths into and out of each closest approach say, in the frame of the contact."""
 
 import numpy as np
+from scipy.special import expit
 
 from scmdyn._arrays import Array
 from scmdyn.inference.encoder.approaches import Approaches, Contacts
-from scmdyn.inference.encoder.corners import corners
+from scmdyn.inference.encoder.corners import Corner, corners
 from scmdyn.inference.encoder.readings import Channel, Readings, Tokens, coefficients_of
 from scmdyn.inference.encoder.tracks import Tracks
 
 FEATURES = 44
+_CLEAR = 3.0  # a speed this many sd above zero is as likely real as not
 _FLOOR = 0.01  # the relative error that no reading is better than
 
 
 def read_impacts(
     tracks: Tracks, contacts: Contacts, found: Approaches, bend: Array | None
-) -> tuple[Tokens, list[Readings], Array]:
-    """A token for each row of `found`, its readings, and how badly straight lines fit there.
+) -> tuple[Tokens, list[Readings], Corner]:
+    """A token for each row of `found`, its readings, and the fit behind them.
 
     `bend[run, time, body, axis]` is a path with the acceleration that free flight would have.
     """
-    scene, (run, frame, contact, end, body, twin, *_) = tracks.scene, found
+    scene, (run, frame, contact, body, twin, *_) = tracks.scene, found
     axes, values, rows = scene.axes, np.append(tracks.typical, 0.0), np.arange(len(run))
     time, room, long, short = corners(tracks, found, bend)
     noise, speed, moving = tracks.noise[run], tracks.speed[run], twin != rows
@@ -70,6 +72,12 @@ def read_impacts(
     twist_size = np.maximum(np.linalg.norm(twist, axis=1), twist_sd)
     inertia = (np.einsum("na,na->n", twist, torque) / twist_size**2).clip(-1, 2)
 
+    # A near miss only bounds the reach, and a contact that sticks only bounds the friction.
+    slip_left = np.einsum("na,na->n", slip_after, sideways)
+    missed = expit(2 * (_CLEAR - total / total_sd))
+    stuck = np.where(hidden | far(hidden), 0.5, expit(2 * (_CLEAR - slip_left / total_sd)))
+    stuck = np.maximum(stuck, missed)
+
     def reading(
         channel: Channel, kept: Array, columns: Array, weights: Array, residual: Array, sd: Array
     ) -> Readings:
@@ -118,7 +126,7 @@ def read_impacts(
             always & (axes > 1),
             contacts.friction[contact],
             friction.clip(-2, 2),
-            total_sd / total,
+            np.hypot(total_sd / total, 0.5 * stuck),
         ),
         reading(
             Channel.REACH,
@@ -126,7 +134,8 @@ def read_impacts(
             np.column_stack([radii, contacts.point[contact], contacts.normal[contact]]),
             np.column_stack([np.ones(radii.shape), normal, -across(span) / length[:, None]]),
             gap,
-            np.hypot(with_far(variance[0]), 0.1 * _FLOOR * tracks.radii[body]),
+            np.hypot(with_far(variance[0]), 0.1 * _FLOOR * tracks.radii[body])
+            + 3 * missed * found.slack,
         ),
         direct(
             Channel.INERTIA,
@@ -140,7 +149,7 @@ def read_impacts(
     change = (short.fit - long.fit)[..., :axes]
     change_sd = noise[:, None] * np.sqrt(np.einsum("nii->ni", short.covariance))
     speeds = [along(before), along(after), closing, parting, push, slip]
-    speeds += [np.einsum("na,na->n", slip_after, sideways), np.linalg.norm(spin[:, 0], axis=1)]
+    speeds += [slip_left, np.linalg.norm(spin[:, 0], axis=1)]
     ratios = [
         *(4 * each / speed for each in speeds),
         push / push_sd,
@@ -148,7 +157,7 @@ def read_impacts(
         closing / closing_sd,
         parting / parting_sd,
         slip / closing_sd,
-        np.einsum("na,na->n", slip_after, sideways) / parting_sd,
+        slip_left / parting_sd,
         np.linalg.norm(across(after - before), axis=1) / push_sd,
         np.linalg.norm(across(after - before + far(after - before)), axis=1) / total_sd,
         found.gap / noise,
@@ -177,7 +186,7 @@ def read_impacts(
         np.full(len(run), axes - 2),
         np.ones(len(run)),
     ]
-    return Tokens(run, body, time, twin, np.column_stack(features)), readings, long.misfit.max(0)
+    return Tokens(run, body, time, twin, np.column_stack(features)), readings, long
 
 
 def _in_space(vectors: Array) -> Array:

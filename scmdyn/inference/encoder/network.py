@@ -53,7 +53,7 @@ def _timelines(line: Array, time: Array, count: int) -> _Timelines:
         bias = np.where(real[:, None, None], bias, np.float32(-np.inf))
         reverse = np.where(real, last - place, place) + len(place) * np.arange(own.sum())[:, None]
         shelves.append(_Shelf(*map(torch.from_numpy, (tokens, reverse, bias))))
-    return _Timelines(*map(torch.from_numpy, (line, lengths)), shelves, torch.from_numpy(slot))
+    return _Timelines(torch.tensor(line), torch.tensor(lengths), shelves, torch.tensor(slot))
 
 
 class _Attention(nn.Module):
@@ -141,7 +141,7 @@ class Network(nn.Module):
         if len(place):
             gain, shift = self._verdicts(evidence).double().unbind(dim=1)
             residual, slopes = map(torch.from_numpy, (messages.residual, messages.slopes))
-            gain = gain - torch.log1p((residual / 3) ** 2) / 2 - 0.5
+            gain = gain - torch.log1p((residual / 4) ** 2) - 0.3
             weight = (_MOST_GAIN - functional.softplus(_MOST_GAIN - gain)).exp()
             said = torch.column_stack([weight[:, None] * slopes, weight * residual + shift])
             rows = rows.index_put((torch.from_numpy(messages.run), torch.from_numpy(place)), said)

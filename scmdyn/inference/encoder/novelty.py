@@ -7,9 +7,10 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.encoder.approaches import Approaches, Contacts
+from scmdyn.inference.encoder.corners import Corner
 from scmdyn.inference.encoder.tracks import Tracks
 
-_TAIL = 0.001  # the share of training runs beyond each end of a trait's range
+_TAIL = 0.003  # the share of training runs beyond each end of a trait's range
 _ABOVE, _BELOW = 1.25, 2.0  # the factors by which a run must pass an end; less is milder
 
 # Each trait's name, what to say when it is low, and when it is high.
@@ -40,16 +41,17 @@ def traits_of(
     tracks: Tracks,
     contacts: Contacts,
     found: Approaches,
-    misfit: Array,
+    corner: Corner,
     reading_run: Array,
     residual: Array,
 ) -> Traits:
     runs = len(tracks.seen)
 
-    def typical_size(run: Array, sizes: Array) -> Array:
-        """A geometric mean that a few entries cannot move far from one."""
-        return np.exp(np.bincount(run, np.log(sizes), runs) / (np.bincount(run, None, runs) + 5))
+    def mean(run: Array, values: Array, weights: Array) -> Array:
+        """Shrunk towards zero, so that a run with few entries has no extreme mean."""
+        return np.bincount(run, values * weights, runs) / (np.bincount(run, weights, runs) + 3)
 
+    long = (corner.counts / 15) ** 3  # only long stretches show a curve
     allowed = 4 * tracks.noise[found.run] + 3 * found.slack + 0.02 * tracks.radius
     measured = tracks.located[found.run, found.frame, found.body]
     depth = -found.gap / allowed * (measured & measured[found.twin])
@@ -61,8 +63,8 @@ def traits_of(
         tracks.speed / tracks.radius,
         1 - tracks.located.sum(axis=(1, 2)) / np.maximum(tracks.present.sum(axis=(1, 2)), 1),
         overlap,
-        typical_size(found.run, np.maximum(misfit, 1)),
-        typical_size(reading_run, np.hypot(residual, 1)),
+        mean(np.tile(found.run, 2), np.log(corner.misfit.clip(1, 5)).ravel(), long.ravel()),
+        mean(reading_run, np.log(np.hypot(residual, 1)), np.ones(len(residual))),
     ]
     return Traits(np.column_stack(values), edge)
 

@@ -106,7 +106,7 @@ def simulated(
 
 
 def _between(rng: np.random.Generator, bounds: tuple[float, float], count: int) -> Array:
-    return np.exp(rng.uniform(*np.log(bounds), (count, 1, 1)))
+    return np.exp(rng.uniform(np.log(bounds[0]), np.log(bounds[1]), (count, 1, 1)))
 
 
 def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator) -> Array:
@@ -119,7 +119,7 @@ def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator
     state[..., rates] *= _between(rng, _PACE, count)
     state[:, ~scene.spinning, scene.angle] = state[:, ~scene.spinning, scene.angular_velocity] = 0
 
-    # The engine parts bodies that overlap a little. Those that overlap more are placed afresh.
+    # Bodies that overlap a little are moved apart. Those that overlap more are placed afresh.
     position = state[..., scene.position]
     clashes = geometry.gaps(values, position)[0] < -0.3 * geometry.reaches(values)
     ends = np.array([contact.ends for contact in geometry.contacts], np.intp).reshape(-1, 2)
@@ -132,7 +132,7 @@ def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator
         with suppress(InputError):  # a scene too crowded for that keeps the starts that it has
             given = np.where(lost[..., None], np.nan, position)[rows]
             position[rows] = draw_states(scene, values[rows], rng, given)[..., scene.position]
-    return geometry.settle(values, state) if scene.placed(Rod) else state
+    return geometry.settle(values, state)
 
 
 def _measured(like: Example, rng: np.random.Generator) -> Array:

@@ -108,7 +108,9 @@ class Tracks:
         rates /= (self.clock[lag:] - self.clock[:-lag])[:, None] ** 2
         counted = self.present[:, lag:] & self.present[:, :-lag]
         mean = (rates * counted).sum(axis=(1, 2)) / np.maximum(counted.sum(axis=(1, 2)), 1)
-        return np.maximum(np.sqrt(mean / self.scene.axes), 0.1 * self.radius / self.clock[-1])
+        jitter = 2 * (self.noise / lag) ** 2  # what noise alone would give
+        speed = np.sqrt(np.maximum(mean / self.scene.axes - jitter, 0.1 * jitter))
+        return np.maximum(speed, 0.1 * self.radius / self.clock[-1])
 
     def _roughness(self, track: Array) -> Array:
         """The noise that third divided differences of the measured frames show."""

@@ -27,8 +27,8 @@ _RUNS_A_STEP = 32
 _LESSONS_AHEAD = 16  # how many are asked for at once, which bounds the memory
 _MOST_EXAMPLES = 256
 _LEARNING_RATE = 4e-3
-_WARM_UP = 0.05  # the share of training over which the rate rises
-_WORK = 30_000_000  # body-frames simulated by default
+_WARM_UP = 2000  # runs over which the rate rises, so that a short training does no harm
+_WORK = 12_000_000  # body-frames simulated by default
 
 Map = Callable[..., Iterable[Any]]
 
@@ -65,8 +65,8 @@ def train_encoder(
             traits.append(taught.traits)
             for start in range(0, len(taught.scores), _RUNS_A_STEP):
                 scores = taught.scores[start : start + _RUNS_A_STEP]
-                progress = (done + len(scores) / 2) / total
-                rate = _LEARNING_RATE * min(progress / _WARM_UP, 1 - progress)
+                middle = done + len(scores) / 2
+                rate = _LEARNING_RATE * min(middle / _WARM_UP, 1 - middle / total)
                 optimiser.param_groups[0]["lr"] = rate
                 _step(
                     network, optimiser, taught.evidence.of_runs(start, start + len(scores)), scores
@@ -134,7 +134,8 @@ def _step(
     if not len(evidence.messages.run):
         return
     optimiser.zero_grad()
-    _surprise(*network(evidence), torch.from_numpy(scores)).mean().backward()
+    mean, factor = network(evidence)
+    _surprise(mean, factor, torch.from_numpy(scores)).mean().backward()
     if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
         optimiser.step()
 
