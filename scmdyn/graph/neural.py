@@ -9,11 +9,14 @@ Each body that a force acts on multiplies gainⱼ by (its mass / a typical mass)
 weights[POWER, j]. Its latent l adds latent × weights[LATENT + 2 l] to the shift, and those times
 weights[LATENT + 2 l + 1] add up to a relative change of the gain.
 
-| kind    | features 0-2 | features 3-5            | feature 6 | outputs                       |
-|---------|--------------|-------------------------|-----------|-------------------------------|
-| node    | position     | velocity                | time      | force                         |
-| edge    | distance     | parting, sliding speeds | time      | along the edge, with sliding  |
-| contact |              | approach speed          |           | restitution, friction (below) |
+| kind    | features 0-2 | 3-5            | 6             | 7    | outputs 0-2           |
+|---------|--------------|----------------|---------------|------|-----------------------|
+| node    | position     | velocity       | speed         | time | force                 |
+| edge    | distance     | parting speed  | sliding speed | time | force along the edge  |
+| contact |              | approach speed |               |      | restitution, friction |
+
+Output 3 adds a force along the motion: itself times the velocity, or on an edge the sliding
+velocity, over that feature's spread. Drag and friction of any law then need only a few units.
 
 A conservative force uses weights[OUTPUT] × weights[k] for output k, which makes it the gradient
 of a sum of terms √(1 + sⱼ²). Restitution is the logistic function of its output, and friction is
@@ -31,7 +34,8 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.parts import Part
 
 WIDTH = 32
-VELOCITY, TIME, BIAS, OUTPUT, POWER, LATENT = 3, 6, 7, 8, 11, 12  # rows of a network's weights
+# The rows of a network's weights.
+VELOCITY, SPEED, TIME, BIAS, OUTPUT, ALONG, POWER, LATENT = 3, 6, 7, 8, 9, 12, 13, 14
 FEATURES = BIAS
 GRIP = 0.3
 # A step may carry a unit's input this many times further than it may turn an oscillator.
@@ -126,16 +130,15 @@ class Network:
         """Which of its rows count. The others hold zeros."""
         used = np.zeros(LATENT + 2 * self.latent, bool)
         used[BIAS], used[LATENT:] = True, True
-        moving = axes if self.kind == "node" else min(axes, 2)
-        used[OUTPUT : OUTPUT + moving] = True
         if isinstance(self.part, NeuralContact):
-            used[VELOCITY] = True
+            used[VELOCITY], used[OUTPUT : OUTPUT + min(axes, 2)] = True, True
             return used
-        used[: axes if self.kind == "node" else 1] = self.part._reads("position")
-        used[VELOCITY : VELOCITY + moving] = self.part._reads("velocity")
+        count = axes if self.kind == "node" else 1
+        used[:count] = self.part._reads("position")
+        used[VELOCITY : VELOCITY + count] = self.part._reads("velocity")
+        used[[SPEED, ALONG]] = used[VELOCITY] and (self.kind == "node" or axes > 1)
         used[TIME], used[POWER] = self.part._reads("time"), self.part._reads("mass")
-        if self.conservative or (self.kind == "edge" and not used[VELOCITY]):
-            used[OUTPUT + 1 : POWER] = False
+        used[OUTPUT : OUTPUT + (1 if self.conservative else count)] = True
         return used
 
 

@@ -11,6 +11,7 @@ from scmdyn._errors import InputError
 from scmdyn.graph.neural import OUTPUT, POWER
 from scmdyn.learning.least_squares import Linearisation
 from scmdyn.learning.misfit import FAR, Estimate, Misfit, Problem, stacked
+from scmdyn.learning.networks import ASIDE
 from scmdyn.learning.windows import Stretch, Windows, cut, rough_path
 
 _FIRST_FRAMES = 16  # the first windows have between half this many frames and all of them
@@ -43,10 +44,12 @@ class Descent:
         places[free] = pooled + np.arange(free.sum())
         outputs = [slice(n.first + OUTPUT, n.first + POWER) for n in problem.scene.networks]
         self._outputs = [places[rows][free[rows]] for rows in outputs]
+        asides = [places[n.rows][problem.spread[n.rows] == ASIDE] for n in problem.scene.networks]
+        self._kinds = self._outputs + asides  # of weights, each with one prior precision
         #: The shared values that the forces are nearly linear in.
         self.linear = np.concatenate([np.arange(pooled), *self._outputs])
         self._every = np.arange(pooled + free.sum())
-        self._precision = np.ones(len(self._every))
+        self.precision = np.ones(len(self._every))
         self._reach, self.steps = 4.0, 0
         run = stretches[0].run
         self._frame = frame = float(np.median(np.diff(run.time)))
@@ -65,15 +68,16 @@ class Descent:
             windows = cut(self._stretches, longest / 2 ** (doublings - level))
             if level and len(windows) == len(self.windows):
                 continue
-            shorter = self.windows, self.estimate, self._precision.copy()
+            shorter = self.windows, self.estimate, self.precision.copy()
             lost = self.lost() if level else 1.0
             self._adopt(windows, paths)
-            for _ in range(2 if self._outputs else 10):
-                if self._step(self.linear, 1) < _SETTLED:
+            self._step(self.linear, 1)
+            for _ in range((4 if level else 0) if self._outputs else 10):
+                if self._step(self._every, 1) < max(_SETTLED, 0.2 * len(self._every)):
                     break
             self._check()
             if window is None and self.lost() > lost + _MOST_LOST:
-                self.windows, self.estimate, self._precision = shorter
+                self.windows, self.estimate, self.precision = shorter
                 return
             states = self._problem.states(windows, stacked(windows, self.estimate))[0]
             for at, first, frames, own in zip(
@@ -85,7 +89,7 @@ class Descent:
     def train(self, steps: int) -> float | None:
         """Trains everything until held-out data stop improving. Returns their error, if any."""
         held_out = self.windows.held_out
-        best, lowest, waited = (self.estimate, self._precision.copy()), np.inf, 0
+        best, lowest, waited = (self.estimate, self.precision.copy()), np.inf, 0
         for _ in range(steps):
             fall = self._step(self._every, 1)
             waited += 1
@@ -93,11 +97,11 @@ class Descent:
                 misfit = self._misfit()
                 score = np.average(np.log(misfit.mean_square), weights=misfit.count * held_out)
             if not held_out.any() or score < lowest:
-                best, waited = (self.estimate, self._precision.copy()), 0
+                best, waited = (self.estimate, self.precision.copy()), 0
                 lowest = score if held_out.any() else lowest
             if waited >= _PATIENCE or fall < _SETTLED:
                 break
-        self.estimate, self._precision = best
+        self.estimate, self.precision = best
         if not held_out.any():
             return None
         error = self.error(held_out)
@@ -106,7 +110,7 @@ class Descent:
 
     def curvature(self) -> Array:
         """That of the whole cost in the shared values, the prior included."""
-        return self._linearise(self._every).curvature.sum(axis=0) + np.diag(self._precision)
+        return self._linearise(self._every).curvature.sum(axis=0) + np.diag(self.precision)
 
     def error(self, chosen: Array) -> float:
         """The root mean square error of a coordinate in the median of the `chosen` windows."""
@@ -149,7 +153,7 @@ class Descent:
         self._repair()
 
     def _repair(self) -> None:
-        """Fresh slopes for every start, then new tries at the windows that fit far worse than most."""
+        """Fresh slopes for every start, then new tries at windows that fit far worse than most."""
         problem = self._problem
         self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]
         misfit = self._misfit()
@@ -179,7 +183,7 @@ class Descent:
 
     def _step(self, free: Array, sides: int) -> float:
         near = self._linearise(free)
-        self.estimate, fall, reach = near.stepped(self._precision, self._reach, sides)
+        self.estimate, fall, reach = near.stepped(self.precision, self._reach, sides)
         self._reach = reach if fall > 0 else self._reach
         self._weigh_priors(near, sides)
         self._repair()
@@ -190,11 +194,12 @@ class Descent:
         return fall
 
     def _weigh_priors(self, near: Linearisation, sides: int) -> None:
-        """Sets the size of each network's outputs to what the data suggest, by MacKay's rule."""
-        precision = self._precision[near.free]
+        """Sets the size of each kind of weight to what the data suggest, by MacKay's rule."""
+        precision = self.precision[near.free]
         spread = np.diag(np.linalg.pinv(near.curvature[:sides].sum(axis=0) + np.diag(precision)))
         determined = np.zeros(len(self._every))
         determined[near.free] = np.clip(1 - precision * spread, 0.0, 1.0)
-        for outputs in self._outputs:
-            used = np.sum(self.estimate.shared[outputs] ** 2)
-            self._precision[outputs] = (determined[outputs].sum() + 0.5) / (used + 0.5)
+        for kind in self._kinds:
+            if np.isin(kind, near.free).all():
+                used = np.sum(self.estimate.shared[kind] ** 2)
+                self.precision[kind] = (determined[kind].sum() + 0.5) / (used + 0.5)

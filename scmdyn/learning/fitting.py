@@ -155,8 +155,12 @@ def _conclude(
     scene = with_priors(scene, priors)
     if scene.training is None:
         return scene, priors
-    # Outputs are linear in the last layer, so its uncertainty carries over to them exactly.
+    # Outputs are linear in the last layer, so only that varies. It takes on the hidden layer's
+    # share of the uncertainty, which goes by the number of weights that the data determined.
     covariance = _inverse(curvature[np.ix_(descent.linear, descent.linear)])[count:, count:]
+    by_all = np.sum(1 - descent.precision[count:] * sd[count:] ** 2)
+    by_last = np.sum(1 - descent.precision[descent.linear[count:]] * np.diag(covariance))
+    covariance *= max((by_all + 1) / (by_last + 1), 1.0)
     members = np.tile(best, (MODES, 1))
     members[:, descent.linear[count:]] += ensemble(covariance, rng)
     weights = problem.weights(best)

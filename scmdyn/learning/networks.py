@@ -8,12 +8,14 @@ from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import (
+    ALONG,
     BIAS,
     FEATURES,
     LATENT,
     MODES,
     OUTPUT,
     POWER,
+    SPEED,
     TIME,
     VELOCITY,
     WIDTH,
@@ -26,10 +28,11 @@ from scmdyn.inference.run import Run
 
 # Forces are mostly sums of terms in position and terms in velocity, each either independent of
 # mass or proportional to it. So units start as specialists, and the data may change them.
-_READS_POSITION = np.arange(WIDTH) % 8 >= 3
-_READS_VELOCITY = np.arange(WIDTH) % 8 < 5
+_DRAGS = np.arange(WIDTH) % 8 == 0  # these read speed and push along the motion
+_READS_POSITION = np.arange(WIDTH) % 8 >= 2
+_READS_VELOCITY = np.arange(WIDTH) % 8 <= 2
 _POWERS = np.arange(WIDTH) // 8 % 2
-_ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
+ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
 _STEADY = 13  # the first of three units that read position and are proportional to mass
 _SATURATED = 50.0
 
@@ -55,10 +58,13 @@ def _spread(network: Network, axes: int) -> Array:
     used = network.used(axes)
     spread = np.ones((len(used), WIDTH))
     if used[0] and used[VELOCITY]:
-        spread[:VELOCITY, ~_READS_POSITION] = _ASIDE
-        spread[VELOCITY:TIME, ~_READS_VELOCITY] = _ASIDE
+        spread[:VELOCITY, ~_READS_POSITION] = ASIDE
+        spread[VELOCITY:TIME, ~_READS_VELOCITY] = ASIDE
     spread[OUTPUT:POWER] = 2 / np.sqrt(WIDTH)
     spread[POWER:] = 0.5
+    if network.kind == "node" and used[SPEED]:
+        spread[SPEED, ~_DRAGS] = spread[ALONG, ~_DRAGS] = 0.0
+        spread[VELOCITY:SPEED, _DRAGS] = spread[OUTPUT:ALONG, _DRAGS] = 0.0
     return spread * used[:, None]
 
 
@@ -88,6 +94,7 @@ def _scales(
     speed = float(np.sqrt(np.mean([run.speed**2 for run in runs])))
     time = np.concatenate([run.time for run in runs])
     centre, spread = np.zeros(FEATURES), np.full(FEATURES, speed)
+    centre[SPEED] = 1.5 * speed
     centre[TIME], spread[TIME] = time.mean(), time.std()
     if network.kind == "contact":
         centre[VELOCITY], spread[VELOCITY] = 1.5 * speed, 1.5 * speed

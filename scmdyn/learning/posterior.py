@@ -39,7 +39,7 @@ def narrowed(unknown: Unknown, mean: Array, sd: Array) -> Distribution:
     old = unknown.distribution
     if (sd > 0.95).all() and (np.abs(mean) < 0.1).all():
         return old
-    support = getattr(old.support, "base_constraint", old.support)
+    support: Any = getattr(old.support, "base_constraint", old.support)
     values = Quantiles(unknown.table).at(np.array([mean - sd, mean, mean + sd]))
     shaped = torch.from_numpy(values).reshape(3, *old.batch_shape, *old.event_shape)
     low, loc, high = biject_to(support).inv(shaped)

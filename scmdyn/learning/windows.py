@@ -43,7 +43,7 @@ def stretches_of(runs: Sequence[Run], validation: float, rng: np.random.Generato
 
 
 def sizes_and_noise(runs: Sequence[Run]) -> tuple[Array, Array]:
-    """For each entry of a body's state, its typical size and noise. Unmeasured noise is infinite."""
+    """For each entry of a body's state, its typical size, and its noise: infinite if unseen."""
     scene = runs[0].scene
     size, noise = np.ones(2 * scene.freedoms), np.full(2 * scene.freedoms, np.inf)
     size[scene.angular_velocity] = np.median([run.spin for run in runs])
@@ -58,7 +58,7 @@ def rough_path(stretch: Stretch) -> Array:
     """`state[frame, body, :]` from the data alone, looking a few frames ahead for velocities."""
     run, scene = stretch.run, stretch.run.scene
     path, seen = np.zeros(run.seen.shape), np.isfinite(run.seen)
-    for body, entry in zip(*seen.any(axis=0).nonzero(), strict=True):
+    for body, entry in np.argwhere(seen.any(axis=0)):
         kept = seen[:, body, entry]
         track = run.seen[kept, body, entry]
         track = np.unwrap(track) if scene.axes <= entry < scene.freedoms else track

@@ -18,12 +18,14 @@ from scmdyn.dynamics.compiled.vectors import (
     times,
 )
 from scmdyn.graph.neural import (
+    ALONG,
     BIAS,
     FEATURES,
     GRIP,
     LATENT,
     OUTPUT,
     POWER,
+    SPEED,
     SWEEP,
     TIME,
     VELOCITY,
@@ -66,6 +68,8 @@ def _fold_scales(layer: Record, weights: Array) -> None:
             tied = weights[OUTPUT * WIDTH + j] * weights[k * WIDTH + j]
             own = tied if layer.conservative else weights[(OUTPUT + k) * WIDTH + j]
             units[OUTPUT + k, j] = layer.scale * own
+    for j in range(WIDTH):
+        units[ALONG, j] = layer.scale / layer.spread[SPEED] * weights[ALONG * WIDTH + j]
 
 
 @kernel
@@ -81,8 +85,8 @@ def _act_on(layer: Record, weights: Array, values: Array, mass_at: int, latent_a
             layer.units[BIAS, j] += values[latent_at + i] * weights[row + j]
             gain += values[latent_at + i] * weights[row + WIDTH + j]
         gain *= exp(log_mass * weights[POWER * WIDTH + j])
-        for k in range(3):
-            layer.units[OUTPUT + k, j] *= gain
+        for k in range(OUTPUT, POWER):
+            layer.units[k, j] *= gain
 
 
 @inline
@@ -95,25 +99,27 @@ def _measure_slopes(layer: Record) -> None:
     units, stiffness, damping, sharpness, haste = layer.units, 0.0, 0.0, 0.0, 0.0
     for j in range(WIDTH):
         stiffness += _squared(units, OUTPUT, j) * _squared(units, 0, j)
-        damping += _squared(units, OUTPUT, j) * _squared(units, VELOCITY, j)
+        by_motion = _squared(units, VELOCITY, j) + units[SPEED, j] ** 2
+        damping += _squared(units, OUTPUT, j) * by_motion + units[ALONG, j] ** 2
         sharpness, haste = max(sharpness, _squared(units, 0, j)), max(haste, abs(units[TIME, j]))
     layer.stiffness, layer.damping = sqrt(stiffness), sqrt(damping)
     layer.sharpness, layer.haste = sqrt(sharpness), haste
 
 
 @inline
-def _outputs(layer: Record, place: Vec, motion: Vec, time: float) -> Vec:
+def _outputs(layer: Record, place: Vec, rates: Vec, speed: float, time: float) -> tuple[Vec, float]:
     """The loop stores nothing and has a fixed length, so that it vectorises."""
-    units, first, second, third = layer.units, 0.0, 0.0, 0.0
+    units, first, second, third, along = layer.units, 0.0, 0.0, 0.0, 0.0
     for j in range(WIDTH):
-        total = units[BIAS, j] + time * units[TIME, j]
+        total = units[BIAS, j] + time * units[TIME, j] + speed * units[SPEED, j]
         total += dot(place, (units[0, j], units[1, j], units[2, j]))
-        total += dot(motion, (units[VELOCITY, j], units[VELOCITY + 1, j], units[VELOCITY + 2, j]))
+        total += dot(rates, (units[VELOCITY, j], units[VELOCITY + 1, j], units[VELOCITY + 2, j]))
         active = total / sqrt(1 + total * total)
         first += active * units[OUTPUT, j]
         second += active * units[OUTPUT + 1, j]
         third += active * units[OUTPUT + 2, j]
-    return first, second, third
+        along += active * units[ALONG, j]
+    return (first, second, third), along
 
 
 @kernel
@@ -123,15 +129,17 @@ def push_neural(nodes: Array, layers: Array, count: int, time: float) -> None:
         layer = layers[index]
         a = nodes[layer.a]
         if layer.b < 0:
-            add(a.push, 1.0, _outputs(layer, get(a.x), get(a.v), time))
+            force, drag = _outputs(layer, get(a.x), get(a.v), norm(get(a.v)), time)
+            add(a.push, 1.0, plus(force, drag, get(a.v)))
             continue
         b = nodes[layer.b]
         distance, moving = norm(less(a.x, b.x)), less(a.v, b.v)
         along = times(1 / distance, less(a.x, b.x)) if distance > 0 else ZERO
         parting = dot(along, moving)
         sliding = plus(moving, -parting, along)
-        found = _outputs(layer, (distance, 0.0, 0.0), (parting, norm(sliding), 0.0), time)
-        force = plus(times(found[0], along), found[1] / layer.spread[VELOCITY], sliding)
+        place, rates = (distance, 0.0, 0.0), (parting, 0.0, 0.0)
+        found, drag = _outputs(layer, place, rates, norm(sliding), time)
+        force = plus(times(found[0], along), drag, sliding)
         add(a.push, 1.0, force)
         add(b.push, -1.0, force)
 
@@ -150,5 +158,5 @@ def neural_rate(nodes: Array, layer: Record) -> float:
 @kernel
 def neural_law(layer: Record, approach: float) -> tuple[float, float]:
     """Restitution and friction."""
-    found = _outputs(layer, ZERO, (approach, 0.0, 0.0), 0.0)
+    found, _ = _outputs(layer, ZERO, (approach, 0.0, 0.0), 0.0, 0.0)
     return 1 / (1 + exp(-found[0])), (GRIP * (1 + found[1])) ** 2

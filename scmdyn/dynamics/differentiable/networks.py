@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from scmdyn.dynamics.differentiable.bodies import Bodies, Pairs, dot, norm, ratio
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import (
+    ALONG,
     BIAS,
     DEVIATION_NAME,
     FEATURES,
@@ -18,6 +19,7 @@ from scmdyn.graph.neural import (
     LATENT_NAME,
     OUTPUT,
     POWER,
+    SPEED,
     SWEEP,
     TIME,
     VELOCITY,
@@ -64,14 +66,15 @@ class _Layer:
         weights = _weights(bodies)[:, network.rows]
         weights = weights * bodies.constant(network.used(training.axes))[:, None]
         self.placements = placements
-        self.speed = float(training.spread[index, VELOCITY])
         self._inner = weights[:, :FEATURES] / bodies.constant(
             training.spread[index, :, None].copy()
         )
         self._centre = bodies.constant(training.centre[index].copy())
-        self._outer = weights[:, OUTPUT:POWER] * float(training.size[index])
+        outer, along = weights[:, OUTPUT:ALONG], weights[:, ALONG, None]
         if network.conservative:
-            self._outer = self._outer[:, :1] * weights[:, :VELOCITY]
+            outer = outer[:, :1] * weights[:, :VELOCITY]
+        along = along / float(training.spread[index, SPEED])
+        self._outer = torch.cat([outer, along], 1) * float(training.size[index])
         self._bias, self._gain = weights[:, BIAS, None], torch.ones_like(weights[:, :1])
         if network.kind != "contact":
             for ends in zip(*(p.ends for p in placements), strict=True):
@@ -91,17 +94,18 @@ class _Layer:
             self._gain = self._gain * (1 + latent @ weights[:, LATENT + 1 :: 2])
 
     def __call__(self, features: Tensor) -> Tensor:
-        """`[draw, placement, 3]` from `features[draw, placement, feature]`."""
+        """`[draw, placement, output]` from `features[draw, placement, feature]`."""
         total = _times(features - self._centre, self._inner) + self._bias
         return _times(self._gain * total * (1 + total * total).rsqrt(), self._outer.mT)
 
     def rate(self, lightness: Tensor, speed: Tensor) -> Tensor:
         """The frequency that the units' slopes imply, or how fast the motion sweeps over them."""
         squared = self._inner**2
-        strength = self._gain**2 * (self._outer**2).sum(1, keepdim=True)
+        strength = self._gain**2 * (self._outer[:, :-1] ** 2).sum(1, keepdim=True)
         by_place = squared[:, :VELOCITY].sum(1, keepdim=True)
         stiffness = (strength * by_place).sum(-1).sqrt()
-        damping = (strength * squared[:, VELOCITY:TIME].sum(1, keepdim=True)).sum(-1).sqrt()
+        by_motion = squared[:, VELOCITY:TIME].sum(1, keepdim=True)
+        damping = (strength * by_motion + (self._gain * self._outer[:, -1:]) ** 2).sum(-1).sqrt()
         sweep = by_place.amax(-1).sqrt() * speed + squared[:, TIME, None].amax(-1).sqrt()
         own = torch.maximum((stiffness * lightness).sqrt(), damping * lightness)
         return torch.maximum(own, sweep / SWEEP)
@@ -112,9 +116,14 @@ def _times(rows: Tensor, matrix: Tensor) -> Tensor:
     return rows @ (matrix[0] if len(matrix) == 1 else matrix)
 
 
-def _features(place: Tensor, motion: Tensor, time: Tensor) -> Tensor:
-    padded = [pad(part, (0, 3 - part.shape[-1])) for part in (place, motion)]
-    return torch.cat([*padded, time[:, None, None].expand(-1, place.shape[1], 1)], -1)
+def _force(
+    layer: _Layer, place: Tensor, rates: Tensor, motion: Tensor, time: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The first three outputs, and the force along `motion`."""
+    padded = [pad(part, (0, 3 - part.shape[-1])) for part in (place, rates)]
+    clock = time[:, None, None].expand(-1, place.shape[1], 1)
+    found = layer(torch.cat([*padded, norm(motion)[..., None], clock], -1))
+    return found[..., :-1], found[..., -1:] * motion
 
 
 class _NodeForce:
@@ -123,8 +132,9 @@ class _NodeForce:
         self._ends = bodies.index([p.ends[0] for p in layer.placements])
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        own = position.index_select(1, self._ends), velocity.index_select(1, self._ends)
-        force = self._layer(_features(*own, time))[..., : position.shape[-1]]
+        place, motion = position.index_select(1, self._ends), velocity.index_select(1, self._ends)
+        outputs, drag = _force(self._layer, place, motion, motion, time)
+        force = outputs[..., : position.shape[-1]] + drag
         return torch.zeros_like(position).index_add(1, self._ends, force)
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
@@ -142,11 +152,8 @@ class _EdgeForce:
         distance = norm(along)[..., None]
         along = ratio(along, distance)
         parting = dot(along, moving)[..., None]
-        sliding = moving - parting * along
-        speeds = torch.cat([parting, norm(sliding)[..., None]], -1)
-        found = self._layer(_features(distance, speeds, time))
-        force = found[..., :1] * along + found[..., 1:2] * sliding / self._layer.speed
-        return self._pairs.spread(force)
+        outputs, drag = _force(self._layer, distance, parting, moving - parting * along, time)
+        return self._pairs.spread(outputs[..., :1] * along + drag)
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
         lightness = self._pairs.total(self._bodies.lightness)
