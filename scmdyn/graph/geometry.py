@@ -16,7 +16,9 @@ class Geometry:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         bodies, rods = len(scene.bodies), scene.placed(Rod)
-        self.contacts = [contact for contact in scene.contacts if scene.acts(contact)]
+        #: Where each of `contacts` is in `scene.contacts`.
+        self.indices = [i for i, contact in enumerate(scene.contacts) if scene.acts(contact)]
+        self.contacts = [scene.contacts[i] for i in self.indices]
         self.rods = rods
         fixed = {p.ends[0]: p.columns["wall_point"] for p in scene.placed(Wall)}
         fixed |= {p.ends[0]: p.columns["pivot_position"] for p in scene.placed(Pivot)}
@@ -27,7 +29,7 @@ class Geometry:
         self._touching = np.array([p.ends for p in self.contacts], np.intp).reshape(-1, 2)
         self._joined = np.array([rod.ends[::-1] for rod in rods], np.intp).reshape(-1, 2)
         normals = {p.ends[0]: p.columns["wall_normal"] for p in scene.placed(Wall)}
-        self._on_wall = [i for i, (_, b) in enumerate(self._touching) if b in normals]
+        self._on_wall = np.flatnonzero([b in normals for _, b in self._touching])
         columns = [normals[b] for b in self._touching[self._on_wall, 1]]
         self._normals = np.array(columns, np.intp).reshape(-1, scene.axes)
 
@@ -37,7 +39,8 @@ class Geometry:
 
     def reaches(self, values: Array) -> Array:
         """The sum of the radii at each of `contacts`."""
-        radii = np.pad(values[:, self._radii], ((0, 0), (0, len(self._places))))
+        radii = np.zeros((len(values), len(self._scene.nodes)))
+        radii[:, : len(self._radii)] = values[:, self._radii]
         return radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
 
     def gaps(self, values: Array, position: Array) -> tuple[Array, Array]:
@@ -50,6 +53,8 @@ class Geometry:
 
     def stretches(self, values: Array, position: Array) -> tuple[Array, Array]:
         """How much too far apart the ends of each of `rods` are, and its direction."""
+        if not self.rods:
+            return np.zeros((len(values), 0)), np.zeros((len(values), 0, self._scene.axes))
         span = self._spans(self._joined, values, position)
         return np.linalg.norm(span, axis=-1) - values[:, self._lengths], _unit(span)
 
@@ -92,7 +97,7 @@ class Geometry:
 
     def _spans(self, pairs: Array, values: Array, position: Array) -> Array:
         places = self.places(values, position)
-        return places[:, pairs[:, 0]] - places[:, pairs[:, 1]]
+        return places.take(pairs[:, 0], axis=1) - places.take(pairs[:, 1], axis=1)
 
     def _incidence(self, pairs: Array) -> Array:
         bodies = np.arange(len(self._scene.bodies))

@@ -39,7 +39,7 @@ class Quantiles:
 
     @staticmethod
     def _cells(scores: Array) -> tuple[Array, Array]:
-        place = (np.clip(np.nan_to_num(scores), SCORES[0], SCORES[-1]) - SCORES[0]) / _SPACING
+        place = (np.fmin(np.fmax(scores, SCORES[0]), SCORES[-1]) - SCORES[0]) / _SPACING
         cell = np.minimum(place.astype(np.intp), len(SCORES) - 2)
         return cell, place - cell
 
@@ -55,6 +55,7 @@ class Prior(Quantiles):
         self.source = np.full(len(scene.known), -1)
         for component, columns in enumerate(filled):
             self.source[columns] = component
+        self._filled = np.flatnonzero(self.source >= 0)
         #: For each component, the first column that it fills.
         self.column = np.array([columns[0] for columns in filled], dtype=np.intp)
         ends = np.cumsum([0] + [len(unknown.columns) for unknown in scene.unknowns])
@@ -65,7 +66,7 @@ class Prior(Quantiles):
         """`values[..., column]` from the unknowns' own values, `unknowns[..., component]`."""
         values = np.empty((*unknowns.shape[:-1], len(self._known)))
         values[...] = self._known
-        values[..., self.source >= 0] = unknowns[..., self.source[self.source >= 0]]
+        values[..., self._filled] = unknowns[..., self.source[self._filled]]
         return values
 
     def values(self, scores: Array) -> Array:

@@ -7,8 +7,12 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.dynamics.choice import engine_for
 from scmdyn.dynamics.interface import Disturbance, Engine, Motion
+from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
+
+
+_Mask = tuple[frozenset[int], frozenset[int]]
 
 
 class Kicks(NamedTuple):
@@ -31,11 +35,18 @@ class Course:
         scene = run.scene
         self.shape = (2, len(scene.bodies), scene.freedoms)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
-        self._engines: dict[tuple[frozenset[int], frozenset[int]], Engine] = {}
+        self._engines: dict[_Mask, Engine] = {}
+        self._geometries: dict[_Mask, Geometry] = {}
 
     def cast(self, scene: Scene, frame: int) -> Scene:
         """`scene` without the bodies that are absent at a frame."""
         return scene.without(bodies=np.flatnonzero(~self.run.present[frame]).tolist())
+
+    def geometry(self, scene: Scene) -> Geometry:
+        mask = scene.removed, scene.cut
+        if mask not in self._geometries:
+            self._geometries[mask] = Geometry(scene)
+        return self._geometries[mask]
 
     def forcing(self, disturbance: Array, span: float, kicks: Kicks | None = None) -> Disturbance:
         """A stretch's disturbance in the engine's units."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.inference.misses import fenced
 from scmdyn.inference.paths import Paths, travel, width_of
 from scmdyn.inference.policy import Point, Policy, linearise, solve
 from scmdyn.inference.stages import Chain, Stage
@@ -34,6 +35,12 @@ class Fit(NamedTuple):
         return np.sum([stage.hits for stage in self.policy.linear if stage.hits is not None], 0)
 
     @property
+    def strain(self) -> float:
+        """What the disturbances cost. A wrong explanation shows here, clear of the noise."""
+        squares = np.sum([stage.gram[-2:, -1, -1] for stage in self.policy.linear], axis=0)
+        return float(squares @ self.sds[-2:] ** -2) / 2
+
+    @property
     def sds(self) -> Array:
         return self.policy.sds[0]
 
@@ -56,6 +63,13 @@ def descend(chain: Chain, fit: Fit, *, enough: float = 0.5, steps: int = 12) -> 
             break
         paths = travel(chain, fit.stages, fit.policy, still, strides=_STRIDES, limit=fit.cost)
         best = int(np.argmin(paths.cost))
+        if fit.cost - paths.cost[best] < fit.policy.gain[0] / 4 and fit.policy.gain[0] > 2:
+            # A new contact may be in the way, so try sliding along it.
+            policy = fenced(chain, fit.stages, fit.policy)
+            if policy is not fit.policy:
+                slid = travel(chain, fit.stages, policy, still, strides=_STRIDES, limit=fit.cost)
+                if slid.cost.min() < paths.cost[best]:
+                    paths, best = slid, int(np.argmin(slid.cost))
         gained = fit.cost - paths.cost[best]
         if not gained > 1e-9:
             break

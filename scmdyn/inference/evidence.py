@@ -47,11 +47,13 @@ class Tuned(NamedTuple):
         return float(policy.log_volume[0] + policy.log_norm[0] - self.fit.cost - best @ best / 2)
 
 
-def tuned(chain: Chain, fit: Fit) -> Tuned:
+def tuned(chain: Chain, fit: Fit, like: Profiles | None = None) -> Tuned:
     """Alternate between the best scales for the path and the best path for the scales."""
     scales = chain.scales
     centre, widths = scales.scores_of(fit.sds), np.full(len(scales.unknown), 0.4)
-    widths[[name.endswith("noise") for name in scales.unknown]] = 0.03
+    widths[[name.endswith("noise") for name in scales.unknown]] = 0.01
+    if like is not None:
+        widths = like.widths
     for _ in range(_ROUNDS):
         before = centre
         for _ in range(3):
@@ -78,7 +80,7 @@ def atoms(chain: Chain, mode: Tuned, count: int, rng: np.random.Generator) -> tu
     cells = np.array([np.searchsorted(p.cumsum()[:-1], u) for p, u in zip(density, shares)])  # noqa: B905
     drawn, proposal = (np.take_along_axis(table, cells, 1) for table in (scores, density))
     policy = solve(mode.fit.policy.linear, chain.scales.sds(drawn.T))
-    return policy, -(drawn**2 / 2 + np.log(proposal)).sum(axis=0)
+    return policy, -(drawn**2 / 2 + np.log(proposal / np.ptp(scores, axis=1)[:, None])).sum(axis=0)
 
 
 def _profiles(chain: Chain, fit: Fit, centre: Array, widths: Array) -> Profiles:

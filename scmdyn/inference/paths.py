@@ -40,6 +40,13 @@ class Paths(NamedTuple):
         counted = [hits for hits in self.hits if hits is not None]
         return np.sum(counted, axis=0) if counted else np.zeros((self.costs.shape[1], 0))
 
+    def promising(self, expected: Array | float, count: int) -> Array:
+        """The draw that most beats its `expected` cost, for each of a few sets of impacts."""
+        order = np.argsort(self.cost - expected)
+        keys = [impacts.tobytes() for impacts in self.contacts()[order]]
+        chosen = order[[keys.index(key) for key in list(dict.fromkeys(keys))[:count]]]
+        return chosen[np.isfinite(self.cost[chosen]) | (chosen == order[0])]
+
 
 def travel(
     chain: Chain,

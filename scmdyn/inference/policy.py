@@ -5,7 +5,7 @@ of its controls given the vector that reaches it. Run through the true equations
 keeps a draw near the data, where an open loop would be thrown off by the first few impacts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dtrtri
 
 from scmdyn._arrays import Array
 from scmdyn.inference.measurement import cost, trust
-from scmdyn.inference.stages import Chain, Stage
+from scmdyn.inference.stages import Chain, Stage, Step
 
 # Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
 _NUDGE = 1e-7
@@ -38,6 +38,7 @@ class Linear(NamedTuple):
     gram: Array
     counts: Array
     hits: Array | None
+    states: Array | None
 
 
 class Policy(NamedTuple):
@@ -79,11 +80,7 @@ def linearise_stage(
     chain: Chain, stage: Stage, point: Point, following: Array | None, sds: Array
 ) -> Linear:
     """`following` is the vector at the next stage's point."""
-    width, size = len(point.control), len(chain.sizes)
-    nudges = _NUDGE * np.append(np.ones(width), chain.sizes)
-    inputs = np.append(point.control, point.vector) + np.eye(len(nudges) + 1, len(nudges)) * nudges
-    values = chain.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
-    step = stage.step(inputs[:, width:], values, inputs[:, :width])
+    size, (step, nudges) = len(chain.sizes), nudged(chain, stage, point)
     outputs, groups, excess = [step.vector, step.strays], stage.groups, 0.0
     if stage.measurement is not None and step.states is not None:
         errors = stage.measurement.innovations(step.states)
@@ -99,8 +96,17 @@ def linearise_stage(
     members = [slopes[:, size:][:, groups == group] for group in range(len(sds))]
     gram = np.array([columns @ columns.T for columns in members])
     gram[0, -1, -1] += excess  # so that the quadratic prices the point itself exactly
-    hits = None if step.hits is None else step.hits[-1]
-    return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits)
+    hits, states = (None if a is None else a[-1].copy() for a in (step.hits, step.states))
+    return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits, states)
+
+
+def nudged(chain: Chain, stage: Stage, point: Point, **options: bool) -> tuple[Step, Array]:
+    """A draw with each entry of u nudged in turn, then one at the point; and the nudges' sizes."""
+    width = len(point.control)
+    nudges = _NUDGE * np.append(np.ones(width), chain.sizes)
+    inputs = np.append(point.control, point.vector) + np.eye(len(nudges) + 1, len(nudges)) * nudges
+    values = chain.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
+    return stage.step(inputs[:, width:], values, inputs[:, :width], **options), nudges
 
 
 def solve(linear: Sequence[Linear], sds: Array) -> Policy:
@@ -118,6 +124,20 @@ def solve(linear: Sequence[Linear], sds: Array) -> Policy:
         gain += np.square(pull[..., -1]).sum(axis=1) / 2
         log_volume += np.log(np.einsum("aii->ai", root)).sum(axis=1)
     return Policy(linear, sds, matrices[::-1], gain, value[:, -1, -1] / 2, log_volume)
+
+
+def moments(policy: Policy) -> Iterator[tuple[Array, Array]]:
+    """For each stage, the first atom's mean and covariance of u without its last entry."""
+    size = len(policy.linear[0].transition) - 1
+    mean, covariance = np.zeros(size), np.zeros((size, size))
+    for stage, (matrix, *_) in zip(policy.linear, policy.matrices, strict=True):
+        spread = np.pad(matrix[:, size + 1 :], ((0, size), (0, 0)))
+        by_vector = np.vstack([matrix[:, :size], np.eye(size)])
+        mean = by_vector @ mean + np.pad(matrix[:, size], (0, size))
+        covariance = by_vector @ covariance @ by_vector.T + spread @ spread.T
+        yield mean, covariance
+        slopes = stage.transition[:-1, :-1]
+        mean, covariance = slopes @ mean + stage.transition[:-1, -1], slopes @ covariance @ slopes.T
 
 
 def carried_forward(policy: Policy) -> tuple[Array, Array]:

@@ -1,25 +1,21 @@
 """First states that explain impacts in a run's first frames.
 
-Such an impact leaves too few frames before it to show the velocity. So a state is read from
+Such an impact leaves too few frames before it to show the velocity. So a state is taken from
 later frames, and the equations are run backwards from there.
 """
 
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.inference.opening import state_on_line
 from scmdyn.inference.stages import Start
 
 _LEAST_BOUNCE = 0.3  # undoing a deader impact would give absurd speeds
 
 
-def rewound(start: Start, frame: int, unknowns: Array, rng: np.random.Generator) -> Array:
-    """Controls `[draw, :]` for `start`, from the data at `frame` and `unknowns[draw, :]`."""
+def rewound(start: Start, frame: int, unknowns: Array, state: Array) -> Array:
+    """Controls `[draw, :]` for `start` that lead to about `state[draw, body, :]` at `frame`."""
     course, run = start.course, start.course.run
     scene, values = course.cast(run.scene, 0), start.coordinates.values(unknowns)
-    line, errors = state_on_line(run, frame)
-    jitter = np.linspace(0, 1, len(values))[:, None, None] * np.where(np.isinf(errors), 0, errors)
-    state = line + jitter * rng.standard_normal(jitter.shape)
     for contact in scene.contacts:
         for column in contact.columns.get("restitution", ()):
             values[:, column] = 1 / np.maximum(values[:, column], _LEAST_BOUNCE)
@@ -27,5 +23,4 @@ def rewound(start: Start, frame: int, unknowns: Array, rng: np.random.Generator)
     flip = np.repeat([1.0, -1.0], scene.freedoms)
     state = start.opening.settle(values, state * flip)
     state = course.advance(scene, values, state, -run.time[frame::-1], None).states[:, -1] * flip
-    scores = start.opening.scores_of(state)
-    return np.hstack([np.nan_to_num(scores), unknowns[:, start.owns]])
+    return np.hstack([np.nan_to_num(start.opening.scores_of(state)), unknowns[:, start.owns]])

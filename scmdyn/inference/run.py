@@ -29,6 +29,11 @@ class Run:
     present: Array
     episode: Hashable | None = None
 
+    @property
+    def label(self) -> str:
+        """What a message about this run begins with."""
+        return "" if self.episode is None else f"Episode {self.episode!r}: "
+
     @cached_property
     def fields(self) -> dict[str, slice]:
         """The variables that were measured. Each has its own noise."""

@@ -33,7 +33,8 @@ _DRIFT = log(0.01), 2.0
 class Scales:
     """Each scale is a known number or has a prior.
 
-    `sds[..., group]` lists a fixed 1 and then each scale, in the order of `priors`.
+    `sds[..., group]` lists a fixed 1 and then each scale, in the order of `priors`. The drift and
+    the kicks come last.
     """
 
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:

@@ -6,14 +6,14 @@ the posterior so far, some of which make that contact.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference.descent import Fit, around, at, descend
-from scmdyn.inference.grazes import rivals
-from scmdyn.inference.opening import LINE
+from scmdyn.inference.rivals import improved
+from scmdyn.inference.opening import LINE, state_on_line
 from scmdyn.inference.paths import Paths, travel, width_of
 from scmdyn.inference.policy import Point, carried_forward, solve
 from scmdyn.inference.rewinding import rewound
@@ -23,7 +23,11 @@ from scmdyn.inference.stages import Chain, Proposal, Stage, Start, Summary, thro
 _ANCHORS = (0, 1, 2, 4, 6)  # the frames from which a first state is rewound
 _TRIAL = 16  # frames over which first states compete
 _STRIDE, _LEAST_STRIDE = 5, 2  # frames
-_SCOUTS = 64
+_SCOUTS = 128
+_STRAINED = 3.0  # a rise in the disturbances' cost that calls for a second look
+_LAGS = (4, 10, 20)  # frames that a second look goes back
+_REMEMBERED = 12  # earlier fits
+_PATIENCE = 3
 # Older stages are summarised, which keeps the time linear in the number of frames.
 _MOST_STAGES, _KEPT_STAGES = 16, 8
 # The search blurs exact data to this share of a radius, so that an impact's time can be caught.
@@ -35,7 +39,7 @@ def search(
 ) -> Fit:
     """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts."""
     stages: list[Stage] = list(chain.stages)
-    seeker, settled, fit = _Seeker(chain, rng, effort, _cautious_sds(chain)), [], None
+    seeker, settled, fit = _Seeker(chain, rng, effort), [], None
     blank = np.zeros(len(chain.sizes))
     for index, stage in enumerate(chain.stages):
         done = _frames(chain.stages[:index])
@@ -50,16 +54,22 @@ def search(
                 stages[:old] = [summary := _summary(chain, fit, old)]
                 path = [Point(blank, np.zeros(len(summary.mean))), *fit.path[old:]]
                 fit = descend(chain, around(chain, stages[: len(path)], path, fit.sds))
+                seeker.earlier, seeker.strain = [], fit.strain
+                seeker.patience = max(seeker.patience, effort)
     assert fit is not None
     return descend(chain, around(chain, chain.stages, settled + fit.path[bool(settled) :], fit.sds))
 
 
-@dataclass(frozen=True)
 class _Seeker:
-    chain: Chain
-    rng: np.random.Generator
-    effort: int
-    sds: Array
+    """`strain` is what the disturbances are expected to cost, and `patience` counts the fruitless
+    second looks that are left: on data that the model does not fit, every frame invites one.
+    """
+
+    def __init__(self, chain: Chain, rng: np.random.Generator, effort: int) -> None:
+        self.chain, self.rng, self.effort = chain, rng, effort
+        self.sds = _cautious_sds(chain)
+        self.earlier: list[Fit] = []
+        self.strain, self.patience = 0.0, _PATIENCE * effort
 
     def opened(self, start: Start, stages: Sequence[Stage]) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
@@ -67,12 +77,15 @@ class _Seeker:
         guess = np.zeros(len(start.owns)) if start.proposal is None else start.proposal.mean
         point = Point(np.zeros(len(chain.sizes)), np.append(start.opening.guess, guess))
         blind = around(chain, [start], [point], self.sds).policy
-        size, found = len(start.opening), list[Fit]()
+        size, found, histories = len(start.opening), list[Fit](), []
         spread = np.eye(len(guess)) if start.proposal is None else start.proposal.cholesky
         for anchor in [a for a in _ANCHORS if a == 0 or (a + LINE <= frames and len(chain.jolts))]:
             known = min(found, key=lambda fit: fit.cost).path[0].control[size:] if found else guess
             normals = np.linspace(0, 1, count)[:, None] * self.rng.normal(size=(count, len(guess)))
-            controls = rewound(start, anchor, known + normals @ spread.T, self.rng)
+            line, errors = state_on_line(start.course.run, anchor)
+            jitter = np.linspace(0, 1, count)[:, None, None] * np.where(np.isinf(errors), 0, errors)
+            state = line + jitter * self.rng.standard_normal(jitter.shape)
+            controls = rewound(start, anchor, known + normals @ spread.T, state)
             window = through(stages, min(anchor + LINE, frames))
             normals = np.pad(controls, ((0, 0), (0, width_of(window[1:]))))
             paths = travel(chain, window, blind._replace(linear=[]), normals)
@@ -80,8 +93,13 @@ class _Seeker:
             if any(self._explains(fit, window, paths, best) for fit in found):
                 continue
             fit = descend(chain, at(chain, window, paths, best, self.sds))
+            self.earlier, self.strain, self.patience = [], 0.0, 1
             found.append(self.grown(fit, stages, min(_TRIAL, frames)))
-        return min(found, key=lambda fit: fit.cost)
+            histories.append(self.earlier)
+        best = int(np.argmin([fit.cost for fit in found]))
+        self.earlier, self.strain = histories[best], found[best].strain
+        self.patience = _PATIENCE * self.effort
+        return found[best]
 
     def _explains(self, fit: Fit, window: Sequence[Stage], paths: Paths, draw: int) -> bool:
         """Whether `fit` has the same impacts in `window` as that draw has."""
@@ -91,36 +109,74 @@ class _Seeker:
 
     def grown(self, fit: Fit, stages: Sequence[Stage], frames: int) -> Fit:
         """`fit`, extended to the first `frames` frames of `stages`."""
-        stride = max(2 * _STRIDE if _frames(fit.stages) >= _TRIAL else _STRIDE, 0)
+        stride = 2 * _STRIDE if _frames(fit.stages) >= _TRIAL else _STRIDE
         while (done := _frames(fit.stages)) < frames:
             stride = min(stride, frames - done)
-            longer, surprise = self._extended(fit, through(stages, done + stride))
-            if surprise > 1 and stride > _LEAST_STRIDE:
+            window = through(stages, done + stride)
+            longer = self._ahead(fit, window)
+            if longer is None and stride > _STRIDE:
+                stride = _STRIDE
+                continue
+            longer = longer or self._scouted(fit, window, _SCOUTS * self.effort)
+            if not _suffices(longer, fit) and stride > _LEAST_STRIDE and self.patience > 0:
                 stride = max(stride // 2, _LEAST_STRIDE)
                 continue
-            if surprise > 1:
-                longer = min([longer, *rivals(self.chain, longer, self.rng, 2)], key=lambda f: f.cost)
+            self.earlier = [*self.earlier[-_REMEMBERED:], fit]
             fit, stride = longer, min(2 * stride, _STRIDE)
+            self.strain = min(self.strain + 0.03 * stride, fit.strain)
+            if self.patience > 0 and not (_suffices(fit, self.earlier[-1]) and self._calm(fit)):
+                fit = self._reconsidered(fit)
         return fit
 
-    def _extended(self, fit: Fit, stages: Sequence[Stage]) -> tuple[Fit, float]:
-        """The best fit to more frames, and their cost: above 1 is more than noise explains."""
-        chain, width = self.chain, width_of(stages)
-        new = _measured(stages) - _measured(fit.stages)
-        allowed, before = new / 2 + 2 * np.sqrt(new / 2) + 5, fit.cost - fit.policy.gain[0]
-        ahead = travel(chain, stages, fit.policy, np.zeros((1, width)))
-        if ahead.cost[0] - before < allowed:
-            return at(chain, stages, ahead, 0, self.sds), 0.0
-        count = _SCOUTS * self.effort
-        normals = self.rng.standard_normal((count, width)) * np.linspace(0, 1.5, count)[:, None]
-        scouts = travel(chain, stages, fit.policy, normals, limit=ahead.cost[0] + 2 * width)
-        found = []
-        for draw in _promising(scouts, np.square(normals).sum(axis=1) / 2, 2 + self.effort):
-            found.append(descend(chain, at(chain, stages, scouts, draw, self.sds), enough=1, steps=6))
-            if found[-1].cost - before < allowed - np.sqrt(new / 2):
+    def _calm(self, fit: Fit) -> bool:
+        return fit.strain < self.strain + _STRAINED
+
+    def _reconsidered(self, fit: Fit) -> Fit:
+        """Look for the wrong turn: a missed touch, or a choice made before the data could tell."""
+        best = improved(self.chain, fit, self.rng, 1 + self.effort)[0]
+        for lag in _LAGS:
+            if best.cost < fit.cost - _STRAINED and self._calm(best):
                 break
-        best = min(found, key=lambda fit: fit.cost)
-        return best, (best.cost - before) / allowed
+            origins = [f for f in self.earlier if _frames(f.stages) <= _frames(fit.stages) - lag]
+            if origins:
+                found = self._scouted(origins[-1], fit.stages, 2 * _SCOUTS * self.effort, fit)
+                best = found if found.cost < best.cost else best
+        self.patience -= best.cost > fit.cost - 1
+        self.strain = best.strain
+        return best
+
+    def _ahead(self, fit: Fit, stages: Sequence[Stage]) -> Fit | None:
+        """The fit to more frames, if its own forecast explains them."""
+        ahead = travel(self.chain, stages, fit.policy, np.zeros((1, width_of(stages))))
+        if ahead.cost[0] < _allowance(fit, stages):
+            return at(self.chain, stages, ahead, 0, self.sds)
+        return None
+
+    def _scouted(
+        self, fit: Fit, stages: Sequence[Stage], count: int, known: Fit | None = None
+    ) -> Fit:
+        """The best mode for more frames, from draws of `fit` that have other impacts than `known`."""
+        chain, width = self.chain, width_of(stages)
+        normals = self.rng.standard_normal((count, width)) * np.linspace(0, 1.5, count)[:, None]
+        scouts = travel(chain, stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
+        found = [] if known is None else [known]
+        for draw in scouts.promising(np.square(normals).sum(axis=1) / 2, 2 + self.effort):
+            if known is None or not np.array_equal(scouts.contacts()[draw], known.contacts):
+                start = at(chain, stages, scouts, draw, self.sds)
+                found.append(descend(chain, start, enough=1, steps=6))
+                if _suffices(found[-1], fit) and self._calm(found[-1]):
+                    break
+        return min(found, key=lambda fit: fit.cost)
+
+
+def _allowance(fit: Fit, stages: Sequence[Stage]) -> float:
+    """The most that `stages` would cost if noise alone explained the frames that `fit` lacks."""
+    new = _measured(stages) - _measured(fit.stages)
+    return fit.cost + new / 2 + 2 * np.sqrt(new / 2) + 5
+
+
+def _suffices(longer: Fit, fit: Fit) -> bool:
+    return longer.cost < _allowance(fit, longer.stages)
 
 
 def _cautious_sds(chain: Chain) -> Array:
@@ -135,15 +191,6 @@ def _cautious_sds(chain: Chain) -> Array:
             index = chain.scales.group[group]
             sds[index] = max(*guesses, 0.0 if group in chain.scales.unknown else sds[index])
     return sds
-
-
-def _promising(scouts: Paths, expected: Array, count: int) -> Array:
-    """The scout that most beats its `expected` cost, for each of a few sets of contacts."""
-    order = np.argsort(scouts.cost - expected)
-    contacts = np.pad(scouts.contacts()[order], ((0, 0), (0, 1)))
-    _, firsts = np.unique(contacts, axis=0, return_index=True)
-    chosen = order[np.sort(firsts)[:count]]
-    return chosen[np.isfinite(scouts.cost[chosen]) | (chosen == order[0])]
 
 
 def _frames(stages: Sequence[Stage]) -> int:

@@ -6,6 +6,7 @@ variables. Each has a normal prior whose sd is that of its group in `Scales`.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     strays: Array
     states: Array | None = None
     hits: Array | None = None
+    impacts: Array | None = None
 
 
 class Stage(Protocol):
@@ -102,7 +104,7 @@ class Stretch:
     first: int
     last: int
     span: float
-    correlation: float
+    correlation: float = 0.0
 
     @property
     def frames(self) -> int:
@@ -118,19 +120,19 @@ class Stretch:
         run = self.course.run
         return Measurement(run, self.scales, self.first + 1, self.last, self.correlation)
 
-    def step(self, vector: Array, values: Array, control: Array) -> Step:
+    def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
         course, run, forcing = self.course, self.course.run, None
         size = run.seen[0].size
         if not self.scales.exact:
             forcing = course.forcing(control.reshape(-1, *course.shape), self.span)
         state = vector[:, -size:].reshape(-1, *run.seen.shape[1:])
         time = run.time[self.first : self.last + 1]
-        states, hits, _ = course.advance(self._scene, values, state, time, forcing)
+        states, *contacts = course.advance(self.scene, values, state, time, forcing, record=record)
         vector = np.concatenate([vector[:, :-size], states[:, -1].reshape(-1, size)], axis=1)
-        return Step(vector, values, control, states, hits)
+        return Step(vector, values, control, states, *contacts)
 
     @cached_property
-    def _scene(self) -> Scene:
+    def scene(self) -> Scene:
         return self.course.cast(self.course.run.scene, self.first)
 
 
@@ -158,11 +160,9 @@ class Summary:
 class Chain:
     """The stages of runs that share the unknowns in `pooled`, and what they have in common."""
 
-    def __init__(
-        self, runs: Sequence[Run], scales: Scales, pooled: Array, correlation: float = 0.0
-    ) -> None:
+    def __init__(self, runs: Sequence[Run], scales: Scales, pooled: Array) -> None:
         scene = runs[0].scene
-        self.runs, self.scales, self.pooled, self.correlation = runs, scales, pooled, correlation
+        self.runs, self.scales, self.correlation = runs, scales, 0.0
         self.coordinates = Coordinates(scene)
         self.stages: list[Start | Stretch] = []
         for run in runs:
@@ -171,7 +171,7 @@ class Chain:
             self.stages.append(Start(course, Opening(run), self.coordinates, owns, measurement))
             for first, last in zip(run.knots, run.knots[1:], strict=False):
                 span = run.time[last] - run.time[first]
-                self.stages.append(Stretch(course, scales, first, last, span, correlation))
+                self.stages.append(Stretch(course, scales, first, last, span))
         sizes = [runs[0].sizes[name] for name in runs[0].sizes]
         entries = np.repeat(sizes, [scene.axes, scene.spins] * 2)
         #: The typical size of each entry of a vector.
@@ -182,6 +182,15 @@ class Chain:
             ends = [end for end in contact.ends if end < len(scene.bodies)]
             moved = np.isin(scene.linkages, scene.linkages[ends])
             jolts[len(pooled) :] = moved.repeat(len(entries))
+
+    def with_correlation(self, correlation: float) -> "Chain":
+        other = copy(self)
+        other.correlation = correlation
+        other.stages = [
+            replace(stage, correlation=correlation) if isinstance(stage, Stretch) else stage
+            for stage in self.stages
+        ]
+        return other
 
 
 def through(stages: Sequence[Stage], frames: int) -> list[Stage]:

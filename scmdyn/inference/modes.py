@@ -1,0 +1,84 @@
+"""The explanations of a chain's data that deserve a share of the posterior."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from scmdyn.inference.descent import Fit, around, descend
+from scmdyn.inference.evidence import Tuned, tuned
+from scmdyn.inference.misfit import misfits, residuals
+from scmdyn.inference.rivals import improved
+from scmdyn.inference.search import search
+from scmdyn.inference.stages import Chain, Proposal
+
+_EFFORTS = (1, 2, 3)
+_MOST_MODES = 3
+_NEGLIGIBLE = 6.0  # log evidence below the best
+_CORRELATIONS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98)
+
+
+class Modes(NamedTuple):
+    """`chain` is the one given, with the correlation of the noise that its data show."""
+
+    chain: Chain
+    found: list[Tuned]
+
+
+def find_modes(
+    chain: Chain, proposal: Proposal | None, rng: np.random.Generator, tick: Callable[[], object]
+) -> Modes:
+    """Search, and search harder while the best fit looks wrong and more effort still helps."""
+    best: tuple[Chain, Tuned, list[Fit]] | None = None
+    for effort in _EFFORTS:
+        fit = search(chain, rng, proposal if effort == 1 else None, effort)
+        tick()
+        fit, *others = improved(chain, fit, rng, 1 + effort)
+        own, mode = _with_correlation(chain, tuned(chain, fit))
+        tick()
+        gain = np.inf if best is None else _height(own, mode) - _height(*best[:2])
+        if best is None or gain > 0:
+            best = own, mode, others
+        if abs(gain) < 2 or not misfits(best[0], best[1].fit):
+            break
+    assert best is not None
+    own, mode, others = best
+    found = sorted([mode, *_kept(own, mode, others)], key=lambda each: -each.log_evidence)
+    return Modes(own, [m for m in found if m.log_evidence > found[0].log_evidence - _NEGLIGIBLE])
+
+
+def _kept(chain: Chain, mode: Tuned, others: list[Fit]) -> Iterator[Tuned]:
+    known = [mode.fit.contacts]
+    for other in others[: _MOST_MODES - 1]:
+        fit = descend(chain, around(chain, chain.stages, other.path, mode.fit.sds), steps=5)
+        new = not any(np.array_equal(fit.contacts, contacts) for contacts in known)
+        if new and Tuned(fit, mode.profiles).log_evidence > mode.log_evidence - 2 * _NEGLIGIBLE:
+            known.append(fit.contacts)
+            yield tuned(chain, fit, mode.profiles)
+
+
+def _with_correlation(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
+    """Raise the correlation of the noise for as long as that raises the evidence."""
+    pairs = np.concatenate(
+        [np.clip([z[1:], z[:-1]], -3, 3).reshape(2, -1) for z in residuals(chain, mode.fit)], axis=1
+    )
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    seen = pairs[0] @ pairs[1] / max(pairs[0] @ pairs[0], pairs.shape[1] / 4, 1)
+    if seen < 0.05 + 2 / np.sqrt(1 + pairs.shape[1]):
+        return chain, mode
+    noises = [group for name, group in chain.scales.group.items() if name.endswith("noise")]
+    for correlation in [c for c in _CORRELATIONS if c > seen - 0.1] or _CORRELATIONS[-1:]:
+        other, sds = chain.with_correlation(correlation), mode.fit.sds.copy()
+        if chain.correlation:  # the errors' fresh part stays as it was
+            sds[noises] *= np.sqrt((1 - chain.correlation**2) / (1 - correlation**2))
+        sds = chain.scales.sds(chain.scales.scores_of(sds))
+        found = tuned(other, around(other, other.stages, mode.fit.path, sds))
+        if _height(other, found) < _height(chain, mode):
+            break
+        chain, mode = other, found
+    return chain, mode
+
+
+def _height(chain: Chain, mode: Tuned) -> float:
+    """The log evidence, with the term that differs between correlations."""
+    return mode.log_evidence - sum(np.log(s.measurement.shrink).sum() for s in chain.stages)

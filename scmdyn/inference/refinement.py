@@ -1,0 +1,107 @@
+"""Abduction by the likelihood: from runs that share some unknowns to draws for each."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
+from scmdyn.inference.draws import Draws
+from scmdyn.inference.evidence import Tuned
+from scmdyn.inference.misfit import misfits
+from scmdyn.inference.mixture import Mixture, Walkers
+from scmdyn.inference.modes import find_modes
+from scmdyn.inference.sampler import Sample, sample
+from scmdyn.inference.stages import Chain, Proposal, Start
+
+
+def refined(
+    chain: Chain,
+    draws: int,
+    proposal: Proposal | None,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+) -> tuple[list[Draws], Diagnostics]:
+    with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
+        chain, modes = find_modes(chain, proposal, rng, tick)
+        result = None
+        if np.isfinite(modes[0].fit.cost):
+            mixture = Mixture(chain, modes, rng)
+            result = sample(mixture, draws, lambda walkers: _watched(mixture, walkers), rng, tick)
+    if result is None:
+        raise InputError(
+            f"{chain.runs[0].label}The motion could not be integrated near these data. Check the "
+            "units of the graph's springs, masses, forces and lengths against those of the data."
+        )
+    walkers = result.walkers.rows(np.arange(draws) * len(result.walkers.atom) // draws)
+    run, fit = chain.runs[0], modes[0].fit
+    diagnostics = Diagnostics(
+        (*misfits(chain, fit), *_unmixed(chain, result)),
+        tuple(_rivalry(chain, modes, mixture.mode_of(walkers.atom))),
+        float(result.r_hat.max()),
+        float(result.effective.min()),
+        float(fit.sds[chain.scales.group["noise"]] / run.noise_guess("position")),
+    )
+    return list(_by_run(chain, walkers, mixture.sds[walkers.atom])), diagnostics
+
+
+def _watched(mixture: Mixture, walkers: Walkers) -> Array:
+    scales = mixture.chain.scales.scores_of(mixture.sds[walkers.atom])
+    return np.hstack([walkers.controls[:, mixture.unknown], scales, walkers.log_density[:, None]])
+
+
+def _unmixed(chain: Chain, result: Sample) -> Iterator[str]:
+    sites = chain.coordinates.prior.sites
+    names = np.repeat(list(sites), [place.stop - place.start for place in sites.values()])
+    watched = [name for s in chain.stages if isinstance(s, Start) for name in names[s.owns]]
+    watched += [*chain.scales.unknown, "the fit"]
+    r_hat, effective = result.r_hat.max(), result.effective.min()
+    if r_hat > MOST_R_HAT or effective < LEAST_EFFECTIVE:
+        worst = result.r_hat.argmax() if r_hat > MOST_R_HAT else result.effective.argmin()
+        yield (
+            f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The chains disagree about "
+            f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws), so the band may "
+            "be too narrow. Ask for more draws, narrow the widest priors, or use a shorter run."
+        )
+
+
+def _rivalry(chain: Chain, modes: list[Tuned], chosen: Array) -> Iterator[str]:
+    scene, shares = chain.runs[0].scene, np.bincount(chosen, minlength=len(modes)) / len(chosen)
+    best = modes[shares.argmax()].fit
+    for mode, share in zip(modes, shares, strict=True):
+        if mode.fit is not best and share > 0.02:
+            contact = np.flatnonzero(mode.fit.contacts != best.contacts)[0]
+            stage = next(
+                stage
+                for stage, a, b in zip(chain.stages, best.policy.linear, mode.fit.policy.linear)  # noqa: B905
+                if a.hits is not None and b.hits is not None and a.hits[contact] != b.hits[contact]
+            )
+            run, frames = stage.course.run, stage.measurement.frame
+            a, b = (scene.nodes[end] for end in scene.contacts[contact].ends)
+            when = f" shortly before t = {run.time[frames.max()]:.4g}" if len(frames) else ""
+            yield (
+                f"{run.label}The data do not settle how {a!r} and {b!r} touched{when}. The draws "
+                f"hold both explanations, the rarer in {share:.0%} of them."
+            )
+
+
+def _by_run(chain: Chain, walkers: Walkers, sds: Array) -> Iterator[Draws]:
+    ends = np.cumsum([len(stage.groups) for stage in chain.stages])
+    controls = iter(np.split(walkers.controls, ends, axis=1))
+    coordinates = np.zeros((len(sds), len(chain.coordinates)))
+    for start in (stage for stage in chain.stages if isinstance(stage, Start)):
+        run, shape = start.course.run, start.course.shape
+        first, coordinates[:, start.owns] = np.hsplit(next(controls), [len(start.opening)])
+        disturbance = np.stack([next(controls) for _ in run.knots[1:]], axis=1)
+        if chain.scales.exact:
+            disturbance = np.zeros((*disturbance.shape[:2], *shape))
+        yield Draws(
+            run,
+            chain.coordinates.prior.at(chain.coordinates.scores(coordinates)),
+            first.copy(),
+            disturbance.reshape(len(sds), -1, *shape),
+            chain.scales.named(sds),
+            walkers.log_density,
+            chain.correlation,
+        )
