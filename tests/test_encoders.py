@@ -111,6 +111,29 @@ def test_gaps_and_uneven_frames_and_another_length(encoder):
     assert errors.max() < 0.5
 
 
+def test_stray_points_cost_little(encoder):
+    rng, (runs, truth) = np.random.default_rng(3), simulated(balls(), 150)
+    _, clean = judged(encoder, runs, truth)
+    for run in runs:
+        stray = rng.random((100, 4, 1)) < 0.02
+        run.seen[..., :2] += stray * 20 * NOISE * rng.standard_normal((100, 4, 2))
+    coverage, errors = judged(encoder, runs, truth)
+    assert coverage > 0.85
+    assert errors.mean() < 1.2 * clean.mean()
+
+
+def test_balls_that_slide_on_a_floor_read_as_they_do_in_a_plane(encoder):
+    runs, truth = simulated(balls(), 100)
+    table, raised = balls(box=(1.0, 1.0, 1.0), gravity=(0.0, 0.0, -9.8)), []
+    heights = 0.11 + NOISE * np.random.default_rng(4).standard_normal((100, 100, 4, 1))
+    for run, height in zip(runs, heights, strict=True):
+        seen = np.concatenate([run.seen[..., :2], height, np.full((100, 4, 3), np.nan)], axis=2)
+        raised.append(replace(run, scene=table, seen=seen))
+    coverage, errors = judged(encoder, raised, truth)
+    assert coverage > 0.8
+    assert errors.mean() < 1.3 * judged(encoder, runs, truth)[1].mean()
+
+
 def test_a_run_gets_the_same_answer_in_any_batch(encoder):
     runs = simulated(balls(), 4)[0]
     runs[1] = replace(runs[1], time=TIME[:60], seen=runs[1].seen[:60], present=runs[1].present[:60])

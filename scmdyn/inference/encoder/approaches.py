@@ -1,5 +1,6 @@
 """Finds the closest approaches at which two things may have touched."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn.inference.encoder.tracks import Tracks
 
 _APART = 4  # frames on either side within which an approach is the closest
-_RESTING = np.array([-8, -5, -2, 2, 5, 8])  # frames at which resting things are still touching
+_RESTING = np.array([2, 5, 8])  # frames at which resting things are still touching
 
 
 class Contacts(NamedTuple):
@@ -34,7 +35,8 @@ class Approaches(NamedTuple):
     twin: Array
     gap: Array
     slack: Array  # how far the priors let the gap be from its typical value
-    resting: Array
+    resting: Array  # whether the gap stays closed on both sides
+    staying: Array  # or at least afterwards
 
 
 def contacts_of(tracks: Tracks) -> Contacts:
@@ -86,7 +88,9 @@ def closest_approaches(tracks: Tracks, contacts: Contacts) -> Approaches:
     )
     kept = least == nearby(np.arange(-_APART, _APART + 1)).min(axis=0)
     kept &= tracks.present[run, frame, ends.T].all(axis=0)
-    resting = nearby(_RESTING).max(axis=0) - least < 6 * tracks.noise[run]
+    staying, stayed = (
+        nearby(side * _RESTING).max(axis=0) - least < 6 * tracks.noise[run] for side in (1, -1)
+    )
 
     first = np.flatnonzero(kept)
     paired = np.flatnonzero(ends[first, 0] != ends[first, 1])
@@ -95,7 +99,22 @@ def closest_approaches(tracks: Tracks, contacts: Contacts) -> Approaches:
     twin = np.append(np.arange(len(first)), paired)
     twin[paired] = np.flatnonzero(end)
     own = run[rows], frame[rows], contact[rows], ends[rows, end], twin
-    return Approaches(*own, least[rows], slack[rows], resting[rows])
+    return Approaches(*own, least[rows], slack[rows], (stayed & staying)[rows], staying[rows])
+
+
+def supports(
+    tracks: Tracks, contacts: Contacts, frames: Array
+) -> Iterator[tuple[int, Array, Array]]:
+    """A body, a wall's normal, and `[group, run]`: is it on that wall in all `frames[group, :]`?"""
+    walls = Contacts(*(field[contacts.normal[:, 0] >= 0] for field in contacts))
+    runs = len(tracks.seen)
+    for index, gap in enumerate(_gaps(tracks, walls)):
+        body, normal = walls.ends[index, 0], tracks.typical[walls.normal[index]]
+        slack = _slack(tracks, walls, np.full(runs, index), tracks.position[:, 0, body])
+        near, around = 4 * tracks.noise + 3 * slack, gap.T[frames]
+        held = (around.max(axis=1) < near) & (np.ptp(around, axis=1) < 6 * tracks.noise)
+        if held.any():
+            yield body, normal / np.linalg.norm(normal), held
 
 
 def _gaps(tracks: Tracks, contacts: Contacts) -> Array:

@@ -25,10 +25,15 @@ class Corner(NamedTuple):
     counts: Array  # [side, row]
 
 
-def corners(
-    tracks: Tracks, found: Approaches, bend: Array | None
-) -> tuple[Array, Array, Corner, Corner]:
-    """The instant of each corner, the room until others, and a long and a short fit to it."""
+class Corners(NamedTuple):
+    time: Array
+    room: Array  # [side, row], the time to the next corner
+    long: Corner
+    short: Corner
+    velocity_variance: Array  # [side, row], for a noise of one
+
+
+def corners(tracks: Tracks, found: Approaches, bend: Array | None) -> Corners:
     run, frame, body, axes = found.run, found.frame, found.body, tracks.scene.axes
     windows, start = _Windows(tracks, found, bend), tracks.clock[frame]
 
@@ -44,10 +49,12 @@ def corners(
 
     room = _room(tracks, found, start + shift)
     long, short = windows.fitted(shift, room), windows.fitted(shift, np.minimum(room, _CLOSE))
+    # The instant came from the same frames, so each velocity is only as sure as a free line's.
+    free = windows.fitted(shift, room, terms=4).covariance
     for corner in (long, short):
         corner.fit[:, 0] += windows.origin
         corner.fit[:, 1:, :axes] += (windows.pull * shift[:, None])[:, None]
-    return start + shift, room, long, short
+    return Corners(start + shift, room, long, short, np.stack([free[:, 1, 1], free[:, 2, 2]]))
 
 
 class _Windows:

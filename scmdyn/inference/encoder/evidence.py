@@ -60,14 +60,15 @@ def batch_size(tracks: Tracks, most: int) -> int:
 
 
 def read(tracks: Tracks) -> tuple[Evidence, Traits]:
+    tracks = tracks.without_strays()
     scene, prior, runs = tracks.scene, tracks.prior, len(tracks.seen)
     contacts = contacts_of(tracks)
     found = closest_approaches(tracks, contacts)
     scores, bend, flown, said = np.zeros((runs, len(prior))), None, None, list[Readings]()
     if len(flight_unknowns(scene, prior)):
-        flown, said, scores, bend = flights.read_flights(tracks, found)
+        flown, said, scores, bend = flights.read_flights(tracks, contacts, found)
     elif len(found.run) and tracks.typical[flight_columns(scene)].any():
-        bend = FreeFlight(tracks).bend(np.tile(tracks.typical, (runs, 1, 1)))[..., 0]
+        bend = FreeFlight(tracks, contacts).bend(np.tile(tracks.typical, (runs, 1, 1)))[..., 0]
     tokens, struck, corner = impacts.read_impacts(tracks, contacts, found, bend)
     said = [part._replace(token=part.token + len(tokens.run)) for part in said]
     tokens, readings = _joined(tokens, flown), Readings.joined(struck + said)

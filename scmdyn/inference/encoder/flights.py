@@ -14,7 +14,7 @@ from scmdyn.dynamics.choice import engine_for
 from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.encoder.approaches import Approaches
+from scmdyn.inference.encoder.approaches import Approaches, Contacts, supports
 from scmdyn.inference.encoder.readings import (
     Channel,
     Readings,
@@ -52,9 +52,9 @@ def flight_unknowns(scene: Scene, prior: Prior) -> Array:
 
 
 class FreeFlight:
-    """The accelerations that the scene, without its contacts, has along the measured paths."""
+    """The accelerations that the scene has along the measured paths, if nothing collides."""
 
-    def __init__(self, tracks: Tracks) -> None:
+    def __init__(self, tracks: Tracks, contacts: Contacts) -> None:
         scene, clock = tracks.scene, tracks.clock
         free = tuple(p for p in scene.placements if not p.part._touches)
         self._engine = engine_for(replace(scene, placements=free, timing="event"))
@@ -62,6 +62,7 @@ class FreeFlight:
         count, width = -(-len(clock) // _STRIDE) + 1, min(_SMOOTHING, len(clock))
         self._frames = np.unique(np.linspace(0, len(clock) - 1, count).round().astype(int))
         near = (self._frames - width // 2).clip(0, len(clock) - width)[:, None] + np.arange(width)
+        self._supports = list(supports(tracks, contacts, near))
         lag = clock[near] - clock[self._frames, None]
         smoother = np.linalg.pinv(lag[..., None] ** np.arange(3))[:, :2]
         smooth = np.einsum("fkw,rfwba->kfrba", smoother, tracks.position[:, near], optimize=True)
@@ -80,13 +81,18 @@ class FreeFlight:
             velocity = motion.states[..., tracks.scene.velocity]
             changes.append(velocity[:, -1] - velocity[:, -2])
         acceleration = np.nan_to_num(changes, posinf=0, neginf=0) * tracks.step / _INSTANT
+        for body, normal, held in self._supports:  # a wall bears what lies on it
+            pressing = np.minimum(acceleration[:, :, body] @ normal, 0) * held.repeat(variants, 1)
+            acceleration[:, :, body] -= pressing[..., None] * normal
         path = CubicSpline(tracks.clock[self._frames], acceleration).antiderivative(2)(tracks.clock)
         return path.reshape(len(path), runs, variants, *path.shape[2:]).transpose(1, 0, 3, 4, 2)
 
 
-def read_flights(tracks: Tracks, found: Approaches) -> tuple[Tokens, list[Readings], Array, Array]:
+def read_flights(
+    tracks: Tracks, contacts: Contacts, found: Approaches
+) -> tuple[Tokens, list[Readings], Array, Array]:
     """A token for each piece of a flight, its readings, a first fit, and that fit's `bend`."""
-    scene, prior, flight = tracks.scene, tracks.prior, FreeFlight(tracks)
+    scene, prior, flight = tracks.scene, tracks.prior, FreeFlight(tracks, contacts)
     run, body, first, length = _pieces(tracks, found)
     offsets = np.arange(max(min(_LONGEST, len(tracks.clock)), _DEGREES[-1] + 1))
     frames = first[:, None] + np.minimum(offsets, length[:, None] - 1)

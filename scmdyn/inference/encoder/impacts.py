@@ -23,7 +23,7 @@ def read_impacts(
     """
     scene, (run, frame, contact, body, twin, *_) = tracks.scene, found
     axes, values, rows = scene.axes, np.append(tracks.typical, 0.0), np.arange(len(run))
-    time, room, long, short = corners(tracks, found, bend)
+    time, room, long, short, velocity_variance = corners(tracks, found, bend)
     noise, speed, moving = tracks.noise[run], tracks.speed[run], twin != rows
     place, before, after = long.fit[..., :axes].transpose(1, 0, 2)
 
@@ -49,7 +49,7 @@ def read_impacts(
     push, push_variance = along(after - before), variance[1:].sum(0) - 2 * long.covariance[:, 1, 2]
     push_sd, total_sd = noise * np.sqrt(push_variance), with_far(push_variance)
     closing, parting = -along(before - far(before)), along(after - far(after))
-    closing_sd, parting_sd = with_far(variance[1]), with_far(variance[2])
+    closing_sd, parting_sd = map(with_far, velocity_variance)
     total = np.maximum(push + far(push), total_sd)
     sure_push, sure_closing = np.maximum(push, push_sd), np.maximum(closing, closing_sd)
     restitution = (parting / sure_closing).clip(-0.5, 1.5)
@@ -77,6 +77,9 @@ def read_impacts(
     missed = expit(2 * (_CLEAR - total / total_sd))
     stuck = np.where(hidden | far(hidden), 0.5, expit(2 * (_CLEAR - slip_left / total_sd)))
     stuck = np.maximum(stuck, missed)
+    # On a floor, a run of bounces too low to see looks like no bounce at all.
+    gravity = values[scene.parameters["gravity"].columns[None]]
+    settling = found.staying & wall & (normal @ gravity < 0)
 
     def reading(
         channel: Channel, kept: Array, columns: Array, weights: Array, residual: Array, sd: Array
@@ -119,7 +122,7 @@ def read_impacts(
             always,
             contacts.restitution[contact],
             restitution,
-            np.hypot(parting_sd, restitution * closing_sd) / sure_closing,
+            np.hypot(parting_sd, restitution * closing_sd) / sure_closing + settling + missed,
         ),
         direct(
             Channel.FRICTION,

@@ -51,7 +51,8 @@ def traits_of(
         """Shrunk towards zero, so that a run with few entries has no extreme mean."""
         return np.bincount(run, values * weights, runs) / (np.bincount(run, weights, runs) + 3)
 
-    long = (corner.counts / 15) ** 3  # only long stretches show a curve
+    long = (corner.counts / 15) ** 3  # only long stretches show a curve, and no one of them decides
+    misfit = mean(np.tile(found.run, 2), np.log(corner.misfit.clip(1, 2)).ravel(), long.ravel())
     allowed = 4 * tracks.noise[found.run] + 3 * found.slack + 0.02 * tracks.radius
     measured = tracks.located[found.run, found.frame, found.body]
     depth = -found.gap / allowed * (measured & measured[found.twin])
@@ -63,7 +64,7 @@ def traits_of(
         tracks.speed / tracks.radius,
         1 - tracks.located.sum(axis=(1, 2)) / np.maximum(tracks.present.sum(axis=(1, 2)), 1),
         overlap,
-        mean(np.tile(found.run, 2), np.log(corner.misfit.clip(1, 5)).ravel(), long.ravel()),
+        np.maximum(misfit, 0.1),  # the noise itself is not known to better than a tenth
         mean(reading_run, np.log(np.hypot(residual, 1)), np.ones(len(residual))),
     ]
     return Traits(np.column_stack(values), edge)

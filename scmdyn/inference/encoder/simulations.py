@@ -21,7 +21,7 @@ from scmdyn.inference.run import Run
 
 # Each pair bounds a log-uniform draw.
 _NOISE = (0.5, 2.0)  # of the example's noise
-_PACE = (0.6, 1.7)  # of the example's velocities
+_PACE = (0.5, 2.0)  # of the example's velocities
 _JITTER = (0.03, 1.0)  # of the example's spread of positions, and of velocities
 _KICK = (1e-4, 0.03)  # of an impulse
 _DRIFT = (1e-4, 0.03)  # of the speed, gained over the whole run

@@ -1,7 +1,7 @@
 """A batch of runs with their gaps filled and their sizes measured. Time is counted in frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
 
 _MAD = 0.6745  # the median size of a standard normal
+_STRAY = 7.0  # times the noise, beyond what an impact explains
 _QUIETEST = 1e-4  # of a radius: less noise than this counts as this much
 
 
@@ -111,6 +112,22 @@ class Tracks:
         jitter = 2 * (self.noise / lag) ** 2  # what noise alone would give
         speed = np.sqrt(np.maximum(mean / self.scene.axes - jitter, 0.1 * jitter))
         return np.maximum(speed, 0.1 * self.radius / self.clock[-1])
+
+    def without_strays(self) -> "Tracks":
+        """The same runs, less each lone position that lies far from between its neighbours."""
+        clock, position = self.clock[:, None, None], self.position
+        share = (clock[1:-1] - clock[:-2]) / (clock[2:] - clock[:-2])
+        off = position[:, 1:-1] - (1 - share) * position[:, :-2] - share * position[:, 2:]
+        size = np.pad(np.einsum("rtba,rtba->rtb", off, off), ((0, 0), (2, 2), (0, 0)))
+        span = np.gradient(self.clock)[:, None]
+        allowed = _STRAY * self.noise[:, None, None] + 2 * self.speed[:, None, None] * span
+        own = size[:, 1:-1]
+        stray = (own > allowed**2) & (own > size[:, :-2]) & (own > size[:, 2:])
+        if not stray.any():
+            return self
+        seen = self.seen.copy()
+        seen[stray, self.scene.position] = np.nan
+        return replace(self, seen=seen)
 
     def _roughness(self, track: Array) -> Array:
         """The noise that third divided differences of the measured frames show."""
