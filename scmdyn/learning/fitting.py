@@ -25,7 +25,7 @@ from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.posterior import ensemble, narrowed
 from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import sizes_and_noise, stretches_of
+from scmdyn.learning.windows import Stretch, sizes_and_noise, stretches_of
 
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
 
@@ -72,6 +72,16 @@ def fit(
     problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(runs))
     # Without networks the priors leave nothing to overfit.
     stretches = stretches_of(runs, validation if scene.networks else 0.0, rng)
+    return solved(problem, stretches, rng, window, steps)
+
+
+def solved(
+    problem: Problem,
+    stretches: Sequence[Stretch],
+    rng: np.random.Generator,
+    window: float | None,
+    steps: int,
+) -> tuple[Scene, Fitted]:
     if all(stretch.held_out for stretch in stretches):
         raise InputError("No bodies stay present for three frames on end. Give longer runs.")
     with threadpool_limits(1, "blas"), tqdm(desc="fit", unit="step", disable=None) as progress:
@@ -85,7 +95,7 @@ def fit(
             f"{descent.windows.duration:.3g}. Check the units, the radii and the walls, widen the "
             "priors, or pass a shorter window=.",
             InferenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     error = descent.error(np.ones(len(descent.windows), bool))
     return scene, Fitted(priors, error, validation_error, descent.windows.duration, descent.steps)
@@ -151,7 +161,7 @@ def _conclude(
     scene, count, best = problem.scene, problem.pooled_count, descent.estimate.shared
     curvature = descent.curvature()
     sd, alone = np.sqrt(np.diag(_inverse(curvature))), np.diag(curvature) ** -0.5
-    priors = new_priors(scene, problem.pooled, np.array([best, sd, alone])[:, :count], 5)
+    priors = new_priors(scene, problem.pooled, np.array([best, sd, alone])[:, :count], 6)
     scene = with_priors(scene, priors)
     if scene.training is None:
         return scene, priors

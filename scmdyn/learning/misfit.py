@@ -45,13 +45,17 @@ class Problem:
         weights[..., self.spread > 0] = shared[..., self.pooled_count :]
         return self._anchor + self.spread * weights
 
+    def values(self, windows: Windows, scores: Array) -> Array:
+        """`[variant, window, column]`"""
+        return self.prior.values(scores)
+
     def states(self, windows: Windows, variants: Estimate) -> Array:
         """`[variant, window, frame, body, :]`. Here `own` runs over windows, not groups."""
         scores = np.empty((*variants.starts.shape[:2], len(self.prior)))
         scores[..., ~self.pooled] = variants.own
         scores[..., self.pooled] = variants.shared[:, None, : self.pooled_count]
         starts = variants.starts.reshape(*scores.shape[:2], -1, len(self.size)) * self.size
-        values, weights = self.prior.values(scores), self.weights(variants.shared)
+        values, weights = self.values(windows, scores), self.weights(variants.shared)
         return self._rollouts(values, starts, weights, windows.time, windows.present)
 
     def residuals(self, windows: Windows, variants: Estimate) -> Array:

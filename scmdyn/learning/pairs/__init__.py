@@ -1,0 +1,1 @@
+"""Algorithm 1 of Liu, Sun and Lim, "Counterfactual Dynamics Forecasting": learning from pairs."""

@@ -1,0 +1,83 @@
+"""Fits a scene to pairs of runs, and says how the counterfactual ones differed."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn.graph.learned import with_training
+from scmdyn.graph.scene import Scene
+from scmdyn.inference.run import Run
+from scmdyn.learning.fitting import Fitted, checked_options, pooled_components
+from scmdyn.learning.networks import first_training
+from scmdyn.learning.pairs.algorithm import train
+from scmdyn.learning.pairs.changes import as_arguments, changes_of
+from scmdyn.learning.pairs.shooting import shoot
+from scmdyn.learning.pairs.windows import Pair, measured, pairs_of
+
+_DIFFERENCES = ("dynamics", "network", None)
+_VAGUE = 0.5  # an amount whose sd is this share of its prior's was hardly learned
+
+
+def fit_pairs(
+    scene: Scene,
+    factual: Sequence[Run],
+    counterfactual: xr.Dataset,
+    *,
+    changed: Any,
+    difference: str | None,
+    pool: bool | Iterable[str],
+    seed: np.random.SeedSequence,
+    window: float | None,
+    steps: int,
+    validation: float,
+    solver: str | None,
+    device: Any,
+) -> tuple[Scene, Fitted, dict[str, Any]]:
+    """The trained scene, and the arguments for `do`. `SCM.fit` describes what this takes."""
+    window, steps, validation = checked_options(window, steps, validation)
+    if not isinstance(difference, str | None) or difference not in _DIFFERENCES:
+        raise not_among("difference", difference, _DIFFERENCES)
+    pairs, rng = pairs_of(scene, factual, counterfactual), np.random.default_rng(seed)
+    runs = [run for pair in pairs for run in pair]
+    changes = changes_of(scene, changed, runs[0])
+    if scene.networks:
+        scene = with_training(scene, first_training(scene, runs, rng))
+    pooled = pooled_components(scene, pool)
+    if not (scene.networks or pooled.any() or changes):
+        raise InputError(
+            "There is nothing to fit: the graph has no neural part and no pooled unknown, and no "
+            "parameter changed. Give a parameter a distribution, or name one in changed=."
+        )
+    # Without networks the priors leave nothing to overfit.
+    options: dict[str, Any] = {"validation": validation if scene.networks else 0.0}
+    options |= {"window": window, "steps": steps, "solver": solver, "device": device}
+    if measured(runs):
+        found = train(scene, pairs, changes, pooled, rng, difference=difference, **options)
+    elif difference == "network":
+        raise InputError(
+            'difference="network" needs every position and velocity, with little noise. These '
+            "runs lack some or are noisy, so leave difference out."
+        )
+    else:
+        found = shoot(scene, pairs, changes, pooled, rng, **options)
+    scene, fitted, amounts = found
+    whats = np.array([change.what for change in changes for _ in change.table])
+    for what in dict.fromkeys(whats[amounts.sd > _VAGUE]):
+        warnings.warn(
+            f"{what} hardly affects these runs, so its fitted change is little more than a "
+            "guess. Add pairs in which it matters.",
+            InferenceWarning,
+            stacklevel=3,
+        )
+    return scene, fitted, as_arguments(changes, amounts.scores) | _removal(pairs)
+
+
+def _removal(pairs: list[Pair]) -> dict[str, Any]:
+    """The bodies that every counterfactual run lacks, and that some factual run has."""
+    seen, kept = (np.any([pair[side].present for pair in pairs], axis=(0, 1)) for side in (0, 1))
+    gone = [pairs[0][0].scene.bodies[body] for body in np.flatnonzero(seen & ~kept)]
+    return {"remove": gone} if gone else {}
