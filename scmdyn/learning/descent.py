@@ -45,7 +45,8 @@ class Descent:
         outputs = [slice(n.first + OUTPUT, n.first + POWER) for n in problem.scene.networks]
         self._outputs = [places[rows][free[rows]] for rows in outputs]
         asides = [places[n.rows][problem.spread[n.rows] == ASIDE] for n in problem.scene.networks]
-        self._kinds = self._outputs + asides  # of weights, each with one prior precision
+        # Weights of a kind share a prior precision. A force may be faint, but no input is shut out.
+        self._kinds = [(kind, 1e8) for kind in self._outputs] + [(kind, 100.0) for kind in asides]
         #: The shared values that the forces are nearly linear in.
         self.linear = np.concatenate([np.arange(pooled), *self._outputs])
         self._every = np.arange(pooled + free.sum())
@@ -158,7 +159,7 @@ class Descent:
         self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]
         misfit = self._misfit()
         poor = np.flatnonzero(misfit.mean_square > _POOR * np.median(misfit.mean_square))
-        if not len(poor):
+        if not len(poor) or not problem.scene.contacts:  # only impacts make false minima
             return
         rows = np.repeat(poor, _TRIES)
         windows = self.windows[rows]
@@ -199,7 +200,9 @@ class Descent:
         spread = np.diag(np.linalg.pinv(near.curvature[:sides].sum(axis=0) + np.diag(precision)))
         determined = np.zeros(len(self._every))
         determined[near.free] = np.clip(1 - precision * spread, 0.0, 1.0)
-        for kind in self._kinds:
-            if np.isin(kind, near.free).all():
+        for kind, most in self._kinds:
+            if len(kind) and np.isin(kind, near.free).all():
                 used = np.sum(self.estimate.shared[kind] ** 2)
-                self.precision[kind] = (determined[kind].sum() + 0.5) / (used + 0.5)
+                # Half a weight of the present size keeps the rule steady while data say little.
+                found = (determined[kind].sum() + 0.5) / (used + 0.5 / self.precision[kind].mean())
+                self.precision[kind] = min(found, most)

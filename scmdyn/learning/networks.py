@@ -103,12 +103,12 @@ def _scales(
     if network.kind == "edge":
         where = np.linalg.norm(where - places[:, ends[:, 1]], axis=-1, keepdims=True)
     where = where[np.isfinite(where).all(axis=-1)]
-    spread[:VELOCITY] = runs[0].radius
+    spread[:VELOCITY] = extent = float(np.median([run.extent for run in runs]))
     if len(where):
         centre[: where.shape[1]] = where.mean(axis=0)
-        spread[:VELOCITY] = max(np.sqrt(where.var(axis=0).mean()), 0.1 * runs[0].radius)
+        spread[:VELOCITY] = max(np.sqrt(where.var(axis=0).mean()), 0.01 * extent)
     mass = _typical_mass(scene, values, ends[ends < len(scene.bodies)])
-    return centre, spread, mass * speed**2 / spread[0], mass
+    return centre, spread, mass * speed**2 / max(spread[0], extent), mass
 
 
 def _typical_mass(scene: Scene, values: Array, bodies: Array) -> float:
