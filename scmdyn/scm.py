@@ -1,26 +1,40 @@
 """The structural causal model that users declare."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._errors import InputError
 from scmdyn.dynamics.simulation import axes_in, episodes_in, simulate
+from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
 from scmdyn.graph.learned import carried_over
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
 from scmdyn.graph.tracks import axes_of, checked_time
+from scmdyn.inference.abduction import Abduction
+from scmdyn.inference.encoder.amortized import Encoder
+from scmdyn.inference.encoder.training import train_encoder
+from scmdyn.inference.guide import guide
+from scmdyn.inference.program import Program, parameters
 from scmdyn.inference.run import runs_of
+from scmdyn.inference.scales import Scales
+from scmdyn.inference.stages import Proposal
 from scmdyn.learning.fitting import Fitted, fit
 from scmdyn.learning.pairs.fitting import fit_pairs
+from scmdyn.world import World, abducted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class SCM:
@@ -37,6 +51,7 @@ class SCM:
         # A graph that holds no vector takes its number of axes from the data.
         self._axes = declared_axes(self._graph)
         self._scene = flatten(self._graph, self._axes or 2, timing)
+        self._encoder: Encoder | None = None
         self._fitted: Fitted | None = None
         self._intervention: dict[str, Any] | None = None
 
@@ -44,6 +59,20 @@ class SCM:
     def graph(self) -> nx.Graph:
         """A copy of the declared graph."""
         return self._graph.copy()
+
+    @property
+    def causal_graph(self) -> nx.DiGraph:
+        """How the states X(t), the parameters U and the edges E cause the states X(t+1).
+
+        Each node has a `kind` (one of those four), an `owner` and whether it holds an `unknown`.
+        """
+        return causal_graph(self._scene)
+
+    def plot_causal_graph(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw `causal_graph`."""
+        from scmdyn.plots.causal import plot_causal_graph
+
+        return plot_causal_graph(self.causal_graph, ax)
 
     def simulate(
         self,
@@ -72,6 +101,78 @@ class SCM:
         noise = checked_number(noise, NOT_NEGATIVE, "noise")
         runs = simulate(self._scene_in(axes_in(values)), frames, count or 1, noise, rng, values)
         return runs if count else runs.isel(episode=0, drop=True)
+
+    def amortize(
+        self,
+        like: xr.Dataset,
+        *,
+        encoder: "str | SCM" = "transformer",
+        simulations: int | None = None,
+        seed: int | None = None,
+    ) -> "SCM":
+        """Train the encoder on simulated runs that resemble `like`, in place.
+
+        `encoder` is "transformer" or "gru", or another SCM whose trained encoder is to be used.
+        If training is interrupted, the SCM stays as it was.
+        """
+        runs = runs_of(self._scene_of(like), like)
+        if not isinstance(encoder, SCM):
+            entropy = seed_sequence(seed)
+            self._encoder = train_encoder(runs, kind=encoder, simulations=simulations, seed=entropy)
+        elif encoder._encoder is None:
+            raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")
+        else:
+            self._encoder = encoder._encoder
+        return self
+
+    def abduct(
+        self,
+        factual: xr.Dataset,
+        *,
+        draws: int = 1000,
+        refine: bool = True,
+        pool: bool | Iterable[str] = False,
+        noise: Any = None,
+        model_error: Any = None,
+        seed: int | None = None,
+    ) -> World:
+        """Infer the unknowns, the true first state, the noise and the model's error from a run.
+
+        `noise` is the sd of the error in `position`, or a prior for it, or a dict of those by
+        variable. `model_error` is the relative size of the motion's departures from the equations,
+        or a prior for it; 0 says that they are exact. Both are inferred by default.
+
+        `refine=False` gives the encoder's posterior alone. Episodes are separate worlds, unless
+        `pool` says that they share all unknowns (True) or some (a set of names).
+        """
+        abduction = Abduction(
+            self._encoder, checked_count("draws", draws), refine, noise, model_error
+        )
+        return abducted(
+            abduction, runs_of(self._scene_of(factual), factual), pool, seed_sequence(seed)
+        )
+
+    def model(
+        self, factual: xr.Dataset | None = None, *, noise: Any = None, model_error: Any = None
+    ) -> Tensor:
+        """The Pyro program of one run. It returns the true states `[..., time, body, :]`.
+
+        It has a site for each unknown ("mass[2]", or a Shared's name), and the sites "start",
+        "noise", "drift", "model_error" and "disturbance". "parameters", "initial_state" and
+        "states" follow from those, and "position" is observed. Without a run it stops at
+        "parameters", and returns them.
+        """
+        if factual is None:
+            return parameters(self._scene)
+        return self._program(factual, noise, model_error)()
+
+    def guide(self, factual: xr.Dataset, *, noise: Any = None, model_error: Any = None) -> None:
+        """The trained encoder as a Pyro guide for `model`."""
+        if self._encoder is None:
+            raise InputError("The guide is the trained encoder. Call scm.amortize(factual) first.")
+        program = self._program(factual, noise, model_error)
+        (mean,), (cholesky,) = self._encoder.posterior([program.run])
+        guide(program, Proposal(mean, cholesky))
 
     def fit(
         self,
@@ -138,6 +239,24 @@ class SCM:
         Bodies that they all lack are under "remove". It is None before a fit on pairs.
         """
         return deepcopy(self._intervention)
+
+    def __repr__(self) -> str:
+        scene = self._scene
+        parts = Counter(type(placement.part).__name__ for placement in scene.placements)
+        sites = [unknown.site for unknown in scene.unknowns]
+        unknown = ", ".join(sites[:8]) + (f" and {len(sites) - 8} more" if len(sites) > 8 else "")
+        return (
+            f"SCM({', '.join(f'{count} {name}' for name, count in parts.items())}; "
+            f"unknown: {unknown or 'nothing'}; encoder: {self._encoder and self._encoder.kind})"
+        )
+
+    def _program(self, factual: xr.Dataset, noise: Any, model_error: Any) -> Program:
+        run, *more = runs_of(self._scene_of(factual), factual)
+        if more:
+            raise InputError(
+                "The model and the guide take one run. Pick one with .isel(episode=0)."
+            )
+        return Program(run, Scales([run], noise, model_error))
 
     def _scene_in(self, axes: int | None) -> Scene:
         if self._axes or axes is None or axes == self._scene.axes:

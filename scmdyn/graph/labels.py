@@ -82,3 +82,41 @@ def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:
         for name, ends in zip(("edge_a", "edge_b"), zip(*scene.edges, strict=True), strict=True):
             data.coords[name] = "edge", key_array(ends)
     return data
+
+
+def unknowns_only(scene: Scene, data: xr.Dataset) -> xr.Dataset:
+    """`labelled_values` without what is known, and with each `Shared` once.
+
+    A variable that keeps only part of a dimension gets its own, such as `mass_body`, unless all
+    that use the dimension keep the same part.
+    """
+    own = np.zeros(len(scene.known))
+    for unknown in scene.unknowns:
+        columns = [c[0] for c in unknown.columns]
+        own[columns] = not unknown.shared or unknown.site in scene.parameters
+    marks, kept = labelled_values(scene, own, ()), {}
+    for name, mark in marks.data_vars.items():
+        variable = data[name].drop_vars(["edge_a", "edge_b"], errors="ignore")
+        places = np.argwhere(mark.values == 1)
+        sides = {dim: np.unique(places[:, i]) for i, dim in enumerate(mark.dims)}
+        if name not in scene.parameters:
+            kept[name] = variable
+        elif len(places) == np.prod([len(side) for side in sides.values()]) > 0:
+            kept[name] = variable.isel(sides)
+        elif len(places):
+            picks = {
+                dim: xr.DataArray(places[:, i], dims=f"{name}_entry") for i, dim in enumerate(sides)
+            }
+            variable = variable.isel(picks)
+            labels = [
+                " ".join(map(str, each))
+                for each in zip(*(variable[d].values for d in sides), strict=True)
+            ]
+            kept[name] = variable.drop_vars(sides, errors="ignore").assign_coords(
+                {f"{name}_entry": labels}
+            )
+    for dim in {dim for variable in kept.values() for dim in variable.dims}:
+        users = [name for name, variable in kept.items() if dim in variable.dims]
+        if len({tuple(kept[name][dim].values) for name in users}) > 1:
+            kept |= {name: kept[name].rename({dim: f"{name}_{dim}"}) for name in users}
+    return xr.Dataset(kept)

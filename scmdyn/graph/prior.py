@@ -1,10 +1,12 @@
 """The prior as a map from independent standard normal scores to parameter values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 
@@ -74,3 +76,24 @@ class Prior(Quantiles):
 
     def sample(self, draws: int, rng: np.random.Generator) -> Array:
         return self.values(rng.standard_normal((draws, len(self))))
+
+
+def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
+    """Which components of the scene's `Prior` all episodes share."""
+    prior = Prior(scene)
+    if isinstance(pool, bool | np.bool_):
+        return np.full(len(prior), pool)
+    if not isinstance(pool, Iterable):
+        raise InputError(f'pool must be True, False or names such as {{"mass"}}, not {pool!r}.')
+    named = {u.site: np.concatenate(u.columns) for u in scene.unknowns if u.shared}
+    for name, parameter in scene.parameters.items():
+        columns = np.concatenate(list(parameter.columns.values()))
+        if name != DEVIATION_NAME and (prior.source[columns] >= 0).any():
+            named[name] = columns
+    pooled = np.zeros(len(prior), bool)
+    for name in [pool] if isinstance(pool, str) else pool:
+        if not isinstance(name, str) or name not in named:
+            raise not_among("unknown", name, named)
+        for at in prior.sites.values():
+            pooled[at] |= np.isin(prior.source[named[name]], np.arange(len(prior))[at]).any()
+    return pooled

@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import not_among
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
-from scmdyn.graph.parts import Ball, Part, Rod
+from scmdyn.graph.parts import Ball, Force, Part, Rod
 
 AXIS_NAMES = ("x", "y", "z")
 
@@ -135,6 +135,13 @@ class Scene:
         joined = nx.empty_graph(len(self.bodies))
         joined.add_edges_from(p.ends for p in self.placed(Rod) if max(p.ends) < len(self.bodies))
         return np.array([min(nx.node_connected_component(joined, body)) for body in joined])
+
+    @cached_property
+    def has_known_mass(self) -> bool:
+        """Whether some known value ties masses to their unit: a mass, a stiffness or a force."""
+        names = ("mass", "rod_mass", "spring_stiffness", "joint_damping", "rod_damping")
+        tied = [p.columns[name][0] for p in self.placements for name in names if name in p.columns]
+        return bool(np.any(self.known[tied] > 0) or self.placed(Force))
 
     def acts(self, placement: Placement) -> bool:
         return placement.edge not in self.cut and self.removed.isdisjoint(placement.ends)

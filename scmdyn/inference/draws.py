@@ -1,13 +1,20 @@
 """What abduction gives: draws of everything that one run leaves unknown."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+import xarray as xr
+
 from scmdyn._arrays import Array
+from scmdyn.graph.labels import key_array, labelled_states, labelled_values
 from scmdyn.graph.prior import Prior
+from scmdyn.inference.course import Course
 from scmdyn.inference.opening import Opening
 from scmdyn.inference.run import Run
+from scmdyn.inference.scales import Scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,20 +22,25 @@ class Draws:
     """Arrays over `draw`, which runs through each chain in turn.
 
     `unknowns[draw, component]` are values, `start[draw, :]` the scores of the first state, and
-    `disturbance[draw, stretch, 2, body, freedom]` the drifts and kicks. `correlation` is that of
-    the noise in neighbouring frames.
+    `disturbance[draw, stretch, 2, body, freedom]` the drifts and kicks, if they were inferred.
+    `correlation` is that of the noise in neighbouring frames.
     """
 
     run: Run
     unknowns: Array
     start: Array
-    disturbance: Array
+    disturbance: Array | None
     scales: Mapping[str, Array]
+    scale_priors: Scales
     log_density: Array
     correlation: float = 0.0
 
     def __len__(self) -> int:
         return len(self.start)
+
+    @cached_property
+    def course(self) -> Course:
+        return Course(self.run)
 
     @cached_property
     def values(self) -> Array:
@@ -37,3 +49,39 @@ class Draws:
     @cached_property
     def state(self) -> Array:
         return Opening(self.run).state(self.values, self.start)
+
+    @property
+    def chains(self) -> int:
+        """The sampler's four, merged where the draws do not divide among them."""
+        return math.gcd(len(self), 4)
+
+
+def labelled_draws(
+    runs: Sequence[Draws],
+    starts: Sequence[tuple[Array, Array]],
+    episodes: Sequence[Hashable] | None,
+) -> xr.Dataset:
+    """Each run's values and first state in `starts`, with its scales, over `(chain, draw, ...)`."""
+    scene, dims = runs[0].run.scene, ("chain", "draw", "episode")
+
+    def stacked(arrays: Sequence[Array]) -> Array:
+        return np.stack(arrays, axis=1).reshape(runs[0].chains, -1, len(runs), *arrays[0].shape[1:])
+
+    values, states = map(stacked, zip(*starts, strict=True))
+    first = labelled_states(scene, states, dims)
+    data = labelled_values(scene, values, dims)
+    data.update(first.rename({name: f"initial_{name}" for name in first.data_vars}))
+    for name in dict.fromkeys(name for draws in runs for name in draws.scales):
+        data[name] = dims, stacked([d.scales.get(name, np.full(len(d), np.nan)) for d in runs])
+    data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in dims[:2]})
+    return over_episodes(data, [draws.run.episode for draws in runs], episodes)
+
+
+def over_episodes(
+    data: xr.Dataset, held: Sequence[Hashable], episodes: Sequence[Hashable] | None
+) -> xr.Dataset:
+    """`data`, whose episodes are `held`, with NaN for the rest of `episodes`, or as one run."""
+    if episodes is None:
+        return data.isel(episode=0)
+    data = data.assign_coords(episode=key_array(held))
+    return data if len(held) == len(episodes) else data.reindex(episode=key_array(episodes))

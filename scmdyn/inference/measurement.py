@@ -8,6 +8,7 @@ correlated, as a first-order autoregression.
 from math import erf, exp, log, pi, sqrt
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
 from scmdyn.inference.run import Run
@@ -27,6 +28,25 @@ def cost(squares: Array) -> Array:
 def trust(squares: Array) -> Array:
     """The weight at which a Gaussian error would pull as hard."""
     return KNEE**2 / np.maximum(squares, KNEE**2)
+
+
+def errors_at(shares: Array, carried: Array) -> Array:
+    """Errors `[..., time, body, component]` in sd, from uniform `shares`."""
+    area = np.minimum(shares, 1 - shares) * (CORE + TAILS)  # beyond the error
+    core = -ndtri(ndtr(-KNEE) + np.maximum(area - TAILS / 2, 0.0) / sqrt(2 * pi))
+    tail = KNEE * (np.maximum(area, 1e-30) / (TAILS / 2)) ** (-1 / (KNEE**2 - 1))
+    errors = np.where(area < TAILS / 2, tail, core) * np.sign(shares - 0.5)
+    for frame in np.flatnonzero(carried.any(axis=(1, 2))):
+        errors[..., frame, :, :] *= np.sqrt(1 - carried[frame] ** 2)
+        errors[..., frame, :, :] += carried[frame] * errors[..., frame - 1, :, :]
+    return errors
+
+
+def carried_shares(run: Run, first: int, last: int, correlation: float) -> Array:
+    """`[frame, body, :]`: the share of the error one frame before that each error keeps."""
+    frames = np.arange(first, last + 1)
+    gaps = np.abs(run.time[frames] - run.time[frames - 1]) / run.frame_time
+    return np.isfinite(run.seen[frames - 1]) * ((frames > 0) * correlation**gaps)[:, None, None]
 
 
 class Measurement:
@@ -52,14 +72,11 @@ class Measurement:
         self.group = groups[self.entry]
         angle = run.scene.angle
         self._angles = np.flatnonzero((angle.start <= self.entry) & (self.entry < angle.stop))
-        #: The share of the error one frame before that each error keeps.
-        self.carried = np.zeros(len(self.seen))
+        self.carried = carried_shares(run, origin, last, correlation)[counted]
         self._earlier: Array | None = None
-        if correlation and first:
-            self._earlier = self._entries - seen[0].size
+        if correlation:
+            self._earlier = self._entries - seen[0].size * (frame > 0)
             self._seen_earlier = np.nan_to_num(seen.ravel()[self._earlier])
-            gaps = (run.time[self.frame] - run.time[self.frame - 1]) / run.frame_time
-            self.carried = np.isfinite(seen.ravel()[self._earlier]) * correlation**gaps
         self.shrink = np.sqrt(1 - self.carried**2)
 
     def __len__(self) -> int:

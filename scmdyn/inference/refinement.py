@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.evidence import Tuned
@@ -30,10 +29,11 @@ def refined(
             mixture = Mixture(chain, modes, rng)
             result = sample(mixture, draws, lambda walkers: _watched(mixture, walkers), rng, tick)
     if result is None:
-        raise InputError(
+        problem = (
             f"{chain.runs[0].label}The motion could not be integrated near these data. Check the "
             "units of the graph's springs, masses, forces and lengths against those of the data."
         )
+        return [], Diagnostics((problem,))
     walkers = result.walkers.rows(np.arange(draws) * len(result.walkers.atom) // draws)
     run, fit = chain.runs[0], modes[0].fit
     diagnostics = Diagnostics(
@@ -102,6 +102,7 @@ def _by_run(chain: Chain, walkers: Walkers, sds: Array) -> Iterator[Draws]:
             first.copy(),
             disturbance.reshape(len(sds), -1, *shape),
             chain.scales.named(sds),
+            chain.scales,
             walkers.log_density,
             chain.correlation,
         )

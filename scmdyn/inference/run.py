@@ -85,6 +85,11 @@ class Run:
             "angular_velocity": self.spin,
         }
 
+    @property
+    def state_sizes(self) -> Array:
+        """`sizes` for each entry of a body's state."""
+        return np.repeat(list(self.sizes.values()), [self.scene.axes, self.scene.spins] * 2)
+
     @cached_property
     def rough_noise(self) -> dict[str, float]:
         """Each variable's noise, from how far points lie from the cubic through their neighbours."""

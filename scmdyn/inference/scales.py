@@ -60,6 +60,16 @@ class Scales:
     def scores_of(self, sds: Array) -> Array:
         return self._quantiles.scores_of(sds[..., self._free])
 
+    def bounds(self, name: str) -> tuple[float, float]:
+        """The least and the most that an unknown scale can be."""
+        row = self._quantiles.table[list(self.unknown).index(name)]
+        return row[0], row[-1]
+
+    def guesses(self, run: Run) -> dict[str, float]:
+        """The unknown noises, from the roughness of the tracks."""
+        names = {NOISE_NAMES[field]: field for field in run.fields}
+        return {name: run.noise_guess(names[name]) for name in self.unknown if name in names}
+
     def named(self, sds: Array) -> dict[str, Array]:
         return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
 

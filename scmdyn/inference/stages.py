@@ -172,8 +172,7 @@ class Chain:
             for first, last in zip(run.knots, run.knots[1:], strict=False):
                 span = run.time[last] - run.time[first]
                 self.stages.append(Stretch(course, scales, first, last, span))
-        sizes = [runs[0].sizes[name] for name in runs[0].sizes]
-        entries = np.repeat(sizes, [scene.axes, scene.spins] * 2)
+        entries = runs[0].state_sizes
         #: The typical size of each entry of a vector.
         self.sizes = np.append(np.ones(len(pooled)), np.tile(entries, len(scene.bodies)))
         #: `[contact, entry]`: whether an impact there changes that entry of a vector at once.

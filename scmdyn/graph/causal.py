@@ -1,0 +1,56 @@
+"""The causal graph of one step in time."""
+
+import networkx as nx
+import numpy as np
+
+from scmdyn.graph.scene import Scene
+
+
+def causal_graph(scene: Scene) -> nx.DiGraph:
+    """Who acts on whom, from the same placements that the engines read and mask.
+
+    A node's `kind` is "X(t)" or "X(t+1)" for a body's state, "U" for parameters, and "E" for an
+    edge with its mask and its parameters. Its `owner` is the body, edge or name that it belongs
+    to, and `unknown` says whether it holds an unknown.
+    """
+    graph, bodies = nx.DiGraph(), len(scene.bodies)
+    holders: dict[int, str] = {}
+
+    def reaches(source: str, ends: tuple[int, ...]) -> None:
+        """Rods pass a push on at once, so it reaches each body of a linkage."""
+        linkages = scene.linkages[[end for end in ends if end < bodies]]
+        for body in np.flatnonzero(np.isin(scene.linkages, linkages)):
+            graph.add_edge(source, f"X[{scene.bodies[body]}](t+1)")
+
+    def holds(name: str, kind: str, owner: object, columns: list[int]) -> None:
+        before = name in graph and graph.nodes[name]["unknown"]
+        unknown = before or bool(np.isnan(scene.known[columns]).any())
+        graph.add_node(name, kind=kind, owner=owner, unknown=unknown)
+        holders.update(dict.fromkeys(columns, name))
+
+    for moment in ("t", "t+1"):
+        for body in scene.bodies:
+            graph.add_node(f"X[{body}]({moment})", kind=f"X({moment})", owner=body, unknown=False)
+    for placement in filter(scene.acts, scene.placements):
+        columns = [int(c) for own in placement.columns.values() for c in own]
+        if placement.edge is None:
+            name = f"U[{scene.nodes[placement.ends[0]]}]"
+            holds(name, "U", scene.nodes[placement.ends[0]], columns)
+        else:
+            name = f"E[{scene.edge_labels[placement.edge]}]"
+            holds(name, "E", scene.edges[placement.edge], columns)
+        reaches(name, placement.ends)
+        for end in placement.ends:
+            reaches(f"U[{scene.nodes[end]}]", placement.ends)
+            if end < bodies:
+                reaches(f"X[{scene.bodies[end]}](t)", placement.ends)
+    for name, parameter in scene.parameters.items():
+        if parameter.dimension is None and np.any(scene.known[parameter.columns[None]] != 0):
+            holds(f"U({name})", "U", name, parameter.columns[None].tolist())
+            reaches(f"U({name})", tuple(range(bodies)))
+    for unknown in scene.unknowns:
+        users = {holders[c] for columns in unknown.columns for c in columns if c in holders}
+        if unknown.shared and (users := users - {f"U({unknown.site})"}):
+            graph.add_node(f"U({unknown.site})", kind="U", owner=unknown.site, unknown=True)
+            graph.add_edges_from((f"U({unknown.site})", user) for user in sorted(users))
+    return graph

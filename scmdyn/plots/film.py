@@ -1,0 +1,83 @@
+"""A forecast as a film."""
+
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Ellipse, Patch
+
+from scmdyn._arrays import Array
+from scmdyn.plots.picture import Picture
+from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
+
+_MOST_FRAMES = 100
+
+
+class Film(FuncAnimation):
+    """Plays by itself in Jupyter."""
+
+    def _repr_html_(self) -> str:
+        return self.to_jshtml()
+
+
+def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
+    if not picture.spatial:  # bodies move along one line
+        picture = replace(
+            picture,
+            view=(picture.view[1], ""),
+            **{name: _on_a_line(getattr(picture, name)) for name in ("seen", "median", "band")},
+        )
+    key = [
+        Patch(fill=False, edgecolor=INK, linestyle=DASHED, label="what happened"),
+        Patch(color=INK, alpha=0.6, linewidth=0, label="forecast"),
+        Patch(color=INK, alpha=0.2, linewidth=0, label=f"{100 * picture.level:g}% band"),
+    ]
+    given, ax = ax is not None, stage(picture, ax, key)
+    rods = LineCollection([], colors=INK)
+    ax.add_collection(rods, False)
+    clock = ax.text(0.02, 0.98, "", transform=ax.transAxes, va="top", zorder=6)
+    actors = {body: _actor(picture, ax, body) for body in picture.shown}
+
+    def show(frame: int) -> list[Artist]:
+        time, (lower, upper) = picture.time[frame], picture.band[:, frame]
+        nearest = np.abs(picture.seen_time - time).argmin()
+        was = picture.seen[nearest] + (0.0 if time <= picture.seen_time[-1] else np.nan)
+        for body, (band, ball, ghost, name) in actors.items():
+            band.set_center((lower[body] + upper[body]) / 2)
+            band.width, band.height = upper[body] - lower[body] + 2 * picture.radii[1, body]
+            ball.set_center(picture.median[frame, body])
+            ghost.set_center(was[body])
+            name.set_position(picture.median[frame, body])
+            for artist in (band, ball, name):
+                artist.set_visible(bool(np.isfinite(picture.median[frame, body]).all()))
+            ghost.set_visible(bool(np.isfinite(was[body]).all()))
+        rods.set_segments(list(links(picture, picture.median[frame])))
+        clock.set_text(f"t = {time:.4g}")
+        return []
+
+    frames = np.unique(np.linspace(0, len(picture.time) - 1, _MOST_FRAMES).round().astype(int))
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    film = Film(figure, show, frames=frames.tolist(), interval=50)
+    if not given and "inline" in plt.get_backend():
+        plt.close(figure)  # or a notebook would show a still beside the film
+    return film
+
+
+def _actor(picture: Picture, ax: Axes, body: int) -> tuple[Ellipse, Ellipse, Ellipse, plt.Text]:
+    own, (was, now) = colour(body), 2 * picture.radii[:, body]
+    band = Ellipse((0, 0), now, now, color=own, alpha=0.2, linewidth=0)
+    ball = Ellipse((0, 0), now, now, color=own, alpha=0.6, linewidth=0)
+    ghost = Ellipse((0, 0), was, was, fill=False, edgecolor=own, linestyle=DASHED)
+    for patch in (band, ball, ghost):
+        ax.add_patch(patch)
+    name = str(picture.scene.bodies[body])
+    return band, ball, ghost, ax.text(0, 0, name, ha="center", va="center", parse_math=False)
+
+
+def _on_a_line(paths: Array) -> Array:
+    return np.stack([paths[..., 1], 0 * paths[..., 1]], axis=-1)
