@@ -118,11 +118,23 @@ def test_a_latent_stands_for_what_differs_between_bodies():
         scm = beads(sd.NeuralForce(inputs=["velocity"], latent=latent))
         errors.append(scm.fit(data, pool=False, window=1.0, seed=0).fitted.validation_error)
     assert errors[1] < 1.3e-3 < 3e-3 < errors[0]
-    low, high = (
-        forecast(scm, [[0]], [[1.5]], neural_force_latent={0: (z,)}).position[:, -1].mean()
-        for z in (-1, 1)
-    )
-    assert abs(high - low) > 0.03
+    runs = [dataset(coasting(1.2, k)[None, :, None, None], noise=1e-3) for k in (0.5, 1.2)]
+    smooth, rough = (scm.abduct(run.isel(episode=0), draws=200, seed=0) for run in runs)
+    latent = rough.posterior.neural_force_latent.mean(["chain", "draw"]).values[0]
+    end = smooth.do(neural_force_latent={0: latent}).predict(seed=0).mean.position[-1]
+    assert end.item() == pytest.approx(coasting(1.2, 1.2)[-1], abs=0.03)  # it was 0.19 further
+
+
+def test_learns_friction_from_spinning_discs():
+    def discs(contact):
+        graph = sd.systems.bouncing_balls(2, mass=1.0, inertia=0.5).graph
+        nx.set_edge_attributes(graph, contact, "part")
+        return sd.SCM(graph)
+
+    data = discs(sd.Contact(0.8, 0.15)).simulate(TIME, episodes=10, noise=1e-3, seed=0)
+    scm = discs(sd.NeuralContact()).fit(data, seed=0)
+    skid = forecast(scm, [[0.5, 0.15], [0.2, 0.8]], [[2, -1], [0, 0]], [0, 0.1])
+    assert_allclose(skid.velocity[:, -1, 0].mean("episode"), [2 - 0.15 * 1.8, 0.8], atol=0.02)
 
 
 def test_a_pooled_unknown_gets_the_posterior_of_linear_regression():

@@ -29,20 +29,14 @@ def standard_with(force) -> sd.SCM:
     return sd.SCM(graph)
 
 
-def questions(world: sd.SCM, count: int, seed: int):
-    """Noisy factual runs, and their exact counterfactuals."""
-    factual = world.simulate(TIME, episodes=count, noise=NOISE, seed=seed)
+def asked(scm: sd.SCM, factual, **values):
+    """The counterfactual positions under `scm`, from the true start and parameters of `factual`."""
     mass = factual.mass.copy()
     for body, value in QUESTION["mass"].items():
         mass.loc[{"body": body}] = value
-    counterfactual = world.simulate(
-        TIME,
-        position=factual.true_position.isel(time=0, drop=True),
-        velocity=factual.velocity.isel(time=0, drop=True),
-        mass=mass,
-        restitution=factual.restitution,
-    )
-    return factual[["position"]], counterfactual.position
+    start = factual.isel(time=0, drop=True)
+    known = {"position": start.true_position, "velocity": start.velocity, "mass": mass}
+    return scm.simulate(TIME, restitution=factual.restitution, **known, **values).position
 
 
 def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -50,7 +44,7 @@ def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, np.ndarray, np.ndarr
     rows = []
     for episode in factual.episode.values.tolist():
         start = time.process_time()
-        world = scm.abduct(factual.sel(episode=episode, drop=True), seed=episode)
+        world = scm.abduct(factual[["position"]].sel(episode=episode, drop=True), seed=episode)
         draws = world.do(**QUESTION).predict(seed=episode).draws.position.values
         spent, exact = time.process_time() - start, truth.sel(episode=episode).values
         error = np.sqrt(np.mean((draws.mean(axis=0) - exact) ** 2))
@@ -72,17 +66,38 @@ def main() -> None:
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"fit: {time.process_time() - start:.0f} s of CPU, {memory:.2f} GB, {neural.fitted}")
 
-    factual, truth = questions(world, arguments.scenes, seed=1)
-    found = {}
-    for name, scm in (("without", standard_scm()), ("with", neural)):
-        errors, covered, spent = score(scm, factual, truth)
-        found[name] = np.array([errors.mean(), np.median(errors), np.median(spent)])
+    factual = world.simulate(TIME, episodes=200, noise=NOISE, seed=1)
+    truth, best = asked(world, factual), {"neural_deviation": 0}
+    without, with_ = (
+        float((((found - truth) ** 2).mean(["time", "body", "axis"]) ** 0.5).mean())
+        for found in (asked(standard_scm(), factual), asked(neural, factual, **best))
+    )
+    print(
+        f"given the true start and parameters, 200 scenes: RMSE {without:.4f} without, "
+        f"{with_:.4f} with, ratio {with_ / without:.2f}"
+    )
+
+    # What abduction and chaos alone leave: the same scenes, in a world that obeys the network.
+    factual = factual.isel(episode=slice(arguments.scenes))
+    start = factual.isel(time=0, drop=True)
+    known = {"position": start.true_position, "velocity": start.velocity, "mass": factual.mass}
+    obedient = neural.simulate(TIME, restitution=factual.restitution, **known, **best).position
+    obedient = (obedient + factual.position - factual.true_position).to_dataset(name="position")
+    cases = {
+        "without a NeuralForce": (standard_scm(), factual, truth),
+        "with it": (neural, factual, truth),
+        "if it were exact": (neural, obedient, asked(neural, factual, **best)),
+    }
+    print(f"abduct, do and predict, {arguments.scenes} scenes:")
+    scores = {name: score(*case) for name, case in cases.items()}
+    plain, _, plain_time = scores["without a NeuralForce"]
+    for name, (errors, covered, spent) in scores.items():
         print(
-            f"{name:>7} a NeuralForce: RMSE {errors.mean():.4f} (median {np.median(errors):.4f}), "
-            f"coverage {covered.mean():.2f}, {np.median(spent):.1f} s of CPU a query"
+            f"  {name}: RMSE {errors.mean():.4f} (ratio {errors.mean() / plain.mean():.2f}), "
+            f"median {np.median(errors):.4f} (ratio {np.median(errors) / np.median(plain):.2f}), "
+            f"coverage {covered.mean():.2f}, {np.median(spent):.1f} s of CPU a query "
+            f"(ratio {np.median(spent) / np.median(plain_time):.1f})"
         )
-    mean, median, slower = found["with"] / found["without"]
-    print(f"ratios: RMSE {mean:.2f} (median {median:.2f}), time {slower:.1f}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 from tqdm.auto import tqdm
 
+from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.neural import OUTPUT, POWER
@@ -59,6 +60,10 @@ class Descent:
         own = np.zeros((stretches[-1].group + 1, len(problem.prior) - pooled))
         self.estimate = Estimate(np.zeros(0), own, np.zeros(len(self._every)))
         self.windows = cut(stretches, self._length)
+        # Each residual keeps its slopes, and two sets of them exist at a time.
+        slopes = len(self._every) + 2 * (self.windows.seen[0, 0].size + own.shape[1])
+        residuals = self.windows.seen[..., 0].size * len(problem.measured)
+        check_room(residuals * slopes, "Fit on fewer episodes or frames, and then on the rest.")
 
     def lengthen(self, window: float | None) -> None:
         """Doubles the windows up to `window`, or else until too many of them lose track."""
