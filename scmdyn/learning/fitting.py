@@ -12,12 +12,12 @@ from tqdm.auto import tqdm
 
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import with_priors, with_training
-from scmdyn.graph.neural import DEVIATION_NAME, MODES
-from scmdyn.graph.prior import Prior
+from scmdyn.graph.neural import MODES
+from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
 from scmdyn.learning.descent import Descent
@@ -107,27 +107,6 @@ def checked_options(window: Any, steps: Any, validation: Any) -> tuple[float | N
         checked_count("steps", steps),
         checked_number(validation, _VALIDATION, "validation"),
     )
-
-
-def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
-    """Which components of the scene's `Prior` all episodes share."""
-    prior = Prior(scene)
-    if isinstance(pool, bool | np.bool_):
-        return np.full(len(prior), pool)
-    if not isinstance(pool, Iterable):
-        raise InputError(f'pool must be True, False or names such as {{"mass"}}, not {pool!r}.')
-    named = {u.site: np.concatenate(u.columns) for u in scene.unknowns if u.shared}
-    for name, parameter in scene.parameters.items():
-        columns = np.concatenate(list(parameter.columns.values()))
-        if name != DEVIATION_NAME and (prior.source[columns] >= 0).any():
-            named[name] = columns
-    pooled = np.zeros(len(prior), bool)
-    for name in [pool] if isinstance(pool, str) else pool:
-        if not isinstance(name, str) or name not in named:
-            raise not_among("unknown", name, named)
-        for at in prior.sites.values():
-            pooled[at] |= np.isin(prior.source[named[name]], np.arange(len(prior))[at]).any()
-    return pooled
 
 
 def new_priors(scene: Scene, pooled: Array, found: Array, level: int) -> dict[str, Distribution]:

@@ -100,6 +100,9 @@ class Curvature:
             rows = np.concatenate(linear.rows[:, linear.pair == pair])
             self._own[pair] = rows[:, count:].T @ rows
             self._gradient[pair] += linear.gradient[linear.pair == pair, count:].sum(axis=0)
+        # φ hardly interacts with the rest, so the estimate of that is noise, which spoils steps.
+        model, extra = slice(scores.physical), slice(scores.physical, count)
+        self._common[model, extra] = self._common[extra, model] = self._own[..., extra] = 0.0
 
     def step(self, damping: float) -> Scores:
         """Where a Gauss–Newton step leads."""
@@ -108,7 +111,7 @@ class Curvature:
         gradient = self._scores.common + self._linear.gradient[:, :count].sum(axis=0)
         move = np.linalg.solve(reduced, gradient - np.einsum("poc,po->c", follow, self._gradient))
         own = np.einsum("pij,pj->pi", inverse, self._gradient) - follow @ move
-        return Scores(self._scores.common - move, self._scores.own - own)
+        return self._scores._replace(common=self._scores.common - move, own=self._scores.own - own)
 
     def covariance(self, free: Array) -> Array:
         """That of the `free` common scores, given the others.

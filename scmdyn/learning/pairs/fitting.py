@@ -9,9 +9,10 @@ import xarray as xr
 
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.learned import with_training
+from scmdyn.graph.prior import pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
-from scmdyn.learning.fitting import Fitted, checked_options, pooled_components
+from scmdyn.learning.fitting import Fitted, checked_options
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.pairs.algorithm import train
 from scmdyn.learning.pairs.changes import as_arguments, changes_of

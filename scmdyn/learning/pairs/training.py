@@ -11,7 +11,7 @@ from scmdyn.learning.pairs.variables import Scores
 from scmdyn.learning.pairs.windows import Windows
 
 _FIRST_BATCH = 200  # windows
-_SLOW, _STALLED = 0.1, 0.005  # the share by which a step lowers the loss
+_SLOW, _STALLED = 0.1, 0.005  # the most that a step changes a term of the loss by
 _SHARPEST = 0.01
 _PATIENCE = 5
 _TIE = 1.02  # held-out windows may hold no impact, so a tie goes to the later step
@@ -52,10 +52,10 @@ class Trainer:
             before, terms = terms, descent.advance(objective, terms, curvature)
             self._judge(terms, curvature)
             yield self.error
-            gain = 1 - terms[:FORECASTS].sum() / before[:FORECASTS].sum()
+            gain = np.abs(1 - terms / before).max()
             if gain < _SLOW and descent.rounding > _SHARPEST:
                 descent.rounding /= 10**0.5
-            if gain < _SLOW and objective.size < everything:
+            if (gain < _SLOW or self._waited > 1) and objective.size < everything:
                 objective, terms = self._on(2 * objective.size)
             elif gain < _STALLED and descent.rounding < _SHARPEST:
                 return
