@@ -98,7 +98,7 @@ def _start(scene: Scene, values: Array, given: Intervention, drawing: Drawing) -
         settled = Geometry(scene).settle(values, state)
         state = np.where(np.isnan(placed), settled, state)
     rest = [edit for edit in given.states if not any(edit is other for other in placing)]
-    state = Intervention(states=rest, frame=given.frame).new_state(state, drawing)
+    state = Intervention(states=rest).new_state(np.where(np.isnan(placed), state, placed), drawing)
     # Frames of a run with step timing overlap as a matter of course.
     slack = Geometry(scene).reaches(values) / 2 if scene.timing == "step" else 0.0
     return resolved(scene, values, state, slack=slack)

@@ -41,13 +41,14 @@ def plot_causal_graph(graph: nx.DiGraph, ax: Axes | None) -> Axes:
                 "facecolor": _COLOURS[kinds[node]],
                 "edgecolor": "black" if unknown else "none",
             },
-        ).get_bbox_patch()
+        )
         for node, unknown in graph.nodes(data="unknown")
     }
     for cause, effect in graph.edges:
-        arrow = {"arrowstyle": "-|>", "color": "0.6", "linewidth": 0.6}
-        arrow |= {"patchA": boxes[cause], "patchB": boxes[effect]}
-        ax.annotate("", places[effect], places[cause], arrowprops=arrow, zorder=4)
+        arrow = {"arrowstyle": "-|>", "color": "0.6", "linewidth": 0.6, "shrinkA": 3, "shrinkB": 3}
+        side = float(places[cause][0] < places[effect][0])  # of the cause's box
+        ends = {"xycoords": boxes[effect], "textcoords": boxes[cause]}
+        ax.annotate("", (1 - side, 0.5), (side, 0.5), arrowprops=arrow, zorder=2, **ends)
     key = [Patch(color=_COLOURS[kind], label=word) for kind, word in _WORDS.items()]
     key.append(Patch(fill=False, label="holds an unknown"))
     ax.legend(handles=key, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
