@@ -38,7 +38,7 @@ def unknown_system(case, count):
     return sd.SCM(graph, timing="step")
 
 
-def forecasts(case, seed):
+def forecasts(case, steps, seed):
     """Each method's name, its forecast of the test runs, and the CPU seconds of its training."""
     factual, counterfactual, truth = load(case)
     test, count = counterfactual.isel(episode=TEST), factual.sizes["body"]
@@ -47,7 +47,7 @@ def forecasts(case, seed):
     seconds = []
     for name, difference in DIFFERENCES.items():
         scm, began = unknown_system(case, count), process_time()
-        scm.fit(*pairs, changed=changed, difference=difference, seed=seed)
+        scm.fit(*pairs, changed=changed, difference=difference, steps=steps, seed=seed)
         seconds.append(process_time() - began)
         print(f"{case}, {name}: {scm.fitted.steps} steps, {scm.fitted_intervention}", flush=True)
         yield name, simulated(scm, test, seed, **scm.fitted_intervention), seconds[-1]
@@ -70,9 +70,9 @@ def held_in_range(forecast):
     return np.take_along_axis(forecast, frames[..., None, None], 1), np.sum(~sound[:, -1])
 
 
-def scores(case, seed):
+def scores(case, steps, seed):
     truth, found = states(load(case)[1].isel(episode=TEST)), []
-    for name, forecast, seconds in forecasts(case, seed):
+    for name, forecast, seconds in forecasts(case, steps, seed):
         forecast, blown = held_in_range(forecast)
         each = {key: (("episode", "step"), x) for key, x in errors(forecast, truth).items()}
         found.append(xr.Dataset(each | {"seconds": seconds, "blown": blown}, {"method": name}))
@@ -98,6 +98,7 @@ def table(found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES, help="those to train")
+    parser.add_argument("--steps", type=int, default=18, help="of ours; sets everyone's time")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -105,7 +106,7 @@ def main():
     paths, found = {case: OUTPUT / f"paper_{case}.nc" for case in CASES}, {}
     for case, path in paths.items():
         if case in arguments.cases:
-            scores(case, arguments.seed).to_netcdf(path, engine="scipy")
+            scores(case, arguments.steps, arguments.seed).to_netcdf(path, engine="scipy")
         if path.exists():
             found[case] = xr.load_dataset(path, engine="scipy")
             print(f"\n{case}\n{table(found[case])}\n", flush=True)
