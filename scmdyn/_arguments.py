@@ -28,5 +28,6 @@ def check_room(numbers: int, cure: str) -> None:
     """Refuse a result that is too large, before it takes the memory."""
     if numbers > MOST_NUMBERS:
         raise InputError(
-            f"The result would hold {numbers:.2g} numbers, and the limit is {MOST_NUMBERS:.0g}. {cure}"
+            f"The result would hold {numbers:.2g} numbers, over the limit of {MOST_NUMBERS:.0g}. "
+            + cure
         )

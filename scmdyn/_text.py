@@ -47,5 +47,5 @@ def _brief(value: Any) -> str:
         brackets = "[]" if isinstance(value, list) else "()"
         return brackets[0] + ", ".join(map(_brief, value)) + brackets[1]
     if isinstance(value, xr.Dataset | xr.DataArray | np.ndarray):
-        return f"{float(value):.4g}" if getattr(value, "ndim", None) == 0 else "…"  # type: ignore[arg-type]
+        return f"{float(value):.4g}" if getattr(value, "ndim", None) == 0 else "…"
     return f"{value:.4g}" if isinstance(value, float | np.number) else repr(value)

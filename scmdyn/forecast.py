@@ -73,7 +73,8 @@ class Forecast:
             raise InputError(
                 "event must return true or false for each draw, but gave "
                 f"{getattr(found, 'dtype', type(found).__name__)} over "
-                f"{getattr(found, 'dims', getattr(found, 'shape', ()))}. Compare with a number, and "
+                f"{getattr(found, 'dims', getattr(found, 'shape', ()))}. Compare with a number, "
+                "and "
                 'reduce other dimensions with .sel(...), .any("time") or .all("time").'
             )
         share = found.mean("draw")
@@ -83,7 +84,7 @@ class Forecast:
 
     @property
     def contacts(self) -> pd.DataFrame:
-        """A row for each impact up to the last time: `draw`, `time`, `a`, `b` and normal `impulse`."""
+        """A row for each impact: `draw`, `time`, `a`, `b` and the normal `impulse`."""
         scene, impacts = self._runs[0].scene, np.concatenate(self._impacts)
         runs = np.repeat(np.arange(len(self._runs)), [len(each) for each in self._impacts])
         order = np.lexsort((impacts["time"], impacts["draw"], runs))
@@ -173,8 +174,8 @@ def forecast_of(
         known = np.isfinite(own[..., 0])
         if lost := np.sum((known.any(axis=0) & ~known).any(axis=(1, 2))):
             warnings.warn(
-                f"{run.label}In {lost} of {len(own)} draws the motion could not be integrated. They "
-                "are NaN from there on, and bands leave them out. Check the values that were set.",
+                f"{run.label}In {lost} of {len(own)} draws the motion could not be integrated. "
+                "They are NaN from there on, and bands leave them out. Check the values that were set.",
                 InferenceWarning,
                 stacklevel=3,
             )

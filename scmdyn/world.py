@@ -73,7 +73,7 @@ class World:
     def predict(
         self, time: ArrayLike | None = None, *, noise: bool = False, seed: int | None = None
     ) -> Forecast:
-        """The motion in this world at `time`: by default the factual frames, and it may run past them.
+        """The motion in this world at `time`: by default the factual frames, and it may run on.
 
         `noise=True` adds measurement noise, for comparing with measured data. `seed` draws the
         disturbances that the factual run does not tell; by default it follows from `abduct`'s.

@@ -49,7 +49,8 @@ class Drawing:
         wrong = ~domain.holds(new)
         if wrong.any():
             raise InputError(
-                f"{what} would be {new[wrong][0]:g}, but must be {domain.words}. Give another value."
+                f"{what} would be {new[wrong][0]:g}, but must be {domain.words}. Give another "
+                "value."
             )
         return new
 

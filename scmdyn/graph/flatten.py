@@ -186,7 +186,7 @@ class _Columns:
 def checked_number(value: Any, domain: Domain, what: str) -> float:
     if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
         raise InputError(f"{what} must be a number or a distribution, not {value!r}.")
-    if not domain.holds(np.float64(float(value))):
+    if not domain.holds(np.array(float(value))):
         raise InputError(
             f"{what} is {float(value):g}, but must be {domain.words}. "
             f"Give such a number, or a distribution such as {domain.example}."

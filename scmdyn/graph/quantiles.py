@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.integrate import cumulative_trapezoid
 from scipy.special import ndtr
-from torch.distributions import Distribution, Independent, biject_to
+from torch.distributions import Distribution, Independent, biject_to, constraints
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
@@ -21,7 +21,7 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
         distribution = distribution.base_dist
     if not isinstance(distribution, Distribution):
         raise InputError(f"{what} needs a Pyro or torch distribution, not {distribution!r}.")
-    if distribution.event_shape or distribution.support.is_discrete:
+    if distribution.event_shape or _support(distribution).is_discrete:
         raise InputError(
             f"{what} has the distribution {distribution}, but it needs a continuous one with "
             f"independent components, such as {domain.example}."
@@ -40,12 +40,18 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
     return np.sort(np.clip(table, np.nextafter(domain.low, np.inf), domain.high), axis=1)
 
 
+def _support(distribution: Distribution) -> constraints.Constraint:
+    return distribution.support or constraints.real
+
+
 def _reaches(distribution: Distribution, bound: float) -> bool:
     """Whether the distribution has density at `bound` or below it."""
     edge = torch.tensor(bound)
     if getattr(distribution.support, "lower_bound", None) is None:
         return True
-    return bool(distribution.support.check(edge).any() and distribution.log_prob(edge).exp().any())
+    return bool(
+        _support(distribution).check(edge).any() and distribution.log_prob(edge).exp().any()
+    )
 
 
 def _integrated(distribution: Distribution) -> Array:
@@ -58,7 +64,7 @@ def _integrated(distribution: Distribution) -> Array:
     steps = torch.linspace(-6.0, 6.0, 24001).double().sinh()
     grid = middle + (high - low) * steps.reshape(-1, *[1] * middle.ndim)
     values = transform(grid)
-    inside = distribution.support.check(values) & values.isfinite()
+    inside = _support(distribution).check(values) & values.isfinite()
     values = torch.where(inside, values, transform(middle))
     log_density = distribution.log_prob(values) + transform.log_abs_det_jacobian(grid, values)
     density = torch.where(inside, log_density.exp(), 0.0).nan_to_num(0.0, 0.0)

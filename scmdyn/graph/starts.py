@@ -35,7 +35,7 @@ def draw_states(
     culprit = np.where(movable[ends[:, 1]], ends[:, 1], ends[:, 0])
     blame = (group[culprit, None] == group[:bodies]) & movable[culprit, None]
     low, high = _region(scene, values)
-    rows, redraw = np.arange(len(values)), free
+    rows, redraw = np.arange(len(values)), np.asarray(free)
     for _ in range(_ATTEMPTS):
         anywhere = rng.uniform(low[rows], high[rows])
         places = geometry.places(

@@ -64,7 +64,7 @@ def axes_of(data: Any) -> int:
 
 
 def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Array, Array]:
-    """`seen[..., time, body, :]`, NaN where there is no measurement, and `present[..., time, body]`.
+    """`seen[..., time, body, :]`, NaN where nothing was measured, and `present[..., time, body]`.
 
     With `partial`, a body that the data lack counts as not present.
     """

@@ -11,7 +11,6 @@ from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
 
-
 _Mask = tuple[frozenset[int], frozenset[int]]
 
 

@@ -25,7 +25,9 @@ class Diagnostics:
         return not self.problems
 
     def __repr__(self) -> str:
-        figures = f"R-hat {self.r_hat:.2f}, {self.ess:.0f} effective draws, misfit {self.misfit:.2f}"
+        figures = (
+            f"R-hat {self.r_hat:.2f}, {self.ess:.0f} effective draws, misfit {self.misfit:.2f}"
+        )
         verdict = "ok" if self.ok else "not ok"
         head = f"Diagnostics({verdict}; {figures if self.ess > 0 else 'not refined'})"
         lines = [f"- {line}" for line in self.problems] + [f"- Note: {line}" for line in self.notes]

@@ -75,14 +75,17 @@ def _noises(chain: Chain, run: Run, sds: Array, scores: Array) -> Iterator[str]:
         ):
             yield (
                 f"The {field} is off by about {sd:.2g}, most for {worst}, though the tracks are "
-                f"smooth to {run.noise_guess(field):.1g}. Check the graph's known values and units, "
-                "or allow more model_error."
+                f"smooth to {run.noise_guess(field):.1g}. Check the graph's known values and "
+                "units, or allow more model_error."
             )
 
 
 def _pushes(chain: Chain, stretches: list[tuple[Stretch, Linear]], sds: Array) -> Iterator[str]:
     course = stretches[0][0].course
-    run, pushes = course.run, np.array([s.point.control.reshape(course.shape) for _, s in stretches])
+    run, pushes = (
+        course.run,
+        np.array([s.point.control.reshape(course.shape) for _, s in stretches]),
+    )
     squares = np.square(pushes).sum(axis=-1) / sds[-2:, None] ** 2
     limit = chi2.isf(_RARE / squares.size, course.shape[-1])
     for kind, most in ((1, _MOST_KICK), (0, _MOST_DRIFT)):

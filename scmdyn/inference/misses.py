@@ -119,7 +119,9 @@ def _delays(chain: Chain, stage: Stretch, linear: Linear) -> Iterator[Margin]:
         second = np.argmax(sharing > 0)
         delay = times[:, second] - times[:, first]
         if second and contacts[first] != contacts[second] and 0 < delay[-1] < _SOON * frame:
-            yield Margin(contacts[second], times[-1, second], frame, delay[-1], _slope(delay, nudges))
+            yield Margin(
+                contacts[second], times[-1, second], frame, delay[-1], _slope(delay, nudges)
+            )
 
 
 def _slope(outputs: Array, nudges: Array) -> Array:

@@ -78,11 +78,15 @@ class Mixture:
             rows = np.flatnonzero(self.mode_of(atom) == mode)
             if len(rows):
                 own, stages = atom[rows] % self._each, self.chain.stages
-                paths = travel(self.chain, stages, policy, normals[rows], atoms=own, limit=self._limit)
+                paths = travel(
+                    self.chain, stages, policy, normals[rows], atoms=own, limit=self._limit
+                )
                 controls[rows] = np.concatenate(paths.controls, axis=1)
                 density[rows] = log_density(stages, policy, paths, own)
                 weight[rows] += density[rows] + policy.log_volume[own]
                 if len(self._policies) > 1:
                     apart = np.abs(paths.contacts()[:, None] - self._contacts).sum(axis=2)
                     weight[rows[apart.argmin(axis=1) != mode]] = -np.inf
-        return Walkers(atom, normals, controls, np.where(weight > -np.inf, weight, -np.inf), density)
+        return Walkers(
+            atom, normals, controls, np.where(weight > -np.inf, weight, -np.inf), density
+        )

@@ -17,7 +17,7 @@ class Observed(TorchDistribution):
     NaN was not measured, and does not count. `periodic` errors are angles.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.real, 3)
 
     def __init__(self, true: Tensor, sd: Tensor, carried: Tensor, periodic: bool) -> None:

@@ -74,7 +74,7 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
         track, name = run.seen[frames, body, freedom], "position"
         if freedom >= scene.axes:
             track, name = np.unwrap(track), "angle"
-        since = run.time[frames] - run.time[max(frame, np.argmax(run.present[:, body]))]
+        since = run.time[frames] - run.time[max(frame, int(run.present[:, body].argmax()))]
         terms = min(len(frames), 2)
         weights = np.linalg.pinv(np.vander(since / run.duration, terms, increasing=True))
         weights[1:] /= run.duration

@@ -11,7 +11,6 @@ from scmdyn.inference import measurement
 from scmdyn.inference.policy import Point, Policy
 from scmdyn.inference.stages import Chain, Stage, Start
 
-
 # Feedback moves a disturbance by at most this many prior sd. No plausible draw comes near it.
 _FARTHEST = 12.0
 

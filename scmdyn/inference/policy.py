@@ -115,7 +115,9 @@ def solve(linear: Sequence[Linear], sds: Array) -> Policy:
     gain, log_volume = np.zeros(len(sds)), np.zeros(len(sds))
     for stage in reversed(linear):
         width = len(stage.point.control)
-        total = (sds**-2 @ stage.gram.reshape(len(stage.gram), -1)).reshape(-1, *stage.gram[0].shape)
+        total = (sds**-2 @ stage.gram.reshape(len(stage.gram), -1)).reshape(
+            -1, *stage.gram[0].shape
+        )
         total += stage.transition.T @ (value @ stage.transition)
         root = _inverse_root(total[:, :width, :width])
         pull = root @ total[:, :width, width:]

@@ -29,7 +29,7 @@ _MEASURED_OVERLAP = 5.0  # sd of noise by which a measured frame's bodies may ov
 
 
 class Counterfactual:
-    """The draws of one run under a list of calls of `do`. `seed` draws the values that they give."""
+    """The draws of one run under a list of calls of `do`. `seed` draws their values."""
 
     def __init__(
         self, draws: Draws, calls: Sequence[Mapping[str, Any]], seed: np.random.SeedSequence
@@ -61,9 +61,9 @@ class Counterfactual:
             self._unfolded(setting, acts, time, np.random.default_rng(self._seed), False)
         if last.rests_on_mass_scale(scene) and not scene.has_known_mass:
             warnings.warn(
-                "Collisions reveal only the ratios of masses, and no mass is known, so a mass given "
-                "as a number rests on the prior. State one body's mass in the graph, or give the "
-                "change as sd.scale(k).",
+                "Collisions reveal only the ratios of masses, and no mass is known, so a mass "
+                "given as a number rests on the prior. State one body's mass in the graph, or give "
+                "the change as sd.scale(k).",
                 InferenceWarning,
                 stacklevel=3,
             )

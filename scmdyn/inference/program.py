@@ -37,7 +37,7 @@ class Causes(NamedTuple):
 def parameters(scene: Scene) -> Tensor:
     """A site for each unknown, and the site "parameters": all values, known ones too, in a row."""
     values, source = torch.from_numpy(scene.known), Prior(scene).source
-    drawn = []
+    drawn: list[Tensor] = []
     for unknown in scene.unknowns:
         prior = as_one_event(unknown.distribution)
         value = pyro.sample(unknown.site, prior).double()

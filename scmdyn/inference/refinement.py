@@ -61,8 +61,8 @@ def _unmixed(chain: Chain, result: Sample) -> Iterator[str]:
         worst = result.r_hat.argmax() if r_hat > MOST_R_HAT else result.effective.argmin()
         yield (
             f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The chains disagree about "
-            f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws), so the band may "
-            "be too narrow. Ask for more draws, narrow the widest priors, or use a shorter run."
+            f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws), so the band "
+            "may be too narrow. Ask for more draws, narrow the widest priors, or use a shorter run."
         )
 
 

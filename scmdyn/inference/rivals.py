@@ -61,7 +61,9 @@ def _closed(chain: Chain, fit: Fit, miss: Miss, depth: float) -> Policy:
     old = fit.policy.linear[miss.stage].point
     change = -(miss.margin.width + depth * miss.margin.size) * miss.lever
     by_control, by_vector = np.split(change, [len(old.control)])
-    return _spliced(chain, fit, miss.stage, [Point(old.vector + by_vector, old.control + by_control)])
+    return _spliced(
+        chain, fit, miss.stage, [Point(old.vector + by_vector, old.control + by_control)]
+    )
 
 
 def _reopened(chain: Chain, fit: Fit, rng: np.random.Generator, most: int) -> Iterator[Policy]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -92,7 +93,7 @@ class Run:
 
     @cached_property
     def rough_noise(self) -> dict[str, float]:
-        """Each variable's noise, from how far points lie from the cubic through their neighbours."""
+        """Each variable's noise, from each point's distance to the cubic through its neighbours."""
         return {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
 
     def noise_guess(self, name: str) -> float:
@@ -153,7 +154,7 @@ def runs_of(scene: Scene, data: xr.Dataset) -> list[Run]:
 
 def _checked(run: Run) -> Run:
     where = "" if run.episode is None else f" of episode {run.episode!r}"
-    located = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
+    located: Any = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
     if located.any(axis=1).sum() < 3:
         raise InputError(f"Fewer than three frames{where} hold a position. Give at least three.")
     for body, count, present in zip(run.scene.bodies, located.sum(0), run.present.T, strict=True):

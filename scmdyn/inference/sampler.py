@@ -95,7 +95,11 @@ class _Crowd:
     """Walkers for the proposal × (posterior / proposal) ** `power`. Chains never share one."""
 
     def __init__(
-        self, mixture: Mixture, walkers: Walkers, rng: np.random.Generator, tick: Callable[[], object]
+        self,
+        mixture: Mixture,
+        walkers: Walkers,
+        rng: np.random.Generator,
+        tick: Callable[[], object],
     ) -> None:
         self.walkers, self.power, self.sweeps = walkers, 0.0, 0
         self._mixture, self._rng, self._tick = mixture, rng, tick
@@ -123,7 +127,7 @@ class _Crowd:
         count, partial = len(old.atom), mixture.unknown.any() * (1.05 - self._steps[_ALL] ** 2)
         chances = np.array([1.0, partial, partial, 2 * partial])
         kinds = rng.choice(4, count, p=chances / chances.sum())
-        # Half of each chain may leap, along differences in the other half, which stays put in those.
+        # Half of each chain may leap, along differences in the other half, which does not.
         resting = (np.arange(count) + self.sweeps) % 2 == 0
         kinds[resting & (kinds == _LEAP)] = _UNKNOWNS
         sizes = self._steps[kinds] * np.exp(rng.normal(0.2, 0.5, count))
@@ -143,7 +147,9 @@ class _Crowd:
         self.walkers = _joined([old, new]).rows(np.arange(count) + count * accepted)
         for kind in np.unique(kinds):
             tried = accepted[kinds == kind]
-            self._steps[kind] *= np.exp(2 * (tried.sum() - _ACCEPTED * len(tried)) / (len(tried) + 8))
+            self._steps[kind] *= np.exp(
+                2 * (tried.sum() - _ACCEPTED * len(tried)) / (len(tried) + 8)
+            )
         self._steps, self.sweeps = np.clip(self._steps, 1e-3, 1.0), self.sweeps + 1
         self._tick()
 

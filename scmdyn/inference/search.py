@@ -12,11 +12,11 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference.descent import Fit, around, at, descend
-from scmdyn.inference.rivals import improved
 from scmdyn.inference.opening import LINE, state_on_line
 from scmdyn.inference.paths import Paths, travel, width_of
 from scmdyn.inference.policy import Point, carried_forward, solve
 from scmdyn.inference.rewinding import rewound
+from scmdyn.inference.rivals import improved
 from scmdyn.inference.scales import NOISE_NAMES
 from scmdyn.inference.stages import Chain, Proposal, Stage, Start, Summary, through
 
@@ -39,7 +39,7 @@ def search(
 ) -> Fit:
     """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts."""
     stages: list[Stage] = list(chain.stages)
-    seeker, settled, fit = _Seeker(chain, rng, effort), [], None
+    seeker, settled, fit = _Seeker(chain, rng, effort), list[Point](), None
     blank = np.zeros(len(chain.sizes))
     for index, stage in enumerate(chain.stages):
         done = _frames(chain.stages[:index])
@@ -155,7 +155,7 @@ class _Seeker:
     def _scouted(
         self, fit: Fit, stages: Sequence[Stage], count: int, known: Fit | None = None
     ) -> Fit:
-        """The best mode for more frames, from draws of `fit` that have other impacts than `known`."""
+        """The best mode for more frames, from draws of `fit` with other impacts than `known`."""
         chain, width = self.chain, width_of(stages)
         normals = self.rng.standard_normal((count, width)) * np.linspace(0, 1.5, count)[:, None]
         scouts = travel(chain, stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)

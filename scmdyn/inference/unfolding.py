@@ -125,7 +125,7 @@ def _stops(run: Run, grid: Array, acts: Sequence[Act]) -> Array:
 
 
 def _acted(setting: Setting, acts: Sequence[Act], due: Array, frame: int) -> Setting:
-    for index in np.flatnonzero(due):
+    for index in np.flatnonzero(due).tolist():
         setting = acts[index].change(setting, frame)
     return setting
 

@@ -34,9 +34,9 @@ def trajectory(
     places, frames = _numbers("position", position), checked_time(time, 1)
     if places.ndim not in (3, 4) or places.shape[-1] not in (1, 2, 3):
         raise InputError(
-            f"position has the shape {places.shape}, but needs (time, body, axis) with one to three "
-            "axes, or episodes before those. For one body use position[:, None], and for one axis "
-            "position[..., None]."
+            f"position has the shape {places.shape}, but needs (time, body, axis) with one to "
+            "three axes, or episodes before those. For one body use position[:, None], and for one "
+            "axis position[..., None]."
         )
     if places.shape[-3] != len(frames):
         raise InputError(

@@ -1,5 +1,7 @@
 """The causal graph as a picture."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np
@@ -47,7 +49,7 @@ def plot_causal_graph(graph: nx.DiGraph, ax: Axes | None) -> Axes:
     for cause, effect in graph.edges:
         arrow = {"arrowstyle": "-|>", "color": "0.6", "linewidth": 0.6, "shrinkA": 3, "shrinkB": 3}
         side = float(places[cause][0] < places[effect][0])  # of the cause's box
-        ends = {"xycoords": boxes[effect], "textcoords": boxes[cause]}
+        ends: dict[str, Any] = {"xycoords": boxes[effect], "textcoords": boxes[cause]}
         ax.annotate("", (1 - side, 0.5), (side, 0.5), arrowprops=arrow, zorder=2, **ends)
     key = [Patch(color=_COLOURS[kind], label=word) for kind, word in _WORDS.items()]
     key.append(Patch(fill=False, label="holds an unknown"))

@@ -29,7 +29,9 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
         picture = replace(
             picture,
             view=(picture.view[1], ""),
-            **{name: _on_a_line(getattr(picture, name)) for name in ("seen", "median", "band")},
+            seen=_on_a_line(picture.seen),
+            median=_on_a_line(picture.median),
+            band=_on_a_line(picture.band),
         )
     key = [
         Patch(fill=False, edgecolor=INK, linestyle=DASHED, label="what happened"),

@@ -25,8 +25,8 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
     """Axes that hold every path, with the walls and pivots, a title and the legend `key`."""
     if ax is None:
         _, ax = plt.subplots(figsize=(6.4, 6.0 if picture.spatial else 4.4), layout="constrained")
-    points = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
-    points = np.concatenate([*points, *(place[None] for place in _pivots(picture).values())])
+    paths = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
+    points = np.concatenate([*paths, *(place[None] for place in _pivots(picture).values())])
     reach = picture.radii[:, picture.shown].max() * np.array([picture.spatial, True])
     low, high = np.nanmin(points, axis=0) - reach, np.nanmax(points, axis=0) + reach
     walls = _walls(picture)

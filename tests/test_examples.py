@@ -1,0 +1,48 @@
+"""The code in the manual, the tutorials and the examples runs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbclient
+import nbformat
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *(f"docs/{n}.md" for n in ("declaring", "data", "three-steps", "checking"))]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_page(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_tutorial(path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbclient.execute(nbformat.read(path, 4), timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+def test_pucks_weighs_a_real_puck(data_folder, monkeypatch, capsys):
+    folder = data_folder / "real" / "collide-pucks"
+    row = pd.read_csv(folder / "runs.csv").iloc[-1]
+    monkeypatch.setattr(sys, "argv", ["pucks.py", str(folder / "tidy" / f"{row.run}.csv")])
+    runpy.run_path(str(ROOT / "examples" / "pucks.py"), run_name="__main__")
+    middle, low, high = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out)[:3])
+    assert low < row.mass_1_kg < high < 1.15 * middle
+    assert Path("output/pucks.png").stat().st_size > 10_000
