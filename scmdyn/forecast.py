@@ -175,7 +175,8 @@ def forecast_of(
         if lost := np.sum((known.any(axis=0) & ~known).any(axis=(1, 2))):
             warnings.warn(
                 f"{run.label}In {lost} of {len(own)} draws the motion could not be integrated. "
-                "They are NaN from there on, and bands leave them out. Check the values that were set.",
+                "They are NaN from there on, and bands leave them out. Check the values that "
+                "were set.",
                 InferenceWarning,
                 stacklevel=3,
             )

@@ -470,3 +470,15 @@ def test_step_timing_reproduces_the_papers_simulator(engine, data_folder, system
     states = engine(scene).advance(values, truth[:, 0], np.arange(51) / 100).states
     rmse = np.linalg.norm((states - truth)[:, 1:], axis=(2, 3)).mean(1)
     assert np.median(rmse) <= 0.005
+
+
+@given(st.integers(0, 10_000), st.integers(1, 3))
+def test_coasting_obeys_the_same_laws_as_stepping(seed, axes):
+    """Any drag at all turns the fast path off."""
+    coasting, stepping = (
+        sd.systems.bouncing_balls(
+            3, friction=0.2, inertia=0.4, drag=drag, box=(1.0,) * axes, gravity=(-3.0,) * axes
+        ).simulate(np.arange(40) * 0.01, seed=seed)
+        for drag in (0.0, 1e-14)
+    )
+    np.testing.assert_allclose(coasting.position, stepping.position, atol=1e-6)

@@ -34,7 +34,7 @@ def mujoco_seconds(runs) -> float:
     )
     model = mujoco.MjModel.from_xml_string(
         f'<mujoco><option timestep="{TIME[1]}" gravity="0 0 0"/>'
-        '<default><geom condim="1" solref="0.02 0.2"/></default>'
+        '<default><geom condim="1" solref="-5000 -5"/></default>'
         f"<worldbody>{walls}{ball * 5}</worldbody></mujoco>"
     )
     first = [runs[name].values[:, 0].reshape(ROLLOUTS, -1) for name in ("position", "velocity")]

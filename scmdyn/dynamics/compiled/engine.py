@@ -6,7 +6,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._threads import in_threads, thread_count
-from scmdyn.dynamics.compiled.jit import entry, kernel, source_stamp
+from scmdyn.dynamics.compiled.coasting import coast
+from scmdyn.dynamics.compiled.jit import entry, inline, kernel, source_stamp
 from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
 from scmdyn.dynamics.compiled.networks import load_networks
 from scmdyn.dynamics.compiled.records import TOUCHING, World, tables
@@ -54,12 +55,14 @@ class CompiledEngine:
         hits = np.empty((draws, contacts), np.int64)
 
         def run(piece: slice, room: int = 0) -> Array:
-            impacts = np.zeros(room, IMPACT)
+            impacts = np.zeros(room or record * (piece.stop - piece.start) * bodies, IMPACT)
             arrays = (array[piece] for array in (*inputs, states, hits))
             times = time if len(time) == 1 else time[piece]
             _advance(*self._tables, modes, times, *arrays, impacts)
-            if record and room < hits[piece].sum():  # the first pass counts the impacts
-                return run(piece, int(hits[piece].sum()))
+            if record:
+                if (needed := int(hits[piece].sum())) > len(impacts):
+                    return run(piece, needed)
+                impacts = impacts[:needed]
             impacts["draw"] += piece.start
             return impacts
 
@@ -143,15 +146,28 @@ def _roll(
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
         for index in range(len(world.contacts)):
             world.contacts[index].seen = seen[draw, index]
-        time = times[draw if len(times) > 1 else 0]
-        for frame in range(len(time)):
-            if frame and world.settings[0].stepped:
-                step_frame(world, time[frame - 1], time[frame])
-            elif frame:
-                flow_frame(world, time[frame - 1], time[frame])
-            store_state(world, states[draw, frame])
+        _move(world, times[draw if len(times) > 1 else 0], states[draw])
         for index in range(len(world.contacts)):
             hits[draw, index] = world.contacts[index].hits
+
+
+@inline
+def _move(world: World, time: Array, states: Array) -> None:
+    settings, frame = world.settings[0], 1
+    store_state(world, states[0])
+    while frame < len(time):
+        clock = time[frame - 1]
+        if settings.stepped:
+            step_frame(world, clock, time[frame])
+        else:
+            if settings.ballistic and (frame == 1 or not settings.near):
+                frame, clock = coast(world, time, frame, states)
+                settings.near = True
+            if frame == len(time):
+                return
+            flow_frame(world, clock, time[frame])
+        store_state(world, states[frame])
+        frame += 1
 
 
 _advance = _compile(source_stamp())

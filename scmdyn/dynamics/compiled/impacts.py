@@ -90,22 +90,22 @@ def _bounce(world: World, time: float, push_out: float) -> None:
         row, contact = rows[i], world.contacts[rows[i].contact]
         if contact.logged < 0 and row.total.x > 0:
             for end in (contact.a, contact.b):
-                _kick(world.nodes[end], norm(get(row.total)), contact.seen)
-        _log(world, row, time)
+                kick(world.nodes[end], norm(get(row.total)), contact.seen)
+        log_impact(world, row.contact, row.total.x, time)
     apply_pushes(world, 1.0, 0.0)
 
 
 @inline
-def _kick(node: Record, size: float, seen: bool) -> None:
+def kick(node: Record, size: float, seen: bool) -> None:
     add(node.push, size, get(node.kick if seen else node.fresh))
     add(node.twist, size * node.radius, get(node.spin_kick if seen else node.spin_fresh))
 
 
 @inline
-def _log(world: World, row: Record, time: float) -> None:
+def log_impact(world: World, index: int, impulse: float, time: float) -> None:
     """Count an impact. Impulses at one contact and one instant are one impact."""
-    settings, contact = world.settings[0], world.contacts[row.contact]
-    if not row.total.x > 0:
+    settings, contact = world.settings[0], world.contacts[index]
+    if not impulse > 0:
         return
     if contact.logged < 0:
         contact.hits += 1
@@ -113,5 +113,5 @@ def _log(world: World, row: Record, time: float) -> None:
         settings.recorded += 1
     if contact.logged < len(world.impacts):
         impact = world.impacts[contact.logged]
-        impact.draw, impact.time, impact.contact = settings.draw, time, row.contact
-        impact.impulse += row.total.x
+        impact.draw, impact.time, impact.contact = settings.draw, time, index
+        impact.impulse += impulse

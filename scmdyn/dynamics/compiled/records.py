@@ -43,7 +43,7 @@ NODE = _record(
 )
 CONTACT = _record(
     "a b acts layer restitution_at friction_at seen hits resting logged",
-    "restitution friction reach clearance",
+    "restitution friction reach clearance due",
 )
 ROD = _record(
     "a b length_at mass_at centre_at inertia_at",

@@ -9,7 +9,7 @@ from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import restore_rods
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.resting import enlist_resting, support
-from scmdyn.dynamics.compiled.vectors import Record, dot, get, less, norm, plus, put, times
+from scmdyn.dynamics.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
 from scmdyn.dynamics.interface import TOUCH
 
 _TURN = 0.1  # radians in a step, at which the 3/8 rule errs by a part in ten million
@@ -87,17 +87,17 @@ def _first_impact(world: World, h: float) -> tuple[float, int]:
             gap, _ = separation(b, contact.reach, less(a.x0, b.x0))
             contact.clearance = gap - a.sweep - b.sweep
             if contact.clearance <= 0:
-                time = _closing_time(a, b, contact.reach + min(gap, 0.0), h)
+                reach, bend = contact.reach + min(gap, 0.0), times(1 / h**2, less(a.bend, b.bend))
+                time = closing_time(b, reach, less(a.x0, b.x0), less(a.v0, b.v0), bend, h)
                 if time < earliest:
                     earliest, first = time, index
     return earliest, first
 
 
-@kernel
-def _closing_time(a: Record, b: Record, reach: float, h: float) -> float:
+@inline
+def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h: float) -> float:
     """Advance to where a lower bound on the gap is zero, until the gap is. No speed can tunnel."""
-    span, velocity = less(a.x0, b.x0), less(a.v0, b.v0)
-    bend, time = times(1 / h**2, less(a.bend, b.bend)), 0.0
+    time = 0.0
     for _ in range(60):
         gap, normal = separation(b, reach, plus(plus(span, time, velocity), time**2, bend))
         rate, curve = dot(normal, plus(velocity, 2 * time, bend)), dot(normal, bend)
