@@ -111,13 +111,19 @@ def test_each_pair_may_have_masses_of_its_own():
     assert_allclose([median(scm, "bounce"), factor(scm)], [0.8, 3.0], rtol=1e-2)
 
 
+def test_a_friction_that_starts_beyond_a_ridge_is_still_found():
+    scm = balls(mass=TRUTH["mass"], friction=sd.Shared("grip", dist.Uniform(0.0, 2.0)))
+    scm.fit(*paired(scm, {"shared": {"bounce": 0.95, "grip": 0.05}}), seed=0)
+    assert_allclose([median(scm, "bounce"), median(scm, "grip")], [0.95, 0.05], rtol=1e-3)
+
+
 def test_a_neural_potential_learns_gravity():
     real = sd.systems.chained_pendulums(2, mass=1.0, restitution=0.7, timing="step")
     graph = sd.systems.chained_pendulums(2, mass=1.0, restitution=0.7, gravity=None).graph
     potential = sd.NeuralForce(conservative=True)
     for bob in range(2):
         graph.nodes[bob]["part"] = graph.nodes[bob]["part"], potential
-    scm = sd.SCM(graph, timing="step").fit(*paired(real, {}), seed=0)
+    scm = sd.SCM(graph, timing="step").fit(*paired(real, {}), seed=0, steps=15)
     truth = real.simulate(TIME, episodes=9, seed=3)
     start = {"position": truth.position.isel(time=0), "velocity": truth.velocity.isel(time=0)}
     errors = np.abs(scm.simulate(TIME, seed=0, **start).position - truth.position)

@@ -38,6 +38,14 @@ def unknown_system(case, count):
     return sd.SCM(graph, timing="step")
 
 
+def best_values(scm):
+    """The counterfactual's median values and best network: one model, as each baseline is."""
+    changes = scm.fitted_intervention
+    draws = scm.simulate([0.0], episodes=1001, seed=0, **changes)
+    medians = {name: draws[name].median("episode") for name in ("mass", "restitution", "friction")}
+    return changes | medians | {"neural_deviation": 0}
+
+
 def forecasts(case, steps, seed):
     """Each method's name, its forecast of the test runs, and the CPU seconds of its training."""
     factual, counterfactual, truth = load(case)
@@ -50,7 +58,7 @@ def forecasts(case, steps, seed):
         scm.fit(*pairs, changed=changed, difference=difference, steps=steps, seed=seed)
         seconds.append(process_time() - began)
         print(f"{case}, {name}: {scm.fitted.steps} steps, {scm.fitted_intervention}", flush=True)
-        yield name, simulated(scm, test, seed, **scm.fitted_intervention), seconds[-1]
+        yield name, simulated(scm, test, **best_values(scm)), seconds[-1]
     for name, baseline in BASELINES.items():
         torch.manual_seed(seed)
         model = baseline(case, test.sizes["body"], truth)
@@ -98,7 +106,7 @@ def table(found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES, help="those to train")
-    parser.add_argument("--steps", type=int, default=18, help="of ours; sets everyone's time")
+    parser.add_argument("--steps", type=int, default=24, help="of ours; sets everyone's time")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -44,11 +44,11 @@ def states(runs: xr.Dataset) -> np.ndarray:
     return np.concatenate([runs.position.values, runs.velocity.values], axis=-1)
 
 
-def simulated(scm: sd.SCM, runs: xr.Dataset, seed: int = 0, **values) -> np.ndarray:
+def simulated(scm: sd.SCM, runs: xr.Dataset, **values) -> np.ndarray:
     """The states of `scm` over `STEPS` steps from the first frame of `runs`."""
     start = runs.isel(time=0, drop=True).drop_vars("episode")
     start = {"position": start.position, "velocity": start.velocity}
-    found = scm.simulate(runs.time.values[: STEPS + 1], seed=seed, **start, **values)
+    found = scm.simulate(runs.time.values[: STEPS + 1], seed=0, **start, **values)
     return states(found.sel(body=runs.body))
 
 

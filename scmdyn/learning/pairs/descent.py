@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
+from scmdyn.learning.pairs.equations import FORECASTS
 from scmdyn.learning.pairs.variables import Scores
 from scmdyn.learning.pairs.windows import Windows
 
@@ -37,9 +38,11 @@ class Objective:
     """Equation 5 as the likelihood of Laplace errors of unknown size, with the scores' prior."""
 
     def __init__(self, residuals: Residuals, windows: Windows) -> None:
-        self._residuals = residuals
+        self._residuals, self._windows = residuals, windows
         _, _, frames, bodies, entries = windows.states.shape
-        self._batches = list(windows.batches(max(_BATCH // (frames * bodies), 1)))
+        self._batch = max(_BATCH // (frames * bodies), 1)
+        self._members = list(windows.batches(self._batch))
+        self._batches = [windows[members] for members in self._members]
         self._count = int(windows.present.sum()) * (frames - 1) * entries
         self.size = len(windows)
 
@@ -63,6 +66,27 @@ class Objective:
                 .tolist()
             )
         return float(np.sqrt(np.median(found)))
+
+    @torch.no_grad()
+    def worst(self, scores: Scores, count: int) -> "Objective":
+        """The same on the windows that are forecast worst."""
+        errors = np.concatenate([self._errors(scores.rows(b.pair), b) for b in self._batches])
+        chosen = np.concatenate(self._members)[np.argsort(-errors, kind="stable")[:count]]
+        return Objective(self._residuals, self._windows[chosen])
+
+    @torch.no_grad()
+    def errors_under(self, scores: Scores, commons: Array) -> Array:
+        """The forecasts' total error under each of `commons`, which must all have the same θ."""
+        variant, window = np.indices((len(commons), self.size)).reshape(2, -1)
+        copies, errors = self._windows[window], np.empty(len(window))
+        for members in copies.batches(self._batch):
+            batch = copies[members]
+            rows = np.hstack([commons[variant[members]], scores.own[batch.pair]])
+            errors[members] = self._errors(torch.tensor(rows), batch)
+        return errors.reshape(len(commons), -1).sum(axis=1)
+
+    def _errors(self, rows: Tensor, batch: Windows) -> Array:
+        return self._residuals(rows, batch)[:, :FORECASTS].abs().flatten(1).sum(1).numpy(force=True)
 
     def value(self, scores: Scores, terms: Array) -> float:
         return float(self._count * np.log(terms.sum())) + scores.energy()

@@ -7,6 +7,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.learning.pairs.descent import Curvature, Descent, Objective, Residuals
 from scmdyn.learning.pairs.equations import FORECASTS
+from scmdyn.learning.pairs.hopping import hopped
 from scmdyn.learning.pairs.variables import Scores
 from scmdyn.learning.pairs.windows import Windows
 
@@ -47,12 +48,18 @@ class Trainer:
         descent, everything = self._descent, len(self._windows)
         # While the loss falls fast a few windows show the way, unless each pair has unknowns.
         objective, terms = self._on(everything if descent.scores.own.size else _FIRST_BATCH)
+        searched = 0  # the size of the batch on which hops last found nothing
         while np.isfinite(terms).all() and self._waited < _PATIENCE:
             curvature = descent.curvature(objective, terms)
             before, terms = terms, descent.advance(objective, terms, curvature)
             self._judge(terms, curvature)
             yield self.error
             gain = np.abs(1 - terms / before).max()
+            if gain < _SLOW and searched < objective.size:
+                if found := hopped(objective, descent.scores, terms):
+                    descent.scores, terms = found
+                    continue
+                searched = objective.size
             if gain < _SLOW and descent.rounding > _SHARPEST:
                 descent.rounding /= 10**0.5
             if (gain < _SLOW or self._waited > 1) and objective.size < everything:

@@ -17,11 +17,13 @@ from scmdyn.learning.pairs.changes import Change
 class Scores(NamedTuple):
     """`common[:]` holds for all pairs, and `own[pair, :]` are the unknowns that are not pooled.
 
-    The first `physical` of the common scores are the model's, and the rest are φ.
+    The first `declared` of the common scores are pooled unknowns and changes. θ follows, up to
+    `physical`, and the rest are φ.
     """
 
     common: Array
     own: Array
+    declared: int
     physical: int
 
     def rows(self, pair: Array) -> Tensor:
@@ -59,9 +61,8 @@ class Variables:
         self._sizes = [*np.diff(ends).tolist(), int((~pooled).sum())]
 
     def start(self, pairs: int) -> Scores:
-        return Scores(
-            np.zeros(self._extra.stop), np.zeros((pairs, self._sizes[-1])), self._extra.start
-        )
+        common, own = np.zeros(self._extra.stop), np.zeros((pairs, self._sizes[-1]))
+        return Scores(common, own, self.weights.start, self._extra.start)
 
     def settings(self, rows: Tensor) -> Settings:
         pooled, changes, weights, extra, own = rows.split(self._sizes, 1)

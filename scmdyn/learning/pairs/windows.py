@@ -38,13 +38,12 @@ class Windows:
     def __getitem__(self, chosen: Array | slice) -> "Windows":
         return Windows(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
-    def batches(self, size: int) -> Iterator["Windows"]:
-        """At most `size` windows at a time, all with the same bodies."""
+    def batches(self, size: int) -> Iterator[Array]:
+        """The indices of at most `size` windows at a time, all with the same bodies."""
         _, groups = np.unique(self.present.reshape(len(self), -1), axis=0, return_inverse=True)
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)
-            for chosen in np.array_split(members, -(-len(members) // size)):
-                yield self[chosen]
+            yield from np.array_split(members, -(-len(members) // size))
 
 
 def pairs_of(scene: Scene, seen: Sequence[Run], counterfactual: xr.Dataset) -> list[Pair]:
