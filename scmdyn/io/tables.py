@@ -1,162 +1,199 @@
-"""Observations from tidy tables: a row for each body in each frame."""
+"""Observations from the tables that tracking programs export."""
 
-import csv
 import re
-from collections.abc import Hashable, Mapping, Sequence
-from io import StringIO
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.graph.domains import POSITIVE
-from scmdyn.graph.flatten import checked_number
-from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.io import limits
 from scmdyn.io.arrays import trajectory
+from scmdyn.io.cells import labels_of
+from scmdyn.io.header import FIELDS, header_of
+from scmdyn.io.reading import Reading, Tracks
+from scmdyn.io.sources import tables_in
 
-_LAYOUT = "time,body,x[,y[,z]][,angle]"
-_NAMES = ("time", "frame", "body", *AXIS_NAMES, "angle")
-_GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
-_MOST_BYTES, _MOST_CELLS = 2 * 10**9, 10**8
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | xr.Dataset
+_KINDS = (str, PathLike, pd.DataFrame, xr.Dataset)
+_ROUNDING = 0.25  # of a frame: what times printed to 1 ms can be off by at 240 Hz
 
 
 def read_tracks(
-    path: str | PathLike[str],
+    path: Source | Iterable[Source] | Mapping[Any, Source],
     *,
     fps: float | None = None,
     scale: float | None = None,
     axes: Sequence[str] | None = None,
-    bodies: Sequence[Hashable] | Mapping[Hashable, Hashable] | None = None,
+    bodies: Sequence[Hashable] | Mapping[Any, Hashable] | None = None,
     encoding: str = "utf-8-sig",
+    origin: Sequence[float] | None = None,
+    from_zero: bool | None = None,
+    confidence: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+    run: str | None = None,
+    decimal: str | None = None,
+    repeats: str | None = None,
 ) -> xr.Dataset:
-    """A run from a text table with the columns `time,body,x[,y[,z]][,angle]`.
+    """A run from a tracking program's export, or a table of `time,body,x[,y[,z]][,angle]`.
 
-    A `frame` column can stand for `time` if `fps` gives the rate. `scale` is the length of one of
-    the file's units. `axes` picks the columns to use, such as `("x", "z")`. `bodies` picks bodies,
-    or as a dict also renames them. An empty cell or a missing row means not seen.
+    `path` is a text file, a workbook, a DataFrame or a dataset of the `movement` package. A list
+    of those joins their bodies, and so does a dict `{body: file}` of files with one body each.
+    An empty cell or a missing row means not seen. Stated units become metres, seconds and radians.
+
+    `fps` turns frame numbers into times. `scale` is the length of one of the file's units, in
+    place of a stated one. `axes` picks the file's axes, such as `("x", "-z")`; by default it is
+    all of them, with y turned up in an image. `origin` is the scene's zero along those axes, in
+    the file's own numbers. `bodies` picks bodies, or as a dict also renames them. `from_zero`
+    counts time from the first frame; it is the default except for plain tables, Tracker and
+    `movement`. A point with a likelihood below `confidence` is not seen.
+
+    The rest settle what a file leaves open, and the error says which is needed: `columns`, such as
+    `{"x": "X smoothed"}`; a workbook's `sheet`; one `run` of several; the `decimal` mark; and
+    `repeats`, to keep the "first" or "last" row of a repeated time.
     """
-    table = _table(Path(path), encoding)
-    clock = "frame" if "frame" in table and (fps is not None or "time" not in table) else "time"
-    if (clock == "frame") != (fps is not None):
-        raise InputError(
-            f"{path} has frame numbers and no times. Pass fps=, the frames in a unit of time."
-            if fps is None
-            else f"{path} has times and no frame column, so fps= would do nothing. Leave it out."
-        )
-    chosen = [name for name in AXIS_NAMES if name in table] if axes is None else list(axes)
-    for name in (clock, "body", *(chosen or ["x"])):
-        if name not in table:
-            raise InputError(f"{path} has no column {name!r}. It needs the columns {_LAYOUT}.")
-    fields = chosen + ["angle"] * ("angle" in table and len(chosen) == 2)
-    numbers = pd.DataFrame({name: _numbers(table[name], path) for name in (clock, *fields)})
-    for name, empty in ((clock, numbers[clock].isna()), ("body", table["body"] == "")):
-        if empty.any():
+    for name, value, valid in (
+        ("decimal", decimal, (".", ",")),
+        ("repeats", repeats, ("first", "last")),
+    ):
+        if value is not None and value not in valid:
+            raise not_among(f"{name} value", value, valid)
+    renamed = _renaming(bodies)
+    reading = Reading(
+        _positive(fps, "fps"),
+        _positive(scale, "scale"),
+        _signed(axes),
+        origin,
+        _positive(confidence, "confidence"),
+        None if renamed is None else set(renamed),
+        decimal,
+        repeats,
+    )
+    parts = []
+    for source, label, unnamed in _sources(path):
+        with tables_in(source, encoding, sheet) as tables:
+            name = str(source) if isinstance(source, Path) else tables[0].name
+            header = header_of(tables, name, _checked_columns(columns), run)
+            parts.append(reading.tracks(header, label, unnamed))
+    return _joined(parts, renamed, reading.fps, from_zero)
+
+
+def _joined(
+    parts: list[Tracks],
+    renamed: dict[str, Hashable] | None,
+    fps: float | None,
+    from_zero: bool | None,
+) -> xr.Dataset:
+    first, labels = parts[0], [label for part in parts for label in part.labels]
+    names = [str(label) for part in parts for label in part.kept]
+    for part in parts:
+        if part.fields != first.fields:
             raise InputError(
-                f"Row {empty.idxmax()} of {path} has no {name}. Fill it in or delete it."
+                f"{first.name} has {first.fields} and {part.name} has {part.fields}. Pick the same "
+                "in each with axes=."
             )
-    frame, time = pd.factorize(numbers[clock], sort=True)
-    body, labels = pd.factorize(_labels(table["body"]), sort=True)
-    repeated = pd.Series(frame * len(labels) + body, table.index).duplicated()
-    if repeated.any():
-        row = repeated.idxmax()
+    for name in pd.Index(names)[pd.Index(names).duplicated()]:
         raise InputError(
-            f"Row {row} of {path} repeats body {table['body'][row]} at {clock} {table[clock][row]}. "
-            "Keep one row for each body and frame, and one run in each file."
+            f"Body {name!r} is there twice. Name each file's body, as in "
+            'read_tracks({"cue": "a.txt", "red": "b.txt"}), and read separate runs separately.'
         )
-    if len(time) * len(labels) > _MOST_CELLS:
-        raise InputError(
-            f"{path} has {len(labels)} bodies in {len(time)} frames, too many. Split it."
-        )
-    grid = np.full((len(time), len(labels), len(fields)), np.nan)
-    grid[frame, body] = numbers[fields]
-    kept = _kept(labels.tolist(), bodies)
-    length = 1.0 if scale is None else checked_number(scale, POSITIVE, "scale")
+    renamed = renamed or {str(label): label for label in labels}
+    for name in set(renamed).difference(names):
+        raise not_among("body", labels_of([name])[0], labels)
+    start = min(part.time[0] for part in parts)
+    times = [_evened(part, start, fps) if part.rounded and fps else part.time for part in parts]
+    time, values = times[0], first.values
+    if len(parts) > 1:
+        time = np.unique(np.concatenate(times))
+        limits.grid_within(len(time), len(names), len(first.fields), "The list of files")
+        values, done = np.full((len(time), len(names), len(first.fields)), np.nan), 0
+        for part, own in zip(parts, times, strict=True):
+            values[np.searchsorted(time, own), done : done + len(part.kept)] = part.values
+            done += len(part.kept)
+    if list(renamed) != names:
+        values = values[:, pd.Index(names).get_indexer(list(renamed))]
+    axes = len(first.fields) - ("angle" in first.fields)
+    if np.isnan(values[..., :axes]).all():
+        raise InputError(f"{first.name} has no positions in its rows. Export the tracks again.")
     return trajectory(
-        grid[:, list(kept), : len(chosen)] * length,
-        time.to_numpy() / (1.0 if fps is None else checked_number(fps, POSITIVE, "fps")),
-        angle=grid[:, list(kept), -1] if "angle" in fields else None,
-        bodies=list(kept.values()),
+        values[..., :axes],
+        time - start if (first.from_zero if from_zero is None else from_zero) else time,
+        angle=values[..., -1] if "angle" in first.fields else None,
+        bodies=list(renamed.values()),
     )
 
 
-def _table(path: Path, encoding: str) -> pd.DataFrame:
-    """The cells as text, by row number, under the columns that are read."""
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"{path} is larger than {_MOST_BYTES / 1e9:g} GB. Split it.")
-        text = path.read_text(encoding)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    except (UnicodeError, LookupError) as error:
+def _evened(part: Tracks, start: float, fps: float) -> Array:
+    """Times that were rounded in print, back on their frames."""
+    frames = (part.time - start) * fps
+    whole = np.rint(frames)
+    if np.abs(frames - whole).max() > _ROUNDING or np.diff(whole).min(initial=2) != 1:
         raise InputError(
-            f'{path} is not {encoding} text. Pass its encoding, such as encoding="utf-16" or '
-            'encoding="cp1252", or save it as CSV UTF-8.'
-        ) from error
-    header = re.search(r"""^(?:.*[,;\t ])?"?body"? *(?:[,;\t ].*)?$(?<![.:])""", text, re.I | re.M)
-    if header is None:
-        raise InputError(f"{path} has no header row with a column 'body'. It needs {_LAYOUT}.")
-    skipped = text.count("\n", 0, header.start())
-    try:
-        cells = pd.read_csv(
-            StringIO(text),
-            sep=next((mark for mark in "\t;," if mark in header[0]), r"\s+"),
-            header=None,
-            skiprows=skipped,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
+            f"{part.name} has times and no frame column, and they are not those of fps={fps:g}. "
+            "Leave fps= out."
         )
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise InputError(
-            f"{path} has a row that does not fit its header: {str(error).strip()}. If numbers have "
-            "decimal commas, separate the columns with semicolons."
-        ) from error
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    cells.index += skipped + 1
-    names = cells.iloc[0].str.replace(r"\s*[(\[].*[)\]]$", "", regex=True).str.lower()
-    for name, written in zip(names, cells.iloc[0], strict=True):
-        if name in _NAMES and (names == name).sum() > 1:
-            raise InputError(f"{path} has two columns for {name}. Delete or rename one.")
-        if name == "angle" and re.search("deg|°", written, re.I):
-            raise InputError(f"The column {written!r} of {path} is in degrees. Give it in radians.")
-    cells = cells.iloc[1:].set_axis(names, axis=1)
-    cells = cells.loc[(cells != "").any(axis=1), names.isin(_NAMES).to_numpy()]
-    if not len(cells):
-        raise InputError(f"{path} has a header and no rows. Export the tracks again.")
-    return cells
+    return start + whole / fps
 
 
-def _numbers(cells: pd.Series, path: object) -> pd.Series:
-    pointed = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
-    numbers = pd.to_numeric(pointed, errors="coerce").astype(float)
-    doubtful = cells[~np.isfinite(numbers)]
-    wrong = doubtful[~doubtful.str.lower().isin(_GAPS)]
-    if len(wrong):
+def _sources(given: Any) -> list[tuple[Any, Hashable | None, Hashable]]:
+    """Each source, with the label that it was given and one for a body that has no name."""
+    single = isinstance(given, (*_KINDS, bytes)) or not isinstance(given, Iterable)
+    labels = list(given) if isinstance(given, Mapping) else None
+    sources = [given] if single else list(given.values() if labels else given)
+    if not sources or not all(isinstance(source, _KINDS) for source in sources):
         raise InputError(
-            f"Row {wrong.index[0]} of {path} has {wrong.iloc[0]!r} in the column {cells.name!r}, "
-            "which needs a finite number. Correct it, or leave the cell empty."
+            "read_tracks takes a path, a DataFrame or a movement Dataset, or a list or dict of one "
+            f"or more, not this {type(given).__name__}. For arrays, use sd.trajectory."
         )
-    return numbers
+    paths = [Path(s).expanduser() if isinstance(s, str | PathLike) else s for s in sources]
+    return [
+        (
+            path,
+            labels[i] if labels else None,
+            path.stem if isinstance(path, Path) and len(paths) > 1 else i,
+        )
+        for i, path in enumerate(paths)
+    ]
 
 
-def _labels(cells: pd.Series) -> pd.Series:
-    """Whole numbers if all are, as a graph's keys usually are."""
-    whole = pd.Series(cells.unique()).str.fullmatch(r"-?(0|[1-9]\d{0,15})([.,]0*)?").all()
-    return cells.str.replace(r"[.,]0*$", "", regex=True).astype(int) if whole else cells
+def _renaming(bodies: Any) -> dict[str, Hashable] | None:
+    """The new label of each body to keep, by its name in the file."""
+    if bodies is None:
+        return None
+    listed = [] if isinstance(bodies, str) or not isinstance(bodies, Iterable) else list(bodies)
+    if not listed:
+        raise InputError(f'bodies must be a list or a dict, such as ["cue"], not {bodies!r}.')
+    return {str(old): bodies[old] if isinstance(bodies, Mapping) else old for old in listed}
 
 
-def _kept(
-    labels: list[Hashable], bodies: Sequence[Hashable] | Mapping[Hashable, Hashable] | None
-) -> dict[int, Hashable]:
-    """The new label of each body to keep, by its place in `labels`."""
-    if not isinstance(bodies, Mapping):
-        bodies = {body: body for body in (labels if bodies is None else bodies)}
-    places = {str(label): index for index, label in enumerate(labels)}
-    for body in bodies:
-        if str(body) not in places:
-            raise not_among("body", body, labels)
-    return {places[str(old)]: new for old, new in bodies.items()}
+def _signed(axes: Any) -> dict[str, int] | None:
+    if axes is None:
+        return None
+    listed = list(axes) if isinstance(axes, Iterable) else []
+    found = [re.fullmatch(r"([+-]?)([xyz])", str(axis).lower()) for axis in listed]
+    signs = {each[2]: -1 if each[1] == "-" else 1 for each in found if each}
+    if not 0 < len(signs) == len(listed):
+        raise InputError(f'axes must be different axes, such as ("x", "-z"), not {axes!r}.')
+    return signs
+
+
+def _positive(value: Any, name: str) -> float | None:
+    if value is not None and not (
+        hasattr(value, "__float__") and np.ndim(value) == 0 and 0 < float(value) < np.inf
+    ):
+        raise InputError(f"{name} must be a number above zero, not {value!r}.")
+    return None if value is None else float(value)
+
+
+def _checked_columns(columns: Any) -> dict[str, str]:
+    if not isinstance(columns, Mapping | None):
+        raise InputError(f'columns must be a dict such as {{"x": "u"}}, not {columns!r}.')
+    for field in set(columns or ()).difference(FIELDS):
+        raise not_among("field", field, FIELDS)
+    return {field: str(written) for field, written in (columns or {}).items()}
