@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
+from scmdyn.inference import loops
+from scmdyn.inference.loops import KNEE
 from scmdyn.inference.run import Run
 from scmdyn.inference.scales import NOISE_NAMES, Scales
 
-KNEE = 3.0
 CORE = sqrt(2 * pi) * erf(KNEE / sqrt(2))  # the areas under exp(-cost)
 TAILS = 2 * exp(-(KNEE**2) / 2) * KNEE / (KNEE**2 - 1)
 LOG_AREA = log(CORE + TAILS)
@@ -23,11 +24,6 @@ LOG_AREA = log(CORE + TAILS)
 def cost(squares: Array) -> Array:
     """The cost of errors whose squares, in sd, are given."""
     return (np.minimum(squares, KNEE**2) + KNEE**2 * np.log(np.maximum(squares / KNEE**2, 1))) / 2
-
-
-def trust(squares: Array) -> Array:
-    """The weight at which a Gaussian error would pull as hard."""
-    return KNEE**2 / np.maximum(squares, KNEE**2)
 
 
 def errors_at(shares: Array, carried: Array) -> Array:
@@ -82,23 +78,14 @@ class Measurement:
     def __len__(self) -> int:
         return len(self.seen)
 
-    def expected(self, states: Array) -> Array:
-        return states.reshape(len(states), -1).take(self._entries, axis=1)
-
     def errors(self, states: Array) -> Array:
         """`[draw, number]`: what the states say less what was seen."""
-        return self._wrapped(self.expected(states) - self.seen)
+        return loops.errors(states.reshape(len(states), -1), self._entries, self.seen, self._angles)
 
     def innovations(self, states: Array) -> Array:
         """The errors made independent, with their sd unchanged."""
-        errors = self.errors(states)
+        errors, flat = self.errors(states), states.reshape(len(states), -1)
         if self._earlier is None:
             return errors
-        before = states.reshape(len(states), -1).take(self._earlier, axis=1) - self._seen_earlier
-        return (errors - self.carried * self._wrapped(before)) / self.shrink
-
-    def _wrapped(self, errors: Array) -> Array:
-        if len(self._angles):
-            turns = errors[:, self._angles]
-            errors[:, self._angles] = turns - 2 * pi * np.rint(turns / (2 * pi))
-        return errors
+        before = loops.errors(flat, self._earlier, self._seen_earlier, self._angles)
+        return (errors - self.carried * before) / self.shrink

@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.inference import measurement
+from scmdyn.inference import loops
 from scmdyn.inference.policy import Point, Policy
 from scmdyn.inference.stages import Chain, Stage, Start
-
-# Feedback moves a disturbance by at most this many prior sd. No plausible draw comes near it.
-_FARTHEST = 12.0
 
 
 class Paths(NamedTuple):
@@ -65,35 +61,33 @@ def travel(
     draws, size = len(normals), len(chain.sizes)
     atoms = np.zeros(draws, np.intp) if atoms is None else atoms
     sds, vector, values = policy.sds[atoms], np.zeros((draws, size)), np.empty((draws, 0))
-    precision, paths = sds**-2, Paths([], [], [], np.empty((len(stages), draws)))
+    precision, paths = sds**-2, Paths([], [], [], np.zeros((len(stages), draws)))
     change, behind, first = np.zeros((draws, size + 1)), np.zeros((), np.int64), 0
-    change[:, -1] = strides
+    change[:, -1], spent = strides, np.zeros(draws)
     for index, stage in enumerate(stages):
         own, first = normals[:, first : first + len(stage.groups)], first + len(stage.groups)
         if index < len(policy.linear):
             linear = policy.linear[index]
-            moved = _products(policy.matrices[index], atoms, np.concatenate([change, own], axis=1))
-            reach = np.where(stage.groups > 0, _FARTHEST * sds[:, stage.groups], np.inf)
-            moved = np.clip(moved, -reach, reach)
+            inputs = np.concatenate([change, own], axis=1)
+            moved = loops.steered(policy.matrices[index], atoms, inputs, stage.groups, sds)
             control = linear.point.control + moved
         else:
-            control = own * sds[:, stage.groups]
+            control = np.multiply(own, sds[:, stage.groups], order="C")
         step = stage.step(vector, values, control)
-        cost = np.einsum("dc,dc,dc->d", step.strays, step.strays, precision[:, stage.groups]) / 2
-        if stage.measurement is not None and step.states is not None:
-            squares = np.square(stage.measurement.innovations(step.states))
-            cost += measurement.cost(squares * precision[:, stage.measurement.group]).sum(axis=1)
-        paths.costs[index] = cost
+        loops.add_costs(paths.costs[index], step.strays, stage.groups, precision, np.inf)
+        if (seen := stage.measurement) is not None and step.states is not None:
+            errors = seen.innovations(step.states)
+            loops.add_costs(paths.costs[index], errors, seen.group, precision, loops.KNEE)
         paths.vectors.append(vector)
         paths.controls.append(control)
         paths.hits.append(step.hits)
         vector, values = step.vector, step.values
         if index + 1 < len(policy.linear):
             actual = vector - policy.linear[index + 1].point.vector
-            if step.hits is not None:
+            ahead = None if step.hits is None else step.hits - linear.hits
+            if ahead is not None and (behind.any() or ahead.any()):
                 # An impact that falls on the other side of the stage's end makes a jump in
                 # velocity that no linear feedback should answer. Such bodies use the linear model.
-                ahead = step.hits - linear.hits
                 straddling = (ahead != 0) & (ahead != -behind)
                 behind, rows = ahead * straddling, np.flatnonzero(straddling.any(axis=1))
                 if len(rows):
@@ -101,8 +95,9 @@ def travel(
                     jolted = straddling[rows].astype(np.float32) @ chain.jolts > 0
                     actual[rows] = np.where(jolted, inputs @ linear.transition[:-1].T, actual[rows])
             change[:, :-1] = actual
-            lost = ~(paths.costs[: index + 1].sum(axis=0) < limit)
-            if lost.any():  # feedback would fling them about, which is slow to integrate
+            spent += paths.costs[index]
+            if not spent.max() < limit:  # feedback would fling them about, which is slow
+                lost = ~(spent < limit)
                 paths.costs[index, lost], change[lost, :-1] = np.inf, 0.0
                 vector[lost] = policy.linear[index + 1].point.vector
     paths.vectors.append(vector)
@@ -121,16 +116,3 @@ def log_density(stages: Sequence[Stage], policy: Policy, paths: Paths, atoms: Ar
 
 def width_of(stages: Sequence[Stage]) -> int:
     return sum(len(stage.groups) for stage in stages)
-
-
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-def _products(matrices: Array, atoms: Array, inputs: Array) -> Array:
-    """Each draw's input times its own atom's matrix, with no copy of the matrices."""
-    result = np.empty((len(inputs), matrices.shape[1]))
-    for draw in range(len(inputs)):
-        for row in range(matrices.shape[1]):
-            total = 0.0
-            for column in range(matrices.shape[2]):
-                total += matrices[atoms[draw], row, column] * inputs[draw, column]
-            result[draw, row] = total
-    return result

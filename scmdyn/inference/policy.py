@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from scmdyn._arrays import Array
-from scmdyn.inference.measurement import cost, trust
+from scmdyn.inference import loops
 from scmdyn.inference.stages import Chain, Stage, Step
 
 # Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
@@ -81,21 +80,15 @@ def linearise_stage(
 ) -> Linear:
     """`following` is the vector at the next stage's point."""
     size, (step, nudges) = len(chain.sizes), nudged(chain, stage, point)
-    outputs, groups, excess = [step.vector, step.strays], stage.groups, 0.0
-    if stage.measurement is not None and step.states is not None:
-        errors = stage.measurement.innovations(step.states)
-        squares = np.square(errors[-1] / sds[stage.measurement.group])
-        outputs.append(errors * np.sqrt(trust(squares)))
-        groups = np.append(groups, stage.measurement.group)
-        excess = np.sum(2 * cost(squares) - trust(squares) * squares)
-    slopes = np.concatenate(outputs, axis=1)
-    slopes[:-1] = (slopes[:-1] - slopes[-1]) / nudges[:, None]
-    slopes[-1, :size] -= slopes[-1, :size] if following is None else following
-    slopes[~np.isfinite(slopes)] = 0.0
-    transition = np.vstack([slopes[:, :size].T, np.eye(1, len(slopes), len(nudges))])
-    members = [slopes[:, size:][:, groups == group] for group in range(len(sds))]
-    gram = np.array([columns @ columns.T for columns in members])
-    gram[0, -1, -1] += excess  # so that the quadratic prices the point itself exactly
+    gram, groups = np.zeros((len(sds), len(nudges) + 1, len(nudges) + 1)), stage.groups
+    loops.add_grams(gram, loops.slopes(step.strays, nudges), groups, sds, np.inf)
+    if (seen := stage.measurement) is not None and step.states is not None:
+        errors = loops.slopes(seen.innovations(step.states), nudges)
+        loops.add_grams(gram, errors, seen.group, sds, loops.KNEE)
+        groups = np.concatenate([groups, seen.group])
+    transition = np.zeros((size + 1, len(nudges) + 1))
+    transition[:-1], transition[-1, -1] = loops.slopes(step.vector, nudges).T, 1.0
+    transition[:-1, -1] -= transition[:-1, -1] if following is None else following
     hits, states = (None if a is None else a[-1].copy() for a in (step.hits, step.states))
     return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits, states)
 
@@ -103,10 +96,12 @@ def linearise_stage(
 def nudged(chain: Chain, stage: Stage, point: Point, **options: bool) -> tuple[Step, Array]:
     """A draw with each entry of u nudged in turn, then one at the point; and the nudges' sizes."""
     width = len(point.control)
-    nudges = _NUDGE * np.append(np.ones(width), chain.sizes)
-    inputs = np.append(point.control, point.vector) + np.eye(len(nudges) + 1, len(nudges)) * nudges
+    nudges = _NUDGE * np.concatenate([np.ones(width), chain.sizes])
+    inputs = np.empty((len(nudges) + 1, len(nudges)))
+    inputs[:, :width], inputs[:, width:] = point.control, point.vector
+    inputs.ravel()[:: len(nudges) + 1] += nudges
     values = chain.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
-    return stage.step(inputs[:, width:], values, inputs[:, :width], **options), nudges
+    return stage.step(inputs[:, width:], values, inputs[:, :width].copy(), **options), nudges
 
 
 def solve(linear: Sequence[Linear], sds: Array) -> Policy:
@@ -114,17 +109,8 @@ def solve(linear: Sequence[Linear], sds: Array) -> Policy:
     value, matrices = np.zeros((len(sds), size, size)), []
     gain, log_volume = np.zeros(len(sds)), np.zeros(len(sds))
     for stage in reversed(linear):
-        width = len(stage.point.control)
-        total = (sds**-2 @ stage.gram.reshape(len(stage.gram), -1)).reshape(
-            -1, *stage.gram[0].shape
-        )
-        total += stage.transition.T @ (value @ stage.transition)
-        root = _inverse_root(total[:, :width, :width])
-        pull = root @ total[:, :width, width:]
-        value = total[:, width:, width:] - pull.mT @ pull
-        matrices.append(np.ascontiguousarray(np.concatenate([-root.mT @ pull, root.mT], axis=2)))
-        gain += np.square(pull[..., -1]).sum(axis=1) / 2
-        log_volume += np.log(np.einsum("aii->ai", root)).sum(axis=1)
+        step = loops.eliminated(stage.gram, stage.transition, sds**-2, value, gain, log_volume)
+        matrices.append(step)
     return Policy(linear, sds, matrices[::-1], gain, value[:, -1, -1] / 2, log_volume)
 
 
@@ -154,19 +140,3 @@ def carried_forward(policy: Policy) -> tuple[Array, Array]:
         turn, upper = np.linalg.qr(factor.T)
         factor, mean = upper.T, turn.T @ mean
     return factor, mean
-
-
-def _inverse_root(precision: Array) -> Array:
-    """The inverse of the Cholesky factor.
-
-    Chaos can make a precision too lopsided for floats. Its diagonal is then raised, which only
-    narrows a proposal that the sampler corrects.
-    """
-    diagonal = np.abs(precision) * np.eye(precision.shape[-1])
-    for boost in (0.0, *np.logspace(-14, 2, 9)):
-        try:
-            lower = np.linalg.cholesky(precision + boost * diagonal if boost else precision)
-        except np.linalg.LinAlgError:
-            continue
-        return np.array([dtrtri(each, lower=1)[0] for each in lower]) if lower.size else lower
-    return np.sqrt(np.linalg.pinv(diagonal))

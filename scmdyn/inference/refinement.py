@@ -14,6 +14,8 @@ from scmdyn.inference.modes import find_modes
 from scmdyn.inference.sampler import Sample, sample
 from scmdyn.inference.stages import Chain, Proposal, Start
 
+_LEEWAY = 4.0  # a rough idea of the scales is enough for a band
+
 
 def refined(
     chain: Chain,
@@ -46,19 +48,21 @@ def refined(
     return list(_by_run(chain, walkers, mixture.sds[walkers.atom])), diagnostics
 
 
-def _watched(mixture: Mixture, walkers: Walkers) -> Array:
+def _watched(mixture: Mixture, walkers: Walkers) -> tuple[Array, Array]:
     scales = mixture.chain.scales.scores_of(mixture.sds[walkers.atom])
-    return np.hstack([walkers.controls[:, mixture.unknown], scales, walkers.log_density[:, None]])
+    return walkers.controls[:, mixture.unknown], np.column_stack([scales, walkers.log_density])
 
 
 def _unmixed(chain: Chain, result: Sample) -> Iterator[str]:
     sites = chain.coordinates.prior.sites
     names = np.repeat(list(sites), [place.stop - place.start for place in sites.values()])
     watched = [name for s in chain.stages if isinstance(s, Start) for name in names[s.owns]]
+    leeway = np.repeat([1.0, _LEEWAY], [len(watched), len(chain.scales.unknown) + 1])
     watched += [*chain.scales.unknown, "the fit"]
-    r_hat, effective = result.r_hat.max(), result.effective.min()
-    if r_hat > MOST_R_HAT or effective < LEAST_EFFECTIVE:
-        worst = result.r_hat.argmax() if r_hat > MOST_R_HAT else result.effective.argmin()
+    faults = np.maximum((result.r_hat - 1) / (MOST_R_HAT - 1), LEAST_EFFECTIVE / result.effective)
+    worst = int(np.argmax(faults / leeway))
+    if faults[worst] > leeway[worst]:
+        r_hat, effective = result.r_hat[worst], result.effective[worst]
         yield (
             f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The chains disagree about "
             f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws), so the band "

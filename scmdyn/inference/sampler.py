@@ -19,11 +19,12 @@ from scmdyn.inference.mixture import Mixture, Walkers
 
 CHAINS = 4
 _EACH = 64  # walkers in a chain
-_FIRST = 4  # times as many first draws as walkers
+_FIRST = 3  # times as many first draws as walkers
 _KEPT = 0.4  # the share of the walkers that a rise in temperature leaves effective
 _ACCEPTED = 0.3
-_ENOUGH, _AGREED = 400, 1.05  # effective draws and R-hat at which sampling stops
-_SWEEPS = 120  # the budget for 1,000 draws
+_ENOUGH, _FEWEST = 400, 100  # effective draws at which sampling stops, at first and at last
+_AGREED = 0.04  # R-hat less one
+_QUICK, _SWEEPS = 10, 100  # for 1,000 draws: the sweeps that are cheap, and the budget
 _ALL, _REST, _UNKNOWNS, _LEAP = range(4)  # kinds of move
 
 
@@ -42,11 +43,14 @@ class Sample(NamedTuple):
 def sample(
     mixture: Mixture,
     draws: int,
-    watched: Callable[[Walkers], Array],
+    watched: Callable[[Walkers], tuple[Array, Array]],
     rng: np.random.Generator,
     tick: Callable[[], object],
 ) -> Sample | None:
-    """At least `draws` draws, or None if some chain found no draw that can be integrated."""
+    """At least `draws` draws, or None if some chain found no draw that can be integrated.
+
+    `watched` gives the unknowns, and the other quantities in which the chains must agree.
+    """
     count = CHAINS * _EACH
     batches = [
         mixture.walkers(mixture.draw_atoms(count, rng), rng.standard_normal((count, mixture.width)))
@@ -62,22 +66,28 @@ def sample(
         crowd.resample(rise if power < 1 else 1 - crowd.power, power)
         for _ in range(1 if crowd.agile else 3):
             crowd.sweep()
-    rounds, gap = max(-(-draws // count), 2), 1
-    budget, history = _SWEEPS * max(rounds / 4, 1), list[Walkers]()
+    rounds, gap, tempered = max(-(-draws // count), 2), 1.0, crowd.sweeps
+    size, history = max(rounds / 4, 1), [crowd.walkers]
+    order = np.arange(rounds * count).reshape(rounds, count).T.ravel()
     while True:
-        # The gap between kept sweeps doubles, and the sweeps before them become the warm-up.
-        history = history[-1::-2][::-1]
+        # The gap between kept sweeps grows, and the sweeps before them become the warm-up.
+        history = history[-(-rounds // 4) :] if len(history) == rounds else history
         while len(history) < rounds:
-            for _ in range(gap):
+            for _ in range(round(gap)):
                 crowd.sweep()
             history.append(crowd.walkers)
-        order = np.arange(rounds * count).reshape(rounds, count).T.ravel()
         walkers = _joined(history).rows(order)
-        r_hat, effective = mixing(watched(walkers).reshape(CHAINS, rounds * _EACH, -1))
-        mixed = r_hat.max() < _AGREED and effective.min() > _ENOUGH * min(rounds / 4, 1)
-        gap *= 2
-        if mixed or crowd.sweeps + gap * (rounds // 2) > budget:
+        unknowns, others = watched(walkers)
+        values = np.hstack([unknowns, others]).reshape(CHAINS, rounds * _EACH, -1)
+        r_hat, effective = mixing(values)
+        # The longer it takes, the less is asked. Scales matter less to a band than unknowns do.
+        slack = np.clip((crowd.sweeps - tempered) / (_QUICK * size), 1.0, _ENOUGH / _FEWEST)
+        slack *= np.repeat([1.0, 4.0], [unknowns.shape[1], others.shape[1]])
+        wanted = _ENOUGH * min(rounds / 4, 1) / slack
+        mixed = (effective > wanted) & (r_hat < 1 + _AGREED * np.sqrt(slack))
+        if mixed.all() or crowd.sweeps > _SWEEPS * size:
             return Sample(walkers, r_hat, effective, first.log_weight)
+        gap *= 1.3
 
 
 def mixing(values: Array) -> tuple[Array, Array]:

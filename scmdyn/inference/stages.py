@@ -84,7 +84,9 @@ class Start:
         if self.proposal is not None:
             strays = np.linalg.solve(self.proposal.cholesky, (strays - self.proposal.mean).T).T
         vector = np.concatenate([unknowns, state.reshape(len(state), -1)], axis=1)
-        return Step(vector, values, np.concatenate([first, strays], axis=1), state[:, None])
+        return Step(
+            vector, values, np.ascontiguousarray(np.hstack([first, strays])), state[:, None]
+        )
 
     def log_volume(self, vector: Array) -> Array:
         """The log of the coordinates' volume over that of the scores, at the vector it gave."""

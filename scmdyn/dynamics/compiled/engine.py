@@ -44,11 +44,13 @@ class CompiledEngine:
     ) -> Motion:
         """`time` may also be `[draw, time]`, and `weights` stand in for the scene's own."""
         draws, bodies, contacts = len(state), len(self._scene.bodies), len(self._scene.contacts)
-        still = np.zeros((draws, bodies, self._scene.freedoms))
-        drift, kick, fresh, seen = disturbance or Disturbance(still, still)
-        fresh = kick if fresh is None else fresh
-        inputs = [_plain(array) for array in (values, state, drift, kick, fresh)]
-        inputs.append(_plain(np.ones((draws, contacts)) if seen is None else seen, bool))
+        if disturbance is None:
+            still = np.zeros((draws, bodies, self._scene.freedoms))
+            disturbance = Disturbance(still, still)
+        drift, kick, fresh, seen = disturbance
+        inputs = [_plain(array) for array in (values, state, drift, kick)]
+        inputs.append(inputs[-1] if fresh is None else _plain(fresh))
+        inputs.append(np.ones((draws, contacts), bool) if seen is None else _plain(seen, bool))
         time = _plain(np.atleast_2d(time))
         modes = self._modes if weights is None else _plain(weights.reshape(1, -1))
         states = np.empty((draws, time.shape[1], *state.shape[1:]))
@@ -68,9 +70,11 @@ class CompiledEngine:
 
         work = draws * time.shape[1] * bodies
         count = max(min(thread_count(), work // _WORTH_A_THREAD), work // _PIECE, 1)
+        if count == 1:
+            return Motion(states, hits, run(slice(0, draws)))
         ends = [draws * i // count for i in range(count + 1)]
         found = in_threads(run, list(map(slice, ends, ends[1:])))
-        return Motion(states, hits, found[0] if count == 1 else np.concatenate(found))
+        return Motion(states, hits, np.concatenate(found))
 
 
 def _plain(array: Array, dtype: type = float) -> Array:
