@@ -74,6 +74,22 @@ class SCM:
 
         return plot_causal_graph(self.causal_graph, ax)
 
+    def plot(
+        self,
+        data: xr.Dataset,
+        ax: "Axes | None" = None,
+        *,
+        axes: tuple[str, str] | None = None,
+        episode: Any = None,
+    ) -> "Axes":
+        """The tracks over the declared scene, with a line in red for each way that they clash.
+
+        Unknowns stand at their prior medians. `axes` picks the view, such as `("time", "y")`.
+        """
+        from scmdyn.plots.tracks import plot_tracks
+
+        return plot_tracks(self._scene_of(data), data, ax, axes, episode)
+
     def simulate(
         self,
         time: ArrayLike,
