@@ -70,12 +70,12 @@ def decoded(text: str, name: str) -> str:
     return text
 
 
-def decimal_mark(sample: Sequence[str], name: str) -> str:
-    """The mark that a table's first numbers use."""
+def decimal_mark(sample: Sequence[str], semicolons: bool, name: str) -> str:
+    """The mark that a table's first numbers use. Semicolons go with decimal commas."""
     commas = [cell for cell in sample if re.fullmatch(r"[^.,]*\d,\d[^.,]*", cell)]
     if len(commas) <= sum("." in cell for cell in sample):
         return "."
-    if all(re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+    if not semicolons and all(re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
         raise InputError(
             f"{name} has numbers such as {commas[0]!r}, where the comma could mark decimals or "
             'thousands. Pass decimal=",", or save it without thousands separators.'

@@ -163,13 +163,14 @@ def _named(columns: list[Column], above: list[list[str]], layout: Layout) -> lis
         rows = [
             row for row in above if re.fullmatch(layout.names, next(filter(None, row), ""), re.I)
         ]
+    elif layout.names is None:
+        return columns
     else:
-        rows = above[-1:] if layout.names == "" else []
-        if rows and rows[0][0]:  # a title, except that Tracker puts its one mass there
-            tracker = columns[0].written.lower()[:2].strip() == "t" and not any(rows[0][1:])
-            several = len({column.field for column in owned}) < len(owned)
-            rows = rows if (any(rows[0][1:]) if several else tracker) else []
-        rows = [list(accumulate(row, lambda left, cell: cell or left)) for row in rows]
+        # Text in the first cell alone is a title, except that Tracker names its one mass there.
+        several = len({column.field for column in owned}) < len(owned)
+        tracker = not several and without_unit(columns[0].written)[0].lower() == "t"
+        rows = [row for row in above if (several or not row[0] if any(row[1:]) else tracker)]
+        rows = [list(accumulate(row, lambda left, cell: cell or left)) for row in rows[-1:]]
     if layout.joiner and rows:
         rows = [[cell.rpartition(layout.joiner)[part] for cell in rows[0]] for part in (0, 2)]
     telling = [row for row in rows if len({row[column.place] for column in owned}) > 1]

@@ -45,6 +45,8 @@ class Reading:
         name, layout = header.table.name, header.layout
         (clock, step), (axes, fields) = self._clock(header), self._fields(header)
         owners = list({c.body: None for c in header.columns if c.field in AXIS_NAMES})
+        if all(owner.isdecimal() for owner in owners):
+            owners.sort(key=int)
         labels = labels_of([decoded(each, name) for each in owners]) if any(owners) else [unnamed]
         tidy = header.column("body") is not None
         if not tidy:

@@ -35,7 +35,7 @@ def rows_of(
     cure = "Pick fewer columns with axes= or bodies=, or split it."
     limits.within(table.rows * len(used), limits.MOST_NUMBERS, "values", table.name, cure)
     sample = [row[c.place] for row in table.top[header.skip :] for c in used if c.place < len(row)]
-    decimal = decimal or decimal_mark(sample, table.name)
+    decimal = decimal or decimal_mark(sample, table.separator == ";", table.name)
     blocks, indices, codes, count = [], [], [], 0
     written: dict[str, int] = {}
     for chunk in table.chunks(header.skip, header.width, body and body.place, decimal):
@@ -68,8 +68,10 @@ def rows_of(
     values = values.reshape(len(time), len(groups), -1)
     if not body:
         return Rows(number, time, values, None, [])
-    places, labels = pd.factorize(pd.Series(labels_of(list(written))), sort=True)
-    return Rows(number, time, values, places[np.concatenate(codes)], labels.tolist())
+    code, found = pd.factorize(np.concatenate(codes))  # a name in an empty row is no body
+    names = np.array(list(written), object)[found].tolist()
+    places, labels = pd.factorize(pd.Series(labels_of(names)), sort=True)
+    return Rows(number, time, values, places[code], labels.tolist())
 
 
 def gridded(

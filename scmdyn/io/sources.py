@@ -38,6 +38,7 @@ class Table:
     rows: int  # about as many, or 0 where that is not known in advance
     chunks: Callable[[int, int, int | None, str], Iterator[pd.DataFrame]]
     sheet: str | None = None
+    separator: str | None = None
 
 
 @contextmanager
@@ -77,6 +78,7 @@ def _text(path: Path, encoding: str) -> Iterator[list[Table]]:
                     [_split(line, separator) for line in lines],
                     rows,
                     partial(_text_chunks, file, str(path), separator),
+                    separator=separator,
                 )
                 for separator in _SEPARATORS
                 if any(separator in line for line in lines)

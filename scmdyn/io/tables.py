@@ -119,8 +119,14 @@ def _joined(
     if list(renamed) != names:
         values = values[:, pd.Index(names).get_indexer(list(renamed))]
     axes = len(first.fields) - ("angle" in first.fields)
-    if np.isnan(values[..., :axes]).all():
+    seen = ~np.isnan(values[..., :axes]).all(axis=0)
+    if not seen.any():
         raise InputError(f"{first.name} has no positions in its rows. Export the tracks again.")
+    for body, axis in np.argwhere(seen.any(axis=1, keepdims=True) & ~seen):
+        raise InputError(
+            f"Body {list(renamed)[body]} has no number on axis {axis + 1} of {axes} in any row. "
+            "Export that column, or leave it out with axes=."
+        )
     return trajectory(
         values[..., :axes],
         time - start if (first.from_zero if from_zero is None else from_zero) else time,
