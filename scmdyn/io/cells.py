@@ -56,8 +56,10 @@ def without_unit(written: str) -> tuple[str, str]:
         if unit in UNITS or found.end() == len(written):
             return written[: found.start()] + written[found.end() :], unit
     found = re.search(r"(?: in |, | ?/ ?|[ _])([^ _/]+)$", written)
-    if found and found[1].casefold() in UNITS and not re.fullmatch("[HMS]", found[1]):
-        return written[: found.start()], found[1].casefold()
+    if found and (unit := found[1].casefold()) in UNITS:
+        name = written[: found.start()]
+        if (unit in TIMES or unit in FRAMES) == bool(re.fullmatch("t|time.*", name, re.I)):
+            return name, unit  # and the h of "x_h" is a body
     return written, ""
 
 

@@ -36,7 +36,8 @@ _PLAIN = _CLOCKS | {
     "confidence": "confidence|likelihood",
 }
 _NUMBERED = {"axis": rf"{_PLAIN['axis']}(?:[ _.]?(?P<body>\d+))?"}
-_NO_POSITION = r"(?!(?:.*[ _.])?(?:[vapf]|vel\w*|acc\w*|speed|force|err\w*|sd|std)(?:[ _.]|$))"
+_DERIVED = "vel|velocity|acc|acceleration|speed|force|err|error|sd|std"
+_NO_POSITION = rf"(?!(?:.*[ _.])?(?:{_DERIVED})(?:[ _.]|$))"
 _RUN = r"(?: (?P<run>run ?#? ?\d+))"
 _SET = r"(?P<run>[^:]+): ?"
 

@@ -191,7 +191,7 @@ def _frame(frame: pd.DataFrame, name: str) -> Table:
     """As `to_csv` would write it, except that rows are numbered as `iloc` does."""
     limits.within(frame.shape[1], limits.MOST_COLUMNS, "columns", name)
     levels = frame.columns.nlevels
-    index = frame.index.to_frame(index=False, allow_duplicates=True)
+    index = frame.index.set_names([None] * frame.index.nlevels).to_frame(index=False)
     header = [
         [label, *[""] * (index.shape[1] - 1), *frame.columns.get_level_values(level)]
         for level, label in enumerate(frame.columns.names)

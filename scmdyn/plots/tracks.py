@@ -196,6 +196,10 @@ def _write(ax: Axes, notes: list[str]) -> None:
         )
 
 
+def _noise(run: Run) -> float:
+    return run.rough_noise.get("position", 0.0) if len(run.time) > 1 else 0.0
+
+
 def _gravity(scene: Scene, values: Array) -> Array:
     return values[scene.parameters["gravity"].columns[None]]
 
@@ -218,7 +222,7 @@ def _contact_notes(run: Run) -> Iterator[str]:
     if np.isnan(gaps).all():
         return
     low, high = (_gaps(run, values)[0] for values in _extremes(scene))
-    slack = _ALLOWED * reach + 6 * run.rough_noise["position"]
+    slack = _ALLOWED * reach + 6 * _noise(run)
     depth = np.fmax.reduce(-np.maximum(low, high) - slack, initial=-np.inf)
     walls = np.array([contact.ends[1] >= len(scene.bodies) for contact in contacts])
     for kind in (walls, ~walls):
@@ -226,7 +230,7 @@ def _contact_notes(run: Run) -> Iterator[str]:
             worst = int(np.argmax(np.where(kind, depth, -np.inf)))
             a, b = (scene.nodes[end] for end in contacts[worst].ends)
             yield (
-                f"{a!r} goes {-np.nanmin(gaps[:, worst]):.3g} "
+                f"Body {a!r} goes {-np.nanmin(gaps[:, worst]):.3g} "
                 + (
                     f"into the wall {b!r}. Check scale=, origin=, axes= and the radius."
                     if walls[worst]
@@ -256,7 +260,7 @@ def _rod_notes(run: Run) -> Iterator[str]:
         length = run.typical_values[rod.columns["rod_length"][0]]
         off = np.maximum(high[:, index], -low[:, index])
         off = off[np.isfinite(off)]
-        if len(off) and np.median(off) > _ALLOWED * length + 3 * run.rough_noise["position"]:
+        if len(off) and np.median(off) > _ALLOWED * length + 3 * _noise(run):
             a, b = (scene.nodes[end] for end in rod.ends)
             yield (
                 f"{a!r} and {b!r} are {length + np.nanmedian(typical[:, index]):.3g} apart, and "
@@ -271,11 +275,14 @@ def _motion_notes(run: Run) -> Iterator[str]:
     span = np.max(np.fmax.reduce(points) - np.fmin.reduce(points))
     if span > _UNSEEN * run.radius:
         yield f"The tracks span {span:.3g}, and a radius is {run.radius:.3g}. Check scale=."
-    gravity, lag = _gravity(scene, run.typical_values), max(len(run.time) // 30, 1)
-    if gravity.any() and not scene.placed(Rod) and not scene.placed(Spring):
+    gravity = _gravity(scene, run.typical_values)
+    if gravity.any() and len(run.time) > 2 and not scene.placed(Rod) + scene.placed(Spring):
+        # Over this many frames, noise makes an acceleration of a quarter of gravity.
+        quiet = np.sqrt(10 * _noise(run) / np.linalg.norm(gravity))
+        lag = 1 + int(quiet / run.frame_time)
         fall, time = position @ gravity / (gravity @ gravity), run.time[:, None]
         speed = (fall[lag:] - fall[:-lag]) / (time[lag:] - time[:-lag])
         share = 2 * (speed[lag:] - speed[:-lag]) / (time[2 * lag :] - time[: -2 * lag])
-        share = share[np.isfinite(share)]
-        if len(share) >= 10 and np.mean(share < -0.3) > 0.75:
+        rising, falling = (np.sum(np.abs(share - sign) < 0.5) for sign in (-1, 1))
+        if rising > max(3 * falling, np.isfinite(share).sum() / 4, 5):
             yield 'The bodies fall against gravity. Turn an axis over, as in axes=("x", "-y").'
