@@ -55,9 +55,9 @@ def without_unit(written: str) -> tuple[str, str]:
         unit = found[1].strip().casefold().removeprefix("in ")
         if unit in UNITS or found.end() == len(written):
             return written[: found.start()] + written[found.end() :], unit
-    found = re.search(r"(?: in |, | ?/ ?|[ _])([^ _/]+)$", written)
-    if found and (unit := found[1].casefold()) in UNITS:
-        name = written[: found.start()]
+    suffix = re.search(r"(?: in |, | ?/ ?|[ _])([^ _/]+)$", written)
+    if suffix and (unit := suffix[1].casefold()) in UNITS:
+        name = written[: suffix.start()]
         if (unit in TIMES or unit in FRAMES) == bool(re.fullmatch("t|time.*", name, re.I)):
             return name, unit  # and the h of "x_h" is a body
     return written, ""

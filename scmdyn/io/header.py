@@ -170,13 +170,18 @@ def _named(columns: list[Column], above: list[list[str]], layout: Layout) -> lis
         several = len({column.field for column in owned}) < len(owned)
         tracker = not several and without_unit(columns[0].written)[0].lower() == "t"
         rows = [row for row in above if (several or not row[0] if any(row[1:]) else tracker)]
-        rows = [list(accumulate(row, lambda left, cell: cell or left)) for row in rows[-1:]]
+        rows = [list(accumulate(row, _carried)) for row in rows[-1:]]
     if layout.joiner and rows:
         rows = [[cell.rpartition(layout.joiner)[part] for cell in rows[0]] for part in (0, 2)]
     telling = [row for row in rows if len({row[column.place] for column in owned}) > 1]
     rows = telling or [row for row in rows if row[owned[0].place]][-1:]
     names = {c.place: "/".join(row[c.place] for row in rows if row[c.place]) for c in owned}
     return [replace(column, body=names.get(column.place, "")) for column in columns]
+
+
+def _carried(left: str, cell: str) -> str:
+    """A name stands over the first of its columns only."""
+    return cell or left
 
 
 def _search(pattern: str, rows: list[list[str]]) -> re.Match[str] | None:

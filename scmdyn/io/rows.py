@@ -38,7 +38,7 @@ def rows_of(
     decimal = decimal or decimal_mark(sample, table.separator == ";", table.name)
     blocks, indices, codes, count = [], [], [], 0
     written: dict[str, int] = {}
-    for chunk in table.chunks(header.skip, header.width, body and body.place, decimal):
+    for chunk in table.chunks(header.skip, header.width, body.place if body else None, decimal):
         for column in chunk.columns[header.width :]:
             if (filled := chunk[column].dropna().astype(str).str.strip() != "").any():
                 raise overlong(filled.idxmax(), table.name)

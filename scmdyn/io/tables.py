@@ -119,7 +119,7 @@ def _joined(
     if list(renamed) != names:
         values = values[:, pd.Index(names).get_indexer(list(renamed))]
     axes = len(first.fields) - ("angle" in first.fields)
-    seen = ~np.isnan(values[..., :axes]).all(axis=0)
+    seen: Any = ~np.isnan(values[..., :axes]).all(axis=0)
     if not seen.any():
         raise InputError(f"{first.name} has no positions in its rows. Export the tracks again.")
     for body, axis in np.argwhere(seen.any(axis=1, keepdims=True) & ~seen):
@@ -150,7 +150,7 @@ def _evened(part: Tracks, start: float, fps: float) -> Array:
 def _sources(given: Any) -> list[tuple[Any, Hashable | None, Hashable]]:
     """Each source, with the label that it was given and one for a body that has no name."""
     single = isinstance(given, (*_KINDS, bytes)) or not isinstance(given, Iterable)
-    labels = list(given) if isinstance(given, Mapping) else None
+    labels = list(given) if isinstance(given, Mapping) and not single else None
     sources = [given] if single else list(given.values() if labels else given)
     if not sources or not all(isinstance(source, _KINDS) for source in sources):
         raise InputError(

@@ -145,7 +145,7 @@ def _draw_track(ax: Axes, path: Array, label: str, own: tuple[float, ...]) -> No
 def _draw_bodies(ax: Axes, picture: Picture, run: Run) -> None:
     scene, geometry = run.scene, Geometry(run.scene)
     gaps = np.nan_to_num(_gaps(run, run.typical_values)[0], nan=np.inf)
-    located = np.isfinite(picture.seen).all(axis=-1)
+    located: Any = np.isfinite(picture.seen).all(axis=-1)
     starts = picture.seen[located.argmax(axis=0), np.arange(len(scene.bodies))]
     for ball in scene.placed(Ball):
         body, radius = ball.ends[0], run.typical_values[ball.columns["radius"][0]]
