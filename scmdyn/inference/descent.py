@@ -35,10 +35,14 @@ class Fit(NamedTuple):
         return np.sum([stage.hits for stage in self.policy.linear if stage.hits is not None], 0)
 
     @property
+    def strains(self) -> Array:
+        """What each stage's disturbances cost. A wrong explanation shows here, clear of noise."""
+        squares = np.array([stage.gram[-2:, -1, -1] for stage in self.policy.linear])
+        return squares @ self.sds[-2:] ** -2 / 2
+
+    @property
     def strain(self) -> float:
-        """What the disturbances cost. A wrong explanation shows here, clear of the noise."""
-        squares = np.sum([stage.gram[-2:, -1, -1] for stage in self.policy.linear], axis=0)
-        return float(squares @ self.sds[-2:] ** -2) / 2
+        return float(self.strains.sum())
 
     @property
     def sds(self) -> Array:

@@ -1,15 +1,17 @@
 """Signs that the declared model cannot produce the data, as sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.stats import chi2
 
 from scmdyn._arrays import Array
+from scmdyn.inference.crowds import Crowd, crowds
 from scmdyn.inference.descent import Fit
 from scmdyn.inference.measurement import KNEE
-from scmdyn.inference.policy import Linear
+from scmdyn.inference.policy import Linear, solve
 from scmdyn.inference.run import Run
 from scmdyn.inference.scales import NOISE_NAMES
 from scmdyn.inference.stages import Chain, Start, Stretch
@@ -18,6 +20,7 @@ _WINDOW = 7  # frames, of which most must be far off to be more than a tracker's
 _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
 # Pushes beyond these are no longer small corrections to the equations.
 _MOST_KICK, _MOST_DRIFT = 0.1, 0.25
+_LEANING = 3.0  # log evidence
 _MOST_NOISE = 6.0  # times the roughness of the tracks
 
 
@@ -32,7 +35,26 @@ def misfits(chain: Chain, fit: Fit) -> list[str]:
         own = [*_strays(run, scores), *_noises(chain, run, fit.sds, scores)]
         own += [] if chain.scales.exact else _pushes(chain, stretches, fit.sds)
         found += [run.label + sentence for sentence in own]
+    if not found and (crowd := tangle(chain, fit)):
+        run = chain.stages[crowd.stage].course.run
+        found.append(
+            f"{run.label}From t = {crowd.time:.4g}, {crowd.count} impacts of "
+            f"{_bodies(run, sorted(crowd.bodies))} come too fast for the frames to tell apart, and "
+            "the fit leans on the model's error, so it may have misread them. Compare with the "
+            "frames before or after them alone, or record at a higher rate."
+        )
     return found
+
+
+def tangle(chain: Chain, fit: Fit) -> Crowd | None:
+    """A crowd of impacts that may have been misread, since the fit leans on the model's error."""
+    if chain.scales.exact:
+        return None
+    sds = fit.sds * np.append(np.ones(len(fit.sds) - 2), [0.1, 0.1])
+    tighter = solve(fit.policy.linear, sds[None]).log_evidence[0]
+    if fit.policy.log_evidence[0] - tighter < _LEANING:
+        return None
+    return next((crowd for crowd in crowds(chain, fit) if crowd.count > 2), None)
 
 
 def residuals(chain: Chain, fit: Fit) -> Iterator[Array]:
@@ -111,6 +133,6 @@ def _pushes(chain: Chain, stretches: list[tuple[Stretch, Linear]], sds: Array) -
         return
 
 
-def _bodies(run: Run, indices: Array | list[np.intp]) -> str:
+def _bodies(run: Run, indices: Iterable[Any]) -> str:
     names = [repr(run.scene.bodies[index]) for index in indices]
     return f"body {names[0]}" if len(names) == 1 else f"the bodies {', '.join(names)}"

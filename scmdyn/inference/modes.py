@@ -8,11 +8,13 @@ import numpy as np
 from scmdyn.inference.descent import Fit, around, descend
 from scmdyn.inference.evidence import Tuned, tuned
 from scmdyn.inference.misfit import misfits, residuals
+from scmdyn.inference.policy import moments
 from scmdyn.inference.rivals import improved
 from scmdyn.inference.search import search
 from scmdyn.inference.stages import Chain, Proposal
 
 _EFFORTS = (1, 2, 3)
+_LOOSER, _LEAST_DOUBT = 4.0, 0.3  # the second is in prior sd
 _MOST_MODES = 3
 _NEGLIGIBLE = 6.0  # log evidence below the best
 _CORRELATIONS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98)
@@ -31,7 +33,7 @@ def find_modes(
     """Search, and search harder while the best fit looks wrong and more effort still helps."""
     best: tuple[Chain, Tuned, list[Fit]] | None = None
     for effort in _EFFORTS:
-        fit = search(chain, rng, proposal if effort == 1 else None, effort)
+        fit = search(chain, rng, proposal, effort)
         tick()
         fit, *others = improved(chain, fit, rng, 1 + effort)
         own, mode = _with_correlation(chain, tuned(chain, fit))
@@ -41,10 +43,22 @@ def find_modes(
             best = own, mode, others
         if abs(gain) < 2 or not misfits(best[0], best[1].fit):
             break
+        proposal = _hindsight(best[0], best[1].fit) if effort == 1 else None
     assert best is not None
     own, mode, others = best
     found = sorted([mode, *_kept(own, mode, others)], key=lambda each: -each.log_evidence)
     return Modes(own, [m for m in found if m.log_evidence > found[0].log_evidence - _NEGLIGIBLE])
+
+
+def _hindsight(chain: Chain, fit: Fit) -> Proposal:
+    """What the whole run says about the unknowns, loosely, to guide a search through its start."""
+    count, (_, covariance) = len(chain.coordinates), next(moments(fit.policy))
+    first = len(fit.path[0].control)
+    own = slice(first - count, first)
+    variances, directions = np.linalg.eigh(np.nan_to_num(covariance[own, own]))
+    variances = np.clip(_LOOSER**2 * variances, _LEAST_DOUBT**2, 1.0)
+    mean = chain.coordinates.scores(fit.path[0].control[own])
+    return Proposal(mean, np.linalg.cholesky((directions * variances) @ directions.T))
 
 
 def _kept(chain: Chain, mode: Tuned, others: list[Fit]) -> Iterator[Tuned]:

@@ -3,9 +3,12 @@ story for the first frames. Descent finds none of these by itself.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from scmdyn._arrays import Array
+from scmdyn.inference.crowds import crowds, impacts_of
 from scmdyn.inference.descent import Fit, descend
 from scmdyn.inference.misses import Miss, near_misses
 from scmdyn.inference.paths import travel
@@ -16,7 +19,8 @@ from scmdyn.inference.stages import Chain, Start, Stretch
 _DEPTHS = (0.003, 0.03)  # of the reach: touches that turn a path by about 5 and 15 degrees
 _FARTHEST = 30.0  # sd. A fit that lacks a touch is often bent well away from it.
 _WORTH_TRYING = 8.0  # the most that an explanation may be forecast to add to the cost
-_REWOUND = 96
+_REWOUND, _SHAKEN = 96, 256  # draws
+_SOFT = 0.25  # of the typical speed: the most that a doubtful touch changes a velocity by
 
 
 def rivals(chain: Chain, fit: Fit, rng: np.random.Generator, most: int) -> list[Fit]:
@@ -27,10 +31,12 @@ def rivals(chain: Chain, fit: Fit, rng: np.random.Generator, most: int) -> list[
         for miss in misses[: 2 * most]
         if miss.mean < _FARTHEST * miss.sd
     ]
-    tried += _reopened(chain, fit, rng, most)
+    spreads = [covariance for _, covariance in moments(fit.policy)]
+    tried += [*_reopened(chain, fit, spreads, rng, most), *_shaken(chain, fit, spreads, rng, most)]
+    tried += _untouched(chain, fit, most)
     found = [
         descend(chain, Fit(fit.stages, policy, np.full(len(fit.stages), np.inf)), steps=6)
-        for policy in sorted(tried, key=_forecast)[:most]
+        for policy in sorted(tried, key=_forecast)[: most + 1]
         if _forecast(policy) < fit.cost + _WORTH_TRYING
     ]
     distinct = [
@@ -66,17 +72,62 @@ def _closed(chain: Chain, fit: Fit, miss: Miss, depth: float) -> Policy:
     )
 
 
-def _reopened(chain: Chain, fit: Fit, rng: np.random.Generator, most: int) -> Iterator[Policy]:
+def _untouched(chain: Chain, fit: Fit, most: int) -> Iterator[Policy]:
+    """Policies in which one of the softest impacts does not happen."""
+    softest = []
+    for index, stage, values, impacts in impacts_of(chain, fit):
+        masses, hits = values[stage.scene.of_bodies("mass")], np.bincount(impacts["contact"])
+        for contact, impulse in zip(impacts["contact"], impacts["impulse"], strict=True):
+            ends = [end for end in stage.scene.contacts[contact].ends if end < len(masses)]
+            if hits[contact] == 1 and impulse < _SOFT * stage.course.run.speed * masses[ends].min():
+                softest.append((impulse / masses[ends].min(), index, contact, stage))
+    for _, index, contact, stage in sorted(softest, key=lambda each: each[:3])[:most]:
+        stages = [*fit.stages[:index], replace(stage, cut=contact), *fit.stages[index + 1 :]]
+        yield _spliced(chain, fit._replace(stages=stages), index, [fit.path[index]])
+
+
+def _shaken(
+    chain: Chain, fit: Fit, spreads: list[Array], rng: np.random.Generator, most: int
+) -> Iterator[Policy]:
+    """Policies in which a crowd of impacts goes another way, found by moving its bodies about."""
+    for crowd in crowds(chain, fit)[:most]:
+        stage, linear = fit.stages[crowd.stage], fit.policy.linear[crowd.stage]
+        assert isinstance(stage, Stretch)
+        run, width, count = stage.course.run, len(stage.groups), _SHAKEN * most
+        moved = np.isin(np.arange(len(run.scene.bodies)), list(crowd.bodies))
+        moved = np.append(np.ones(len(chain.coordinates)), moved.repeat(run.seen.shape[-1]))
+        changes = _scattered(spreads[crowd.stage][width:, width:], chain.sizes, count, 5.0, rng)
+        vectors, still = linear.point.vector + moved * changes, np.zeros((count, width))
+        values = chain.coordinates.values(vectors[:, : len(chain.coordinates)])
+        step = stage.step(vectors, values, still)
+        assert step.hits is not None and step.states is not None
+        errors = stage.measurement.innovations(step.states) / fit.sds[stage.measurement.group]
+        seen, wanted = {np.asarray(linear.hits).tobytes()}, 1 + most
+        for draw in np.argsort(np.square(errors).sum(axis=1))[: count // 4]:
+            if len(seen) <= wanted and step.hits[draw].tobytes() not in seen:
+                seen.add(step.hits[draw].tobytes())
+                yield _spliced(chain, fit, crowd.stage, [Point(vectors[draw], still[draw])])
+
+
+def _scattered(
+    covariance: Array, sizes: Array, count: int, widest: float, rng: np.random.Generator
+) -> Array:
+    """Draws of a Gaussian, widened by factors that rise from 0 to `widest`."""
+    strengths, directions = np.linalg.eigh(np.nan_to_num(covariance / np.outer(sizes, sizes)))
+    normals = np.linspace(0, widest, count)[:, None] * rng.standard_normal((count, len(sizes)))
+    return (normals * np.sqrt(np.abs(strengths))) @ directions.T * sizes
+
+
+def _reopened(
+    chain: Chain, fit: Fit, spreads: list[Array], rng: np.random.Generator, most: int
+) -> Iterator[Policy]:
     """Policies whose first stretch is rewound from its end, and has other impacts."""
     start, first, *later = [*fit.stages, None]
     if not (isinstance(start, Start) and isinstance(first, Stretch) and len(later) > 1):
         return
     point, known = fit.policy.linear[2].point, len(chain.coordinates)
-    _, _, (_, covariance), *_ = moments(fit.policy)
-    covariance = covariance[len(point.control) :, len(point.control) :]
-    strengths, directions = np.linalg.eigh(covariance / np.outer(chain.sizes, chain.sizes))
-    normals = np.linspace(0, 3, _REWOUND)[:, None] * rng.normal(size=(_REWOUND, len(strengths)))
-    vectors = point.vector + (normals * np.sqrt(np.abs(strengths))) @ directions.T * chain.sizes
+    covariance = spreads[2][len(point.control) :, len(point.control) :]
+    vectors = point.vector + _scattered(covariance, chain.sizes, _REWOUND, 3.0, rng)
     state = vectors[:, known:].reshape(_REWOUND, *start.course.run.seen.shape[1:])
     controls = rewound(start, first.last, vectors[:, :known], state)
     controls = np.pad(controls, ((0, 0), (0, len(first.groups))))

@@ -98,7 +98,8 @@ class Start:
 class Stretch:
     """Moves from the frame `first` to the frame `last`. Its controls are the disturbances.
 
-    `span` is the whole stretch's duration, which cutting it short leaves alone.
+    `span` is the whole stretch's duration, which ending it early leaves alone. The contact
+    `cut` does not act.
     """
 
     course: Course
@@ -107,6 +108,7 @@ class Stretch:
     last: int
     span: float
     correlation: float = 0.0
+    cut: int | None = None
 
     @property
     def frames(self) -> int:
@@ -135,7 +137,11 @@ class Stretch:
 
     @cached_property
     def scene(self) -> Scene:
-        return self.course.cast(self.course.run.scene, self.first)
+        scene = self.course.cast(self.course.run.scene, self.first)
+        if self.cut is None:
+            return scene
+        ends = tuple(scene.nodes[end] for end in scene.contacts[self.cut].ends)
+        return scene.without(edges=[scene.edge_index(ends)])
 
 
 @dataclass(frozen=True, eq=False)
