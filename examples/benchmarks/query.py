@@ -1,12 +1,12 @@
 """The cost of rollouts and of one query on the standard scene, beside MuJoCo's rollouts.
 
-Run it with NUMBA_NUM_THREADS=1 for the figures on one thread.
+Times are processor time, so more threads do not shorten them.
 """
 
 import argparse
 import resource
 import warnings
-from time import perf_counter
+from time import process_time
 
 import mujoco
 import numpy as np
@@ -39,24 +39,23 @@ def mujoco_seconds(runs) -> float:
     )
     first = [runs[name].values[:, 0].reshape(ROLLOUTS, -1) for name in ("position", "velocity")]
     states, data = np.hstack([np.zeros((ROLLOUTS, 1)), *first]), mujoco.MjData(model)
-    start = perf_counter()
+    start = process_time()
     rollout.rollout(model, data, states, nstep=len(TIME) - 1)
-    return (perf_counter() - start) / ROLLOUTS
+    return (process_time() - start) / ROLLOUTS
 
 
-def rollout_seconds(scm: sd.SCM, runs) -> float:
-    """Through `simulate`, so with its checks and labels."""
-    starts = {name: runs[name].values[:, 0] for name in ("position", "velocity")}
-    start = perf_counter()
-    scm.simulate(TIME, **starts, seed=0)
-    return (perf_counter() - start) / ROLLOUTS
+def rollout_seconds(scm: sd.SCM) -> float:
+    """Through `simulate`, which also draws the starts and labels the result."""
+    start = process_time()
+    scm.simulate(TIME, episodes=5 * ROLLOUTS, seed=0)
+    return (process_time() - start) / (5 * ROLLOUTS)
 
 
 def query_seconds(scm: sd.SCM, seed: int) -> float:
     factual = standard_scene(scm, seed)[0]
-    start = perf_counter()
+    start = process_time()
     scm.abduct(factual, seed=seed).do(**QUESTION).predict()
-    return perf_counter() - start
+    return process_time() - start
 
 
 if __name__ == "__main__":
@@ -71,7 +70,7 @@ if __name__ == "__main__":
     # Taken in turns, so that a change in the machine's speed reaches all alike.
     peer, ours, *queries = np.transpose(
         [
-            [mujoco_seconds(runs), rollout_seconds(plain, runs)]
+            [mujoco_seconds(runs), rollout_seconds(plain)]
             + [query_seconds(scm, seed) for scm in (plain, amortized)]
             for seed in scenes
         ]

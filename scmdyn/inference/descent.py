@@ -61,15 +61,15 @@ def at(chain: Chain, stages: Sequence[Stage], paths: Paths, draw: int, sds: Arra
 
 def descend(chain: Chain, fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
     """Take steps until one would lower the cost by less than `enough`."""
-    still = np.zeros((len(_STRIDES), width_of(fit.stages)))
+    still, slides = np.zeros((len(_STRIDES), width_of(fit.stages))), max(steps // 3, 1)
     for _ in range(steps):
         if fit.policy.gain[0] < enough and np.isfinite(fit.cost):
             break
         paths = travel(chain, fit.stages, fit.policy, still, strides=_STRIDES, limit=fit.cost)
         best = int(np.argmin(paths.cost))
-        if fit.cost - paths.cost[best] < fit.policy.gain[0] / 4 and fit.policy.gain[0] > 2:
+        if slides and fit.policy.gain[0] > max(2, 4 * (fit.cost - paths.cost[best])):
             # A new contact may be in the way, so try sliding along it.
-            policy = fenced(chain, fit.stages, fit.policy)
+            policy, slides = fenced(chain, fit.stages, fit.policy), slides - 1
             if policy is not fit.policy:
                 slid = travel(chain, fit.stages, policy, still, strides=_STRIDES, limit=fit.cost)
                 if slid.cost.min() < paths.cost[best]:

@@ -27,7 +27,7 @@ _SCOUTS = 128
 _STRAINED = 3.0  # a rise in the disturbances' cost that calls for a second look
 _LAGS = (4, 10, 20)  # frames that a second look goes back
 _REMEMBERED = 12  # earlier fits
-_PATIENCE = 3
+_PATIENCE = 3.0
 # Older stages are summarised, which keeps the time linear in the number of frames.
 _MOST_STAGES, _KEPT_STAGES = 16, 8
 # The search blurs exact data to this share of a radius, so that an impact's time can be caught.
@@ -61,8 +61,8 @@ def search(
 
 
 class _Seeker:
-    """`strain` is what the disturbances are expected to cost, and `patience` counts the fruitless
-    second looks that are left: on data that the model does not fit, every frame invites one.
+    """`strain` is what the disturbances are expected to cost, and `patience` counts the second
+    looks that are left: on data that the model does not fit, every frame invites one.
     """
 
     def __init__(self, chain: Chain, rng: np.random.Generator, effort: int) -> None:
@@ -93,7 +93,7 @@ class _Seeker:
             if any(self._explains(fit, window, paths, best) for fit in found):
                 continue
             fit = descend(chain, at(chain, window, paths, best, self.sds))
-            self.earlier, self.strain, self.patience = [], 0.0, 1
+            self.earlier, self.strain, self.patience = [], 0.0, 1.0
             found.append(self.grown(fit, stages, min(_TRIAL, frames)))
             histories.append(self.earlier)
         best = int(np.argmin([fit.cost for fit in found]))
@@ -141,7 +141,7 @@ class _Seeker:
             if origins:
                 found = self._scouted(origins[-1], fit.stages, 2 * _SCOUTS * self.effort, fit)
                 best = found if found.cost < best.cost else best
-        self.patience -= best.cost > fit.cost - 1
+        self.patience -= 1.0 if best.cost > fit.cost - 1 else 0.3
         self.strain = best.strain
         return best
 
