@@ -4,9 +4,12 @@ from scmdyn import systems
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.forecast import Forecast
 from scmdyn.graph.changes import scale, shift
+from scmdyn.graph.choices import OneOf
 from scmdyn.graph.neural import NeuralContact, NeuralForce
 from scmdyn.graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
+from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.io.arrays import trajectory
+from scmdyn.io.cophy import read_cophy
 from scmdyn.io.tables import read_tracks
 from scmdyn.scm import SCM
 from scmdyn.world import World
@@ -14,7 +17,9 @@ from scmdyn.world import World
 __all__ = [
     "SCM",
     "Ball",
+    "Box",
     "Contact",
+    "Cylinder",
     "Force",
     "Forecast",
     "InferenceWarning",
@@ -22,12 +27,14 @@ __all__ = [
     "Joint",
     "NeuralContact",
     "NeuralForce",
+    "OneOf",
     "Pivot",
     "Rod",
     "Shared",
     "Spring",
     "Wall",
     "World",
+    "read_cophy",
     "read_tracks",
     "scale",
     "shift",

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._errors import InputError
+from scmdyn.dynamics.pairs import simulate_pairs
 from scmdyn.dynamics.simulation import axes_in, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.domains import NOT_NEGATIVE
@@ -117,6 +118,35 @@ class SCM:
         noise = checked_number(noise, NOT_NEGATIVE, "noise")
         runs = simulate(self._scene_in(axes_in(values)), frames, count or 1, noise, rng, values)
         return runs if count else runs.isel(episode=0, drop=True)
+
+    def simulate_pairs(
+        self,
+        time: ArrayLike,
+        *,
+        episodes: int = 100,
+        change: Mapping[str, Any] | None = None,
+        apart: float = 1.0,
+        noise: float = 0.0,
+        seed: int | None = None,
+        **values: Any,
+    ) -> tuple[xr.Dataset, xr.Dataset]:
+        """Factual runs, and their counterfactuals with the same unknowns, over `episode`.
+
+        `change` holds arguments of `World.do`; by default one body is shifted or removed at random.
+        A pair is kept only if another setting of the unknowns would put some body of the
+        counterfactual `apart` of its radii away, on average over the run. So the changed start
+        alone does not tell the future. `noise` and `values` are as in `simulate`.
+        """
+        return simulate_pairs(
+            self._scene_in(axes_in(values)),
+            checked_time(time, 2),
+            checked_count("episodes", episodes),
+            change,
+            checked_number(apart, NOT_NEGATIVE, "apart"),
+            checked_number(noise, NOT_NEGATIVE, "noise"),
+            np.random.default_rng(seed_sequence(seed)),
+            values,
+        )
 
     def amortize(
         self,

@@ -11,15 +11,25 @@ from torch.distributions import Distribution
 
 from scmdyn._arguments import checked_count
 from scmdyn._errors import InputError
+from scmdyn.graph.choices import OneOf
+from scmdyn.graph.domains import LENGTH
+from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.parts import Ball, Contact, Pivot, Rod, Shared, Value, Vector, Wall, size_of
+from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.scm import SCM
 
-__all__ = ["bouncing_balls", "chained_pendulums"]
+__all__ = ["block_tower", "bouncing_balls", "chained_pendulums", "cophy_balls", "cophy_collision"]
 
 _EachBody = Value | Sequence[Value]
 
 _ANY_MASS = dist.LogNormal(0.0, 1.0)
 _ANY_RESTITUTION = dist.Uniform(0.0, 1.0)
+_LIGHT_OR_HEAVY = OneOf([1, 10])
+# CoPhy's cubes have a friction of 0.5 or 1, and its simulator multiplies those of two that touch.
+_CUBE_ON_FLOOR = OneOf([0.5, 1])
+_CUBE_ON_CUBE = OneOf([0.25, 0.5, 1], [1, 2, 1])
+_TILTED = (OneOf([-0.5, 0, 0.5]), OneOf([-0.5, 0, 0.5]), -10.0)
+_FLOOR = Wall((0.0, 0.0, 0.0), (0.0, 0.0, 1.0))
 _WALL_NAMES = {
     1: [("left", "right")],
     2: [("left", "right"), ("bottom", "top")],
@@ -95,6 +105,71 @@ def chained_pendulums(
         if floor is not None:
             graph.add_edge(bob, "floor", part=Contact(restitution, friction))
     return SCM(graph, timing=timing)
+
+
+def cophy_balls(
+    n: int,
+    *,
+    radius: _EachBody = 0.5,
+    mass: _EachBody = _LIGHT_OR_HEAVY,
+    restitution: Value = 1.0,
+    side: float = 8.6,
+) -> SCM:
+    """CoPhy's BallsCF, seen from above: smooth balls `0 … n-1` in a square about the origin."""
+    graph = bouncing_balls(n, radius=radius, mass=mass, restitution=restitution).graph
+    graph.graph["speed"] = 2.0
+    half = checked_number(side, LENGTH, "side") / 2
+    for name in list(graph)[n:]:
+        normal = graph.nodes[name]["part"].normal
+        graph.nodes[name]["part"] = Wall(tuple(0.0 - half * along for along in normal), normal)
+    return SCM(graph)
+
+
+def cophy_collision(
+    *,
+    mass: _EachBody = _LIGHT_OR_HEAVY,
+    restitution: Value = 0.0,
+    friction: Value = 0.25,
+    floor_friction: Value = 0.5,
+    gravity: Vector | None = (0.0, 0.0, -10.0),
+) -> SCM:
+    """CoPhy's CollisionCF: cylinder 0, with its length along its own y, and ball 1 on a "floor".
+
+    Each has the inertia of its bounding box, as in the benchmark's simulator.
+    """
+    cylinder, ball = (own["mass"] for own in _for_each(2, mass=mass))
+    graph = nx.Graph(gravity=gravity, start="thrown", speed=10.0)
+    graph.add_node(0, part=Cylinder(0.5, 3.0, cylinder, inertia=(5 / 6, 1 / 6, 5 / 6), axis="y"))
+    graph.add_node(1, part=Ball(0.5, ball, inertia=2 / 3))
+    return _on_floor(graph, restitution, friction, floor_friction)
+
+
+def block_tower(
+    n: int,
+    *,
+    size: Value | Vector = 1.0,
+    mass: _EachBody = _LIGHT_OR_HEAVY,
+    restitution: Value = 0.0,
+    friction: Value = _CUBE_ON_CUBE,
+    floor_friction: Value = _CUBE_ON_FLOOR,
+    gravity: Vector | None = _TILTED,
+) -> SCM:
+    """CoPhy's BlocktowerCF: cubes `0 … n-1` that can touch each other and a "floor" at z = 0.
+
+    The data say which lies on which. Each edge's friction is an unknown of its own.
+    """
+    graph = nx.Graph(gravity=gravity, start="stacked")
+    for body, own in enumerate(_for_each(n, mass=mass)):
+        graph.add_node(body, part=Box(size, **own))
+    return _on_floor(graph, restitution, friction, floor_friction)
+
+
+def _on_floor(graph: nx.Graph, restitution: Value, friction: Value, floor_friction: Value) -> SCM:
+    bodies = list(graph)
+    graph.add_node("floor", part=_FLOOR)
+    graph.add_edges_from(combinations(bodies, 2), part=Contact(restitution, friction))
+    graph.add_edges_from(product(bodies, ["floor"]), part=Contact(restitution, floor_friction))
+    return SCM(graph)
 
 
 def _for_each(n: int, **arguments: Any) -> list[dict[str, Any]]:

@@ -1,12 +1,17 @@
 """Small scenes for the tests of engines."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import networkx as nx
 import numpy as np
 
 import scmdyn as sd
+from scmdyn.dynamics.interface import Disturbance
+from scmdyn.dynamics.rigid.engine import RigidEngine
+from scmdyn.dynamics.rigid.limits import check_served
 from scmdyn.graph.flatten import flatten
+from scmdyn.graph.rotations import unwound
 from scmdyn.graph.structure import checked_copy
 
 
@@ -76,3 +81,44 @@ def swung(scene, draws, rng):
 
 def known(scene, draws=1):
     return np.tile(scene.known, (draws, 1))
+
+
+class InThreeAxes:
+    """The rigid engine on a scene of balls, which is given three axes and a box with no edges."""
+
+    def __init__(self, scene):
+        def padded(vector):
+            return (*vector, 0.0, 0.0)[:3]
+
+        nodes, edges = {}, {}
+        for p in scene.placements:
+            vectors = {"point", "normal", "position"} & vars(p.part).keys()
+            part = replace(p.part, **{name: padded(getattr(p.part, name)) for name in vectors})
+            if scene.axes == 1 and isinstance(part, sd.Ball):
+                part = replace(part, inertia=None)
+            key = scene.nodes[p.ends[0]] if p.edge is None else scene.edges[p.edge]
+            (nodes if p.edge is None else edges).setdefault(key, []).append(part)
+        gravity = padded(scene.known[scene.parameters["gravity"].columns[None]])
+        nodes["box"] = sd.Box(1.0, 1.0)
+        lifted = scene_of(nodes, edges, axes=3, gravity=gravity, timing=scene.timing)
+        check_served(lifted)
+        cut = [lifted.edge_index(scene.edges[edge]) for edge in scene.cut]
+        self._scene = lifted.without(bodies=scene.removed, edges=cut)
+        self._freedoms = [*range(scene.axes), *range(6 - scene.spins, 6)]
+
+    def advance(self, values, state, time, disturbance=None, *, record=False):
+        entries = self._freedoms + [6 + each for each in self._freedoms]
+
+        def lifted(array, places, count):
+            whole = np.zeros((len(state), len(self._scene.bodies), count))
+            whole[:, :-1, places] = array
+            return whole
+
+        if disturbance is not None:
+            pushes = [x if x is None else lifted(x, self._freedoms, 6) for x in disturbance[:3]]
+            disturbance = Disturbance(*pushes, disturbance.seen)
+        start = known(self._scene, len(state)), lifted(state, entries, 12)
+        motion = RigidEngine(self._scene).advance(*start, time, disturbance, record=record)
+        turns = motion.states[..., 3:6].swapaxes(0, 1)
+        turns[...] = unwound(turns)
+        return motion._replace(states=motion.states[:, :, :-1, entries])

@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from engine_scenes import all_pairs, box, chain, floor, known, scattered, scene_of, state_of, swung
+from engine_scenes import (
+    InThreeAxes,
+    all_pairs,
+    box,
+    chain,
+    floor,
+    known,
+    scattered,
+    scene_of,
+    state_of,
+    swung,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,11 +29,27 @@ ENGINES = {"compiled": CompiledEngine, "differentiable": DifferentiableEngine}
 both_timings = pytest.mark.parametrize("timing", ["event", "step"])
 seeds = st.integers(0, 2**32 - 1)
 G = 9.81
+RIGID = 2e-3  # the rigid engine takes steps, and its contacts give a little
 
 
-@pytest.fixture(params=ENGINES, scope="module")
+@pytest.fixture(params=[*ENGINES, "rigid"], scope="module")
 def engine(request):
-    return ENGINES[request.param]
+    if request.param != "rigid":
+        yield ENGINES[request.param]
+        return
+
+    def served(scene):
+        try:
+            return InThreeAxes(scene)
+        except sd.InputError as refusal:
+            pytest.skip(str(refusal))
+
+    def nearly(found, expected, rtol=0.0, atol=0.0):
+        np.testing.assert_allclose(found, expected, max(rtol, RIGID), max(atol, RIGID))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(globals(), "assert_allclose", nearly)
+        yield served
 
 
 def run(engine, scene, state, time, disturbance=None):
@@ -204,6 +231,7 @@ def test_no_tunnelling(engine, offset):
     assert_allclose(struck, 0.5e4 * np.sqrt(1 - (offset / 0.3) ** 2), rtol=1e-4)
 
 
+@pytest.mark.parametrize("engine", ENGINES, indirect=True)  # the rigid engine undoes overlaps
 def test_an_overlap_collides_at_once_or_is_left_alone(engine):
     scene = pair(1.0)
     state = state_of(scene, [[[0], [0.2]]] * 2, [[[1], [0]], [[-1], [0]]])
@@ -235,7 +263,9 @@ def test_bounces_come_to_rest(engine, frames):
     scene = on_floor(sd.Contact(0.5), axes=1, gravity=(-G,))
     motion = run(engine, scene, state_of(scene, [[1.1]]), np.linspace(0, 2, frames))
     fall = np.sqrt(2 / G)
-    assert_allclose(motion.impacts["time"][:6], fall * (3 - 2 * 0.5 ** np.arange(6)), atol=1e-5)
+    count = 6 if engine in ENGINES.values() else 5  # the rigid engine drops the smallest bounces
+    expected = fall * (3 - 2 * 0.5 ** np.arange(count))
+    assert_allclose(motion.impacts["time"][:count], expected, atol=1e-5)
     assert motion.impacts["time"].max() < 3 * fall
     assert_allclose(motion.states[-1, 0], (0.1, 0), atol=1e-6)
 
@@ -340,7 +370,8 @@ def test_a_chain_that_bounces_keeps_its_energy_and_its_lengths(engine):
     scene = chain(mass, sd.Contact(1.0))
     motion = run(engine, scene, swung(scene, 6, np.random.default_rng(0)), np.linspace(0, 1, 21))
     assert motion.hits.any(1).all()
-    assert np.ptp(energy(scene, motion.states, mass, G), axis=1).max() < 1e-3 * G * mass.sum()
+    lost = np.ptp(energy(scene, motion.states, mass, G), axis=1).max() / (G * mass.sum())
+    assert lost < (1e-3 if engine in ENGINES.values() else 1e-2)
     links = np.diff(motion.states[..., :2], axis=2, prepend=0)
     assert_allclose(np.linalg.norm(links, axis=-1), 0.7, atol=1e-6)
 
@@ -407,7 +438,9 @@ def test_drift_is_a_steady_acceleration(engine, timing):
     scene = scene_of(balls, timing=timing)
     drift = np.array([[[1.0, 2, 3], [4, 5, 6]]])
     state = state_of(scene, [[0, 0], [0, 0]])
-    final = run(engine, scene, state, [0, 1, 2], Disturbance(drift, 0 * drift)).states[-1]
+    final = run(engine, scene, state, np.linspace(0, 2, 9), Disturbance(drift, 0 * drift)).states[
+        -1
+    ]
     assert_allclose(final, [[2, 4, 6] * 2, [8, 10, 0] * 2], atol=1e-9)
 
 

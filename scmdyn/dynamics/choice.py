@@ -2,13 +2,20 @@
 
 from scmdyn.dynamics.compiled.engine import CompiledEngine
 from scmdyn.dynamics.interface import Engine
+from scmdyn.dynamics.rigid.limits import check_installed, check_served
 from scmdyn.graph.learned import trained
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Scene
 
 
 def engine_for(scene: Scene) -> Engine:
-    """The compiled engine, unless the scene calls a function of the user's."""
+    """The compiled engine, unless the scene has a box, a cylinder or a user's function."""
+    if scene.rigid:
+        check_served(scene)
+        check_installed()
+        from scmdyn.dynamics.rigid.engine import RigidEngine
+
+        return RigidEngine(scene)
     if scene.networks:
         trained(scene)
     if scene.placed(Force):

@@ -17,6 +17,7 @@ from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.labels import labelled_states, labelled_values
 from scmdyn.graph.parts import size_of
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.rotations import turned
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.starts import draw_states
 from scmdyn.graph.tracks import UNMEASURED
@@ -38,7 +39,7 @@ def simulate(
     given, drawing = parse(scene, arguments), Drawing(rng, np.arange(episodes))
     values = given.new_values(scene, Prior(scene).sample(episodes, rng), drawing, set())
     scene = given.masked(scene)
-    start = _start(scene, values, given, drawing)
+    start = first_states(scene, values, given, drawing)
     states = engine_for(scene).advance(values, start, time).states
     if np.isnan(states).any():
         raise InputError(
@@ -46,22 +47,32 @@ def simulate(
             "frames. Check the units of the springs, masses and forces."
         )
     states[:, :, sorted(scene.removed)] = np.nan
+    return labelled_runs(scene, values, states, time, noise, rng)
+
+
+def labelled_runs(
+    scene: Scene, values: Array, states: Array, time: Array, noise: float, rng: np.random.Generator
+) -> xr.Dataset:
+    """`states[episode, time, body, :]`, NaN for a removed body, as they would be measured."""
     exact = states[..., scene.position].copy()
     if noise:  # an angle is as noisy as a mark on the rim would make it
         errors = noise * rng.standard_normal((*states.shape[:-1], scene.freedoms))
-        errors[..., scene.angle] /= values[:, None, scene.of_bodies("radius"), None]
+        errors[..., scene.angle] /= scene.radii(values)[:, None, :, None]
+        if scene.rigid:
+            turns = states[..., scene.orientation]
+            errors[..., scene.orientation] = turned(turns, errors[..., scene.orientation]) - turns
         states[..., : scene.freedoms] += errors
     run = labelled_states(scene, states, ("episode", "time"))
     if noise:
         run["true_position"] = run["position"].dims, exact
         for name in {"velocity", "angular_velocity"}.intersection(run.data_vars):
             run[name].attrs[UNMEASURED] = 1
-    if scene.removed:
+    if np.isnan(exact).any():
         run["present"] = run["position"].notnull().all("axis")
     run = run.merge(
         labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
     )
-    return run.assign_coords(time=time, episode=np.arange(episodes))
+    return run.assign_coords(time=time, episode=np.arange(len(states)))
 
 
 def axes_in(arguments: Mapping[str, Any]) -> int | None:
@@ -89,11 +100,13 @@ def episodes_in(arguments: Mapping[str, Any]) -> int | None:
     return None
 
 
-def _start(scene: Scene, values: Array, given: Intervention, drawing: Drawing) -> Array:
-    placing = [e for e in given.states if e.name == "position" and type(e.value) is not Relative]
+def first_states(scene: Scene, values: Array, given: Intervention, drawing: Drawing) -> Array:
+    poses = ("position", "orientation")
+    placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]
     blank = np.full((len(values), len(scene.bodies), 2 * scene.freedoms), np.nan)
     placed = Intervention(states=placing, frame=given.frame).new_state(blank, drawing)
-    state = draw_states(scene, values, drawing.rng, placed[..., scene.position])
+    turns = placed[..., scene.orientation] if scene.rigid else None
+    state = draw_states(scene, values, drawing.rng, placed[..., scene.position], turns)
     if np.isnan(placed[..., scene.position]).any():  # closed loops of rods are drawn open
         settled = Geometry(scene).settle(values, state)
         state = np.where(np.isnan(placed), settled, state)

@@ -11,6 +11,7 @@ from scmdyn.graph.parts import Wall
 from scmdyn.graph.scene import Placement, Scene
 
 _ROUNDED = 1e-4  # of a length: what typed or single-precision coordinates may be off by
+_SUNK = 0.02  # of a length: how far the rigid engine lets bodies sink into each other
 _STRETCH = 0.05  # the share of its length that a rod is mended by without complaint
 
 
@@ -32,8 +33,8 @@ def resolved(
                 f"between them is {np.median(length):.3g} long. Give positions that fit it, or "
                 "change its rod_length, or cut it."
             )
-    gaps, _ = geometry.gaps(values, position)
-    inside = gaps < -slack - _ROUNDED * geometry.reaches(values)
+    gaps, _ = geometry.gaps(values, position, state[..., scene.orientation])
+    inside = gaps < -slack - (_SUNK if scene.rigid else _ROUNDED) * geometry.reaches(values)
     for index in np.argsort(-inside.mean(axis=0))[: inside.any(axis=0).sum()]:
         share, clash = inside[:, index].mean(), _words(scene, geometry.contacts[index])
         if share > 0.5:

@@ -11,10 +11,11 @@ import torch
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
-from scmdyn.graph.parts import AXES, Ball, Declared, Part, Pivot, Rod, Shared, size_of
+from scmdyn.graph.parts import AXES, Body, Declared, Part, Pivot, Rod, Shared, size_of
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
 from scmdyn.graph.structure import kind_of, parts_of
@@ -24,12 +25,13 @@ _RESERVED = frozenset(
     "chain draw episode time body axis edge edge_a edge_b wall pivot node component position "
     "velocity angle angular_velocity present noise angle_noise velocity_noise "
     "angular_velocity_noise model_error drift drift_ratio start disturbance parameters "
-    "initial_state initial_position initial_velocity initial_angular_velocity".split()
+    "initial_state initial_position initial_velocity initial_angular_velocity "
+    "orientation orientation_noise initial_orientation quaternion".split()
 )
 
 
 def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
-    bodies = tuple(node for node in graph if kind_of(graph, node) is Ball)
+    bodies = tuple(node for node in graph if kind_of(graph, node) is Body)
     nodes = bodies + tuple(node for node in graph if node not in bodies)
     index = {node: i for i, node in enumerate(nodes)}
     edges = tuple(
@@ -67,6 +69,9 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
             placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
     _add_neural(columns, bodies, placements)
     columns.check_names()
+    start = graph.graph.get("start", "scattered")
+    if start not in ("scattered", *ARRANGEMENTS):
+        raise not_among("start", start, ("scattered", *ARRANGEMENTS))
     return Scene(
         axes,
         timing,
@@ -77,6 +82,8 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         columns.parameters,
         tuple(columns.unknowns.values()),
         np.array(columns.known),
+        start=start,
+        speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
     )
 
 

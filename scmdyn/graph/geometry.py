@@ -3,11 +3,15 @@
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Pivot, Rod, Wall
+from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
+from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.separation import Placed, separation
 
 _SETTLED = 1e-11  # of a rod's length or a contact's reach
+_SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer
 _ROUNDS = 50
+_POINT = Ball(0.0, 0.0)
 
 
 class Geometry:
@@ -24,7 +28,6 @@ class Geometry:
         fixed |= {p.ends[0]: p.columns["pivot_position"] for p in scene.placed(Pivot)}
         places = [fixed[node] for node in range(bodies, len(scene.nodes))]
         self._places = np.array(places, np.intp).reshape(-1, scene.axes)
-        self._radii = scene.of_bodies("radius")
         self._lengths = [rod.columns["rod_length"][0] for rod in rods]
         self._touching = np.array([p.ends for p in self.contacts], np.intp).reshape(-1, 2)
         self._joined = np.array([rod.ends[::-1] for rod in rods], np.intp).reshape(-1, 2)
@@ -40,16 +43,37 @@ class Geometry:
     def reaches(self, values: Array) -> Array:
         """The sum of the radii at each of `contacts`."""
         radii = np.zeros((len(values), len(self._scene.nodes)))
-        radii[:, : len(self._radii)] = values[:, self._radii]
+        radii[:, : len(self._scene.bodies)] = self._scene.radii(values)
         return radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
 
-    def gaps(self, values: Array, position: Array) -> tuple[Array, Array]:
-        """The gap at each of `contacts`, and the normal towards its first end."""
+    def gaps(
+        self, values: Array, position: Array, orientation: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The gap at each of `contacts`, and the normal towards its first end.
+
+        Without `orientation`, each body counts as the largest ball that fits in it.
+        """
         span = self._spans(self._touching, values, position)
         normal = span.copy()
         normal[:, self._on_wall] = values[:, self._normals]
         normal = _unit(normal)
-        return np.einsum("dca,dca->dc", span, normal) - self.reaches(values), normal
+        along = np.einsum("dca,dca->dc", span, normal)
+        if orientation is None or not self._scene.rigid:
+            return along - self.reaches(values), normal
+        halves, matrices = self._scene.halves(values), matrix_of(orientation)
+        placed = [
+            Placed(part, halves[:, i], position[:, i], matrices[:, i])
+            for i, (part, _) in enumerate(self._scene.shapes)
+        ]
+        for index, (a, b) in enumerate(self._touching):
+            if index in self._on_wall:
+                along[:, index] -= placed[a].reach(normal[:, index, None])[:, 0]
+                continue
+            centre = position[:, a] - span[:, index]
+            pivot = Placed(_POINT, 1e-9 * halves[:, a, [0] * 3], centre, matrices[:, a])
+            other = placed[b] if b < len(placed) else pivot
+            along[:, index], normal[:, index] = separation(placed[a], other)
+        return along, normal
 
     def stretches(self, values: Array, position: Array) -> tuple[Array, Array]:
         """How much too far apart the ends of each of `rods` are, and its direction."""
@@ -70,12 +94,14 @@ class Geometry:
         position, unsettled = state[..., scene.position], np.arange(len(state))
         pairs = np.concatenate([self._joined, self._touching])
         sizes = np.concatenate([values[:, self._lengths], self.reaches(values)], axis=1)
+        tolerance = _SETTLED_SOLIDS if scene.rigid else _SETTLED
         for _ in range(_ROUNDS):
             stretch, along = self.stretches(values[unsettled], position[unsettled])
-            gap, normal = self.gaps(values[unsettled], position[unsettled])
+            turns = state[unsettled, :, scene.orientation] if scene.rigid else None
+            gap, normal = self.gaps(values[unsettled], position[unsettled], turns)
             inside = (gap < 0) & (scene.timing == "event")
             error = np.concatenate([stretch, gap * inside], axis=1)
-            wrong = (np.abs(error) > _SETTLED * sizes[unsettled]).any(axis=1)
+            wrong = (np.abs(error) > tolerance * sizes[unsettled]).any(axis=1)
             if not wrong.any():
                 break
             unsettled = unsettled[wrong]

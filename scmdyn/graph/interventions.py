@@ -13,6 +13,7 @@ from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.parts import Rod, size_of
+from scmdyn.graph.rotations import not_unit, turned, vector_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS, align, field_slices
 
@@ -68,9 +69,11 @@ class Intervention:
             state = np.where(np.isnan(self.frame), state, self.frame)
         for edit in self.states:
             body = state[:, edit.owner]
-            body[:, edit.columns] = drawing.changed(
-                edit.value, body[:, edit.columns], REAL, edit.what
-            )
+            old = body[:, edit.columns]
+            if edit.name == "orientation":
+                body[:, edit.columns] = _oriented(edit, old, drawing)
+            else:
+                body[:, edit.columns] = drawing.changed(edit.value, old, REAL, edit.what)
         return state
 
     def rests_on_mass_scale(self, scene: Scene) -> bool:
@@ -85,13 +88,26 @@ class Intervention:
         return 0 < len(absolute.intersection(masses)) < len(masses)
 
 
+def _oriented(edit: Edit, old: Array, drawing: Drawing) -> Array:
+    """A quaternion sets the orientation, and a shift turns it about the world's axes."""
+    if isinstance(edit.value, Relative) and edit.value.verb == "shift":
+        return turned(old, drawing.changed(edit.value.amount, old, REAL, f"{edit.what}'s turn"))
+    cure = "Give a unit quaternion (w, x, y, z), or sd.shift(turn) with a rotation vector."
+    if isinstance(edit.value, Relative):
+        raise InputError(f"{edit.what} cannot be scaled. {cure}")
+    new = drawing.changed(edit.value, np.zeros((len(old), 4)), REAL, edit.what)
+    if len(wrong := new[not_unit(new)]):
+        raise InputError(f"{edit.what} has the length {np.linalg.norm(wrong[0]):.3g}. {cure}")
+    return vector_of(new)
+
+
 def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
     valid = [*scene.parameters, *field_slices(scene), "initial", "shared", "remove", "cut", "at"]
     result = Intervention()
     # A Shared goes first, so that an edge or body named in the same call departs from it.
     for name, value in sorted(arguments.items(), key=lambda item: item[0] != "shared"):
         if name in STATE_FIELDS and name not in valid:
-            raise InputError(f"There is no {name} to set. Give a ball an inertia to let it spin.")
+            raise InputError(f"There is no {name} to set. {_no_such_state(scene, name)}")
         if name not in valid:
             raise not_among("intervention", name, valid)
         if name == "at":
@@ -110,6 +126,12 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
         else:
             result.values += _parameter_edits(scene, name, value)
     return result
+
+
+def _no_such_state(scene: Scene, name: str) -> str:
+    if name == "orientation":
+        return "Only a scene with a Box or a Cylinder has one."
+    return "Use orientation=." if scene.rigid else "Give a ball an inertia to let it spin."
 
 
 def _time(value: Any) -> float | None:

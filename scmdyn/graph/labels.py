@@ -7,6 +7,7 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn.graph.parts import AXES, Pivot, Wall
+from scmdyn.graph.rotations import QUATERNION_NAMES, quaternion_of, with_steady_signs
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
 
@@ -70,7 +71,20 @@ def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Da
     elif scene.spins:
         spin = np.where(scene.spinning[:, None], states[..., scene.angular_velocity], np.nan)
         data["angular_velocity"] = vector, spin
+    if scene.rigid:
+        draw, time = (dims.index(dim) if dim in dims else None for dim in ("draw", "time"))
+        quaternion = with_steady_signs(quaternion_of(states[..., scene.orientation]), draw, time)
+        data["orientation"] = (*scalar, "quaternion"), quaternion
+        data.coords["quaternion"] = list(QUATERNION_NAMES)
     return _with_coordinates(scene, data)
+
+
+def with_unit_orientation(data: xr.Dataset) -> xr.Dataset:
+    """An average of states, whose quaternions are scaled back into rotations."""
+    if "orientation" not in data:
+        return data
+    length = (data["orientation"] ** 2).sum("quaternion", skipna=False) ** 0.5
+    return data.assign(orientation=data["orientation"] / length)
 
 
 def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:

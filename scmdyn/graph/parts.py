@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from torch import Tensor
 from torch.distributions import Distribution
 
+from scmdyn._arrays import Array
 from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
 
 
@@ -50,8 +52,39 @@ class Part:
         yield from ()
 
 
+class Body(Part):
+    """A part that moves. Its shape is convex, and symmetric about its centre.
+
+    `own` maps the names of its parameters to `[..., component]`. Points and directions are in the
+    body's own axes.
+    """
+
+    _shape: ClassVar[str]  # MuJoCo's name for it
+
+    @property
+    def _long_axis(self) -> int:
+        """The body's axis that lies along the z of MuJoCo's shape."""
+        return 2
+
+    def _half(self, own: Mapping[str, Array]) -> Array:
+        """Half its width along each of three axes."""
+        raise NotImplementedError
+
+    def _moments(self, own: Mapping[str, Array]) -> Array:
+        """Its three principal moments over its mass, infinite if it does not spin."""
+        raise NotImplementedError
+
+    def _farthest(self, half: Array, direction: Array) -> Array:
+        """A point of it that lies farthest along a unit direction."""
+        raise NotImplementedError
+
+    def _nearest(self, half: Array, point: Array) -> Array:
+        """The point of it that is nearest to a point."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Ball(Part):
+class Ball(Body):
     """A moving ball, disc or bead.
 
     `drag` is linear, per second: the acceleration is -drag × velocity. `inertia` is I/(m r²),
@@ -63,6 +96,7 @@ class Ball(Part):
     _: KW_ONLY
     drag: Value = 0.0
     inertia: Value | None = None
+    _shape = "sphere"
 
     def _declared(self) -> Iterator[Declared]:
         yield Declared("radius", self.radius, LENGTH)
@@ -70,6 +104,18 @@ class Ball(Part):
         yield Declared("drag", self.drag, NOT_NEGATIVE)
         if self.inertia is not None:
             yield Declared("inertia", self.inertia, POSITIVE)
+
+    def _half(self, own: Mapping[str, Array]) -> Array:
+        return own["radius"].repeat(3, axis=-1)
+
+    def _moments(self, own: Mapping[str, Array]) -> Array:
+        return own.get("inertia", np.inf) * self._half(own) ** 2
+
+    def _farthest(self, half: Array, direction: Array) -> Array:
+        return half * direction
+
+    def _nearest(self, half: Array, point: Array) -> Array:
+        return point / np.maximum(np.linalg.norm(point / half, axis=-1, keepdims=True), 1.0)
 
 
 @dataclass(frozen=True)
@@ -113,7 +159,7 @@ class Joint(Part):
 
 @dataclass(frozen=True)
 class Contact(Part):
-    """Lets a ball touch a ball, a wall or a pivot, with restitution and Coulomb friction."""
+    """Lets a body touch a body, a wall or a pivot, with restitution and Coulomb friction."""
 
     restitution: Value
     friction: Value = 0.0

@@ -1,11 +1,14 @@
 """The prior as a map from independent standard normal scores to parameter values."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn.graph.choices import MOST_VALUES
 from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
@@ -23,8 +26,20 @@ class Quantiles:
     def __len__(self) -> int:
         return len(self.table)
 
+    @cached_property
+    def discrete(self) -> Array:
+        """Whether each component has a few possible values, so that its row is a staircase."""
+        return np.count_nonzero(self.table[:, 1:] != self.table[:, :-1], axis=1) < MOST_VALUES
+
+    def levels(self, component: int) -> tuple[Array, Array, Array]:
+        """A discrete component's values, their probabilities, and the middle score of each."""
+        values, firsts = np.unique(self.table[component], return_index=True)
+        edges = np.concatenate([[0.0], ndtr(SCORES[firsts[1:]]), [1.0]])
+        return values, np.diff(edges), ndtri((edges[1:] + edges[:-1]) / 2)
+
     def at(self, scores: Array) -> Array:
         cell, within = self._cells(scores)
+        within *= ~self.discrete
         low = self.table[self._components, cell]
         return low + within * (self.table[self._components, cell + 1] - low)
 
@@ -36,7 +51,8 @@ class Quantiles:
     def scores_of(self, values: Array) -> Array:
         scores = np.empty(values.shape)
         for component, row in enumerate(self.table):
-            scores[..., component] = np.interp(values[..., component], row, SCORES)
+            places, _, at = self.levels(component) if self.discrete[component] else (row, 0, SCORES)
+            scores[..., component] = np.interp(values[..., component], places, at)
         return scores
 
     @staticmethod

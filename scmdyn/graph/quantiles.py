@@ -1,4 +1,4 @@
-"""Any continuous distribution as a table of its values against a standard normal score."""
+"""Any distribution as a table of its values against a standard normal score."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch.distributions import Distribution, Independent, biject_to, constraint
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn.graph.choices import MOST_VALUES, listed_values
 from scmdyn.graph.domains import Domain
 
 # Beyond 7 lies 1e-12 of the probability. The spacing keeps interpolation errors near 1e-6.
@@ -21,10 +22,12 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
         distribution = distribution.base_dist
     if not isinstance(distribution, Distribution):
         raise InputError(f"{what} needs a Pyro or torch distribution, not {distribution!r}.")
+    if not distribution.event_shape and (listed := listed_values(distribution)):
+        return _steps(*listed, domain, f"{what} has the distribution {distribution}")
     if distribution.event_shape or _support(distribution).is_discrete:
         raise InputError(
-            f"{what} has the distribution {distribution}, but it needs a continuous one with "
-            f"independent components, such as {domain.example}."
+            f"{what} has the distribution {distribution}, but it needs independent components "
+            f"that are continuous, such as {domain.example}, or have a few values, as sd.OneOf has."
         )
     try:
         shares = torch.from_numpy(ndtr(SCORES)).reshape(-1, *[1] * len(distribution.batch_shape))
@@ -38,6 +41,23 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
             f"Use a distribution that does not, such as {domain.example}."
         )
     return np.sort(np.clip(table, np.nextafter(domain.low, np.inf), domain.high), axis=1)
+
+
+def _steps(values: Array, probs: Array, domain: Domain, what: str) -> Array:
+    """The table of a distribution with a few values. Each entry holds until the next score."""
+    if max(len(np.unique(row)) for row in values) > MOST_VALUES:
+        raise InputError(f"{what}, with over {MOST_VALUES} values. Use a continuous one.")
+    if len(wrong := values[(probs > 0) & ~domain.holds(values)]):
+        raise InputError(
+            f"{what}, which allows {wrong[0]:g}, but it must be {domain.words}. "
+            "List the values with sd.OneOf, such as OneOf([1, 10])."
+        )
+    middles, rows = ndtr(SCORES + (SCORES[1] - SCORES[0]) / 2), []
+    for own, chances in zip(values, probs, strict=True):
+        order = np.argsort(own[chances > 0])
+        edges = chances[chances > 0][order].cumsum()[:-1]
+        rows.append(own[chances > 0][order][np.searchsorted(edges, middles)])
+    return np.array(rows)
 
 
 def _support(distribution: Distribution) -> constraints.Constraint:

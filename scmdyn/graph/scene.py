@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import not_among
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
-from scmdyn.graph.parts import Ball, Force, Part, Rod
+from scmdyn.graph.parts import Ball, Body, Force, Part, Rod
 
 AXIS_NAMES = ("x", "y", "z")
 
@@ -30,6 +30,10 @@ class Placement:
     ends: tuple[int, ...]
     edge: int | None
     columns: Mapping[str, Array]
+
+    def own(self, values: Array) -> dict[str, Array]:
+        """Its parameters by name, each `[..., component]`."""
+        return {name: values[..., columns] for name, columns in self.columns.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,8 @@ class Scene:
     Every parameter of a draw lies in one row of `values[draw, column]`. `known` is that row
     with NaN for the unknowns. A draw's state is `state[body, 2 × freedoms]`: position, angle,
     velocity, angular velocity. Angles have `spins` components, and stay zero for a ball that
-    does not spin. Masking keeps every index as it was.
+    does not spin. In a `rigid` scene they are orientations, as rotation vectors. Masking keeps
+    every index as it was.
     """
 
     axes: int
@@ -79,12 +84,34 @@ class Scene:
     removed: frozenset[int] = frozenset()
     cut: frozenset[int] = frozenset()
     training: Training | None = None  # the weights of `networks`, once they are trained
+    start: str = "scattered"  # how random first states are arranged, and their typical `speed`
+    speed: float = 1.0
+
+    @cached_property
+    def shapes(self) -> list[tuple[Body, Placement]]:
+        """Each body's part, and where it is placed."""
+        return [(p.part, p) for p in self.placements if isinstance(p.part, Body)]
+
+    @cached_property
+    def rigid(self) -> bool:
+        """Whether some body is not a ball."""
+        return not all(isinstance(part, Ball) for part, _ in self.shapes)
 
     @cached_property
     def spinning(self) -> Array:
         """Whether each body spins."""
-        owners = self.parameters["inertia"].columns if "inertia" in self.parameters else {}
-        return np.array([self.axes > 1 and body in owners for body in self.bodies])
+        turns = [not isinstance(part, Ball) or "inertia" in p.columns for part, p in self.shapes]
+        return np.array(turns) & (self.axes > 1)
+
+    def halves(self, values: Array) -> Array:
+        """`[..., body, 3]`: half of each body's width along its own axes."""
+        return np.stack([part._half(p.own(values)) for part, p in self.shapes], axis=-2)
+
+    def radii(self, values: Array) -> Array:
+        """`[..., body]`: the radius of the largest ball that fits in each body."""
+        if self.rigid:
+            return self.halves(values).min(axis=-1)
+        return values[..., self.of_bodies("radius")]
 
     @cached_property
     def spins(self) -> int:
@@ -101,6 +128,8 @@ class Scene:
     @property
     def angle(self) -> slice:
         return slice(self.axes, self.freedoms)
+
+    orientation = angle
 
     @property
     def velocity(self) -> slice:
@@ -151,9 +180,8 @@ class Scene:
         return [p for p in self.placements if isinstance(p.part, kind) and (masked or self.acts(p))]
 
     def of_bodies(self, name: str) -> Array:
-        """The column of a `Ball` parameter for each body, and -1 for a ball that lacks it."""
-        balls = self.placed(Ball, masked=True)
-        return np.array([p.columns[name][0] if name in p.columns else -1 for p in balls])
+        """The column of a parameter for each body, and -1 for a body that lacks it."""
+        return np.array([p.columns[name][0] if name in p.columns else -1 for _, p in self.shapes])
 
     def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
         return replace(self, removed=self.removed.union(bodies), cut=self.cut.union(edges))

@@ -5,6 +5,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Rod, Spring, Wall
 from scmdyn.graph.scene import Scene
@@ -13,17 +14,26 @@ _ATTEMPTS = 1000
 
 
 def draw_states(
-    scene: Scene, values: Array, rng: np.random.Generator, given: Array | None = None
+    scene: Scene,
+    values: Array,
+    rng: np.random.Generator,
+    given: Array | None = None,
+    orientation: Array | None = None,
 ) -> Array:
     """`state[draw, body, :]`, keeping the positions in `given[draw, body, axis]` that are not NaN.
 
     Positions are uniform between the walls and free of overlap. Rods and springs point anywhere,
-    at their own length. Velocity components are standard normal, and nothing spins.
+    at their own length. Velocity components are normal, and nothing spins. Bodies have the
+    world's axes where `orientation` is NaN. A graph may ask for another arrangement.
     """
+    if scene.start in ARRANGEMENTS and (given is None or np.isnan(given).all()):
+        return ARRANGEMENTS[scene.start](scene, values, rng)
     geometry, bodies = Geometry(scene), len(scene.bodies)
     state = np.zeros((len(values), bodies, 2 * scene.freedoms))
     position = state[..., scene.position]
     position[...] = np.nan if given is None else given
+    turns = state[..., scene.orientation]
+    turns[...] = 0.0 if orientation is None else np.nan_to_num(orientation)
     free = np.isnan(position).any(axis=-1)
     links = _links(scene, held=set(np.flatnonzero(~free.any(axis=0))))
     group = np.arange(len(scene.nodes))
@@ -47,10 +57,12 @@ def draw_states(
             moved = redraw[:, child]
             places[moved, child] = (places[:, parent] + direction)[moved]
         position[rows] = places[:, :bodies]
-        redraw = ((geometry.gaps(values[rows], position[rows])[0] < 0) @ blame) & free[rows]
+        gaps, _ = geometry.gaps(values[rows], position[rows], turns[rows])
+        redraw = ((gaps < 0) @ blame) & free[rows]
         rows, redraw = rows[redraw.any(axis=1)], redraw[redraw.any(axis=1)]
         if not len(rows):
-            state[..., scene.velocity] = rng.standard_normal(position.shape)
+            speed = 0.0 if scene.start == "stacked" else scene.speed
+            state[..., scene.velocity] = speed * rng.standard_normal(position.shape)
             return state
     body = scene.bodies[np.flatnonzero(redraw[0])[0]]
     raise InputError(
@@ -74,7 +86,7 @@ def _links(scene: Scene, held: set[int]) -> list[tuple[int, int, int]]:
 
 def _region(scene: Scene, values: Array) -> tuple[Array, Array]:
     """Bounds `[draw, body, axis]` on centres: walls across an axis, or else room for all."""
-    radius = values[:, scene.of_bodies("radius"), None]
+    radius = scene.halves(values).max(axis=-1, keepdims=True)
     width = 5 * radius.max(axis=1) * len(scene.bodies) ** (1 / scene.axes)
     low = np.full((len(values), scene.axes), np.nan)
     high, middle = low.copy(), np.zeros_like(low)

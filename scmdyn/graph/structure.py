@@ -6,7 +6,7 @@ from typing import Any
 import networkx as nx
 
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import AXES, Ball, Joint, Part, Pivot, Wall, size_of
+from scmdyn.graph.parts import AXES, Ball, Body, Joint, Part, Pivot, Wall, size_of
 
 
 def checked_copy(graph: nx.Graph) -> nx.Graph:
@@ -17,7 +17,7 @@ def checked_copy(graph: nx.Graph) -> nx.Graph:
         )
     for node, attributes in graph.nodes(data=True):
         _check_node(f"Node {node!r}", attributes)
-    if not any(kind_of(graph, node) is Ball for node in graph):
+    if not any(kind_of(graph, node) is Body for node in graph):
         raise InputError("The graph has nothing that moves. Add a node with part=sd.Ball(...).")
     if len({str(node) for node in graph}) < len(graph):
         raise InputError('Two nodes have keys that print alike, such as 1 and "1". Rename one.')
@@ -34,9 +34,9 @@ def parts_of(attributes: dict[str, Any]) -> tuple[Part, ...]:
 
 
 def kind_of(graph: nx.Graph, node: Hashable) -> type[Part]:
-    """Whether a node is a Ball, a Wall or a Pivot."""
+    """Whether a node is a Body, a Wall or a Pivot."""
     parts = parts_of(graph.nodes[node])
-    return next(kind for kind in (Ball, Wall, Pivot) if any(isinstance(p, kind) for p in parts))
+    return next(kind for kind in (Body, Wall, Pivot) if any(isinstance(p, kind) for p in parts))
 
 
 def declared_axes(graph: nx.Graph) -> int | None:
@@ -48,6 +48,10 @@ def declared_axes(graph: nx.Graph) -> int | None:
         for declared in part._declared()
         if declared.size == AXES
     ]
+    for node, attributes in graph.nodes(data=True):
+        for part in parts_of(attributes):
+            if isinstance(part, Body) and not isinstance(part, Ball):
+                vectors.insert(0, (f"the {type(part).__name__} of node {node!r}", (0, 0, 0)))
     if graph.graph.get("gravity") is not None:
         vectors.append(("the graph's gravity", graph.graph["gravity"]))
     for what, value in vectors:
@@ -82,12 +86,12 @@ def _checked_parts(
 
 def _check_node(where: str, attributes: dict[str, Any]) -> None:
     parts = _checked_parts(where, attributes, "node", "Ball(radius=0.1, mass=1.0)")
-    things = [part for part in parts if isinstance(part, Ball | Wall | Pivot)]
+    things = [part for part in parts if isinstance(part, Body | Wall | Pivot)]
     if len(things) != 1:
-        raise InputError(f"{where} needs exactly one Ball, Wall or Pivot among its parts.")
+        raise InputError(f"{where} needs exactly one Ball, Box, Cylinder, Wall or Pivot.")
     for part in parts:
         hinge = isinstance(part, Joint) and isinstance(things[0], Pivot)
-        if part is not things[0] and not isinstance(things[0], Ball) and not hinge:
+        if part is not things[0] and not isinstance(things[0], Body) and not hinge:
             raise InputError(
                 f"{where} is fixed, so its {type(part).__name__} would do nothing. "
                 "Put that part beside a Ball."
@@ -100,7 +104,7 @@ def _check_edge(graph: nx.Graph, a: Hashable, b: Hashable) -> None:
         raise InputError(f"{where} joins a node to itself. Remove it.")
     parts = _checked_parts(where, graph.edges[a, b], "edge", "Contact(restitution=0.9)")
     kinds = {kind_of(graph, a), kind_of(graph, b)}
-    if Ball not in kinds:
+    if Body not in kinds:
         return  # joining every pair is the usual way to build a graph; such an edge is idle
     for part in parts:
         if Wall in kinds and not part._touches:

@@ -8,16 +8,17 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
-STATE_FIELDS = ("position", "angle", "velocity", "angular_velocity")
+STATE_FIELDS = ("position", "angle", "orientation", "velocity", "angular_velocity")
 #: An attribute on a variable that holds a simulated truth, which inference must not read.
 UNMEASURED = "unmeasured"
 
 
 def field_slices(scene: Scene) -> dict[str, slice]:
     """Where each variable that data can hold lies in a body's state."""
-    has = (True, scene.spins == 1, True, scene.spins > 0)
+    has = (True, scene.spins == 1, scene.rigid, True, scene.spins > 0)
     return {
         name: getattr(scene, name) for name, kept in zip(STATE_FIELDS, has, strict=True) if kept
     }
@@ -81,7 +82,9 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
     template = data["position"].isel(axis=0, drop=True).transpose(*leading, "body")
     seen = np.full((*template.shape[:-1], len(scene.bodies), 2 * scene.freedoms), np.nan)
     for name, entries in field_slices(scene).items():
-        if name in data:
+        if name == "orientation" and name in data:
+            seen[..., index, entries] = vector_of(quaternions_in(data))
+        elif name in data:
             seen[..., index, entries] = _field(data, name, template, entries.stop - entries.start)
     _drop_idle_spin(scene, data, index, seen)
     present = np.zeros(seen.shape[:-1], bool)
@@ -89,6 +92,28 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
     present[..., index] = flags.broadcast_like(template).transpose(*template.dims).astype(bool)
     seen[~present] = np.nan
     return seen, present
+
+
+def quaternions_in(data: xr.Dataset) -> Array:
+    """The orientations as `[..., time, body, 4]`, checked. They are NaN where a body is absent."""
+    field, dims = data["orientation"], [d for d in ("episode", "time", "body") if d in data.dims]
+    own = [dim for dim in field.dims if dim not in dims]
+    if len(own) != 1 or field.sizes[own[0]] != 4 or field.dtype.kind not in "iuf":
+        raise InputError("orientation needs a quaternion (w, x, y, z) for each body and frame.")
+    if set(field[own[0]].values.tolist()) == set(QUATERNION_NAMES):
+        field = field.sel({own[0]: list(QUATERNION_NAMES)})
+    field = field.where(data["present"].fillna(0)) if "present" in data else field
+    field = field.broadcast_like(data["position"].isel(axis=0, drop=True)).transpose(*dims, ...)
+    if (wrong := not_unit(field.values)).any():
+        place = tuple(np.argwhere(wrong)[0])
+        label = {dim: data[dim].values.tolist()[i] for dim, i in zip(dims, place, strict=True)}
+        episode = f" of episode {label['episode']!r}" if "episode" in label else ""
+        raise InputError(
+            f"The orientation of body {label['body']!r} in frame {place[-2]}{episode} has the "
+            f"length {np.linalg.norm(field.values[place]):.3g}. Give a unit quaternion "
+            "(w, x, y, z), or NaN for what was not seen."
+        )
+    return field.values.astype(float)
 
 
 def _body_indices(scene: Scene, data: xr.Dataset, partial: bool) -> list[int]:

@@ -1,0 +1,1 @@
+"""The rigid engine: boxes, cylinders and balls in three axes, on MuJoCo."""

@@ -1,0 +1,103 @@
+"""Bodies in three axes whose orientation matters. The rigid engine moves them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import not_among
+from scmdyn.graph.domains import LENGTH, MASS, POSITIVE
+from scmdyn.graph.parts import AXES, Body, Declared, Value, Vector, size_of
+
+
+@dataclass(frozen=True)
+class Box(Body):
+    """A rigid cuboid.
+
+    `size` is the full sides along the body's own x, y and z; one number or `Shared` is a cube.
+    `inertia` is the principal moments over the mass, and None a uniform solid.
+    """
+
+    size: Vector | Value
+    mass: Value
+    _: KW_ONLY
+    inertia: Vector | Value | None = None
+    _shape = "box"
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("box_size", _for_each_axis(self.size), LENGTH, AXES)
+        yield Declared("mass", self.mass, MASS)
+        if self.inertia is not None:
+            yield Declared("box_inertia", _for_each_axis(self.inertia), POSITIVE, AXES)
+
+    def _half(self, own: Mapping[str, Array]) -> Array:
+        return own["box_size"] / 2
+
+    def _moments(self, own: Mapping[str, Array]) -> Array:
+        squares = own["box_size"] ** 2
+        return own.get("box_inertia", (squares.sum(axis=-1, keepdims=True) - squares) / 12)
+
+    def _farthest(self, half: Array, direction: Array) -> Array:
+        return half * np.sign(direction)
+
+    def _nearest(self, half: Array, point: Array) -> Array:
+        return np.clip(point, -half, half)
+
+
+@dataclass(frozen=True)
+class Cylinder(Body):
+    """A rigid cylinder, whose `length` lies along the body's own `axis`.
+
+    `inertia` is the principal moments over the mass, about the body's x, y and z, and None a
+    uniform solid.
+    """
+
+    radius: Value
+    length: Value
+    mass: Value
+    _: KW_ONLY
+    inertia: Vector | None = None
+    axis: str = "z"
+    _shape = "cylinder"
+
+    def __post_init__(self) -> None:
+        if self.axis not in ("x", "y", "z"):
+            raise not_among("axis", self.axis, "xyz")
+
+    @property
+    def _long_axis(self) -> int:
+        return "xyz".index(self.axis)
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("cylinder_radius", self.radius, LENGTH)
+        yield Declared("cylinder_length", self.length, LENGTH)
+        yield Declared("mass", self.mass, MASS)
+        if self.inertia is not None:
+            yield Declared("cylinder_inertia", self.inertia, POSITIVE, AXES)
+
+    def _half(self, own: Mapping[str, Array]) -> Array:
+        return self._by_axis(own["cylinder_length"] / 2, own["cylinder_radius"])
+
+    def _moments(self, own: Mapping[str, Array]) -> Array:
+        radius, length = own["cylinder_radius"], own["cylinder_length"]
+        uniform = self._by_axis(radius**2 / 2, radius**2 / 4 + length**2 / 12)
+        return own.get("cylinder_inertia", uniform)
+
+    def _farthest(self, half: Array, direction: Array) -> Array:
+        across = self._by_axis(0.0, direction)
+        size = np.maximum(np.linalg.norm(across, axis=-1, keepdims=True), 1e-300)
+        return half * self._by_axis(np.sign(direction), across / size)
+
+    def _nearest(self, half: Array, point: Array) -> Array:
+        out = np.linalg.norm(self._by_axis(0.0, point / half), axis=-1, keepdims=True)
+        return self._by_axis(np.clip(point, -half, half), point / np.maximum(out, 1.0))
+
+    def _by_axis(self, along: Array | float, across: Array) -> Array:
+        return np.where(np.arange(3) == self._long_axis, along, across)
+
+
+def _for_each_axis(value: Vector | Value) -> Vector | Value:
+    single = size_of(value) is None and not isinstance(value, Distribution)
+    return (value,) * 3 if single else value  # type: ignore[return-value]
