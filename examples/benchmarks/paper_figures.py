@@ -32,7 +32,7 @@ def draw(found, folder):
                     axes.set_title(f"{system.capitalize()}: {label}", fontsize=11)
             if panel is over_time:
                 handles = grid[0, 0].get_legend_handles_labels()
-                figure.legend(*handles, loc="outside lower center", ncols=8, frameon=False)
+                figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
             figure.suptitle(f"{title}: {words}")
             figure.savefig(folder / f"paper_figure_{number}.png", dpi=100)
             plt.close(figure)
@@ -44,14 +44,14 @@ def label_of(method):
 
 def over_time(axes, errors):
     for method, (colour, line) in STYLES.items():
-        own = errors.sel(method=method)
+        own = errors.loc[{"method": method}]
         axes.semilogy(own.step, own, line, color=colour, label=label_of(method))
     axes.set_xlabel("step of 0.01 s")
     axes.grid(alpha=0.25)
 
 
 def means(axes, errors):
-    errors, places = errors.sel(method=list(STYLES)), np.arange(len(STYLES))
+    errors, places = errors.loc[{"method": list(STYLES)}], np.arange(len(STYLES))
     colours = [colour for colour, _ in STYLES.values()]
     for steps, offset, alpha in [(10, -0.2, 1.0), (50, 0.2, 0.45)]:
         mean = errors.sel(step=slice(steps)).mean("step", skipna=False)
