@@ -2,6 +2,7 @@
 
 from scmdyn import systems
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.calibration import Calibration
 from scmdyn.forecast import Forecast
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.choices import OneOf
@@ -18,6 +19,7 @@ __all__ = [
     "SCM",
     "Ball",
     "Box",
+    "Calibration",
     "Contact",
     "Cylinder",
     "Force",

@@ -11,6 +11,7 @@ from scmdyn._arrays import Array
 from scmdyn.graph.labels import key_array, labelled_states, labelled_values, unknowns_only
 from scmdyn.graph.prior import Prior
 from scmdyn.inference.draws import Draws, labelled_draws, over_episodes
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.measurement import LOG_AREA, Measurement, cost
 from scmdyn.inference.prediction import Counterfactual, add_noise
 from scmdyn.inference.scales import NOISE_NAMES
@@ -19,7 +20,10 @@ _DRAWN = ("chain", "draw")
 
 
 def inference_data(
-    runs: Sequence[Draws], episodes: Sequence[Hashable] | None, rng: np.random.Generator
+    runs: Sequence[Draws],
+    episodes: Sequence[Hashable] | None,
+    carried: Gaussian | None,
+    rng: np.random.Generator,
 ) -> Any:
     import arviz
 
@@ -31,9 +35,9 @@ def inference_data(
     for name in runs[0].scales:
         if (everything[name].std(_DRAWN) > 1e-9 * everything[name].mean(_DRAWN)).all():
             posterior[name] = everything[name]
-    prior = (
-        Prior(scene).sample(len(runs[0]) * len(runs), rng).reshape(1, len(runs[0]), len(runs), -1)
-    )
+    count, declared = len(runs[0]) * len(runs), Prior(scene)
+    prior = declared.values(carried.sample(count, rng)) if carried else declared.sample(count, rng)
+    prior = prior.reshape(1, len(runs[0]), len(runs), -1)
     prior_values = labelled_values(scene, prior, (*_DRAWN, "episode"))
     prior_values = over_episodes(unknowns_only(scene, prior_values), held or (), held)
     for name, scores in _scale_priors(runs[0], rng).items():
@@ -41,6 +45,10 @@ def inference_data(
             prior_values[name] = xr.DataArray(scores[None], dims=_DRAWN).expand_dims(
                 {"episode": key_array(held)} if held else {}, axis=2 if held else None
             )
+    for name, values in list(posterior.items()) if len(runs) > 1 else ():
+        if (values == values.isel(episode=0, drop=True)).all():  # it is pooled
+            for group in (posterior, prior_values):
+                group[name] = group[name].isel(episode=0, drop=True)
     observed, predicted, likelihood = zip(*(_checks(draws, rng) for draws in runs), strict=True)
     density = np.stack([draws.log_density for draws in runs], -1).reshape(chains, -1, len(runs))
     groups = {

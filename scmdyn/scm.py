@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._errors import InputError
+from scmdyn._workers import checked_executor, mapped
+from scmdyn.calibration import Calibration, calibrate
 from scmdyn.dynamics.pairs import simulate_pairs
 from scmdyn.dynamics.simulation import axes_in, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
@@ -25,11 +28,11 @@ from scmdyn.graph.tracks import axes_of, checked_time
 from scmdyn.inference.abduction import Abduction
 from scmdyn.inference.encoder.amortized import Encoder
 from scmdyn.inference.encoder.training import train_encoder
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.guide import guide
 from scmdyn.inference.program import Program, parameters
 from scmdyn.inference.run import runs_of
 from scmdyn.inference.scales import Scales
-from scmdyn.inference.stages import Proposal
 from scmdyn.learning.fitting import Fitted, fit
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.world import World, abducted
@@ -116,6 +119,7 @@ class SCM:
         values |= {name: value for name, value in state.items() if value is not None}
         count = episodes_in(values) if episodes is None else checked_count("episodes", episodes)
         noise = checked_number(noise, NOT_NEGATIVE, "noise")
+        count = count or max(map(len, self._scene.by_episode.values()), default=0)
         runs = simulate(self._scene_in(axes_in(values)), frames, count or 1, noise, rng, values)
         return runs if count else runs.isel(episode=0, drop=True)
 
@@ -155,16 +159,22 @@ class SCM:
         encoder: "str | SCM" = "transformer",
         simulations: int | None = None,
         seed: int | None = None,
+        executor: Any = None,
     ) -> "SCM":
         """Train the encoder on simulated runs that resemble `like`, in place.
 
         `encoder` is "transformer" or "gru", or another SCM whose trained encoder is to be used.
-        If training is interrupted, the SCM stays as it was.
+        An `executor` runs the simulations. If training is interrupted, the SCM stays as it was.
         """
-        runs = runs_of(self._scene_of(like), like)
+        runs, executor = runs_of(self._scene_of(like), like, {}), checked_executor(executor)
         if not isinstance(encoder, SCM):
-            entropy = seed_sequence(seed)
-            self._encoder = train_encoder(runs, kind=encoder, simulations=simulations, seed=entropy)
+            self._encoder = train_encoder(
+                runs,
+                kind=encoder,
+                simulations=simulations,
+                seed=seed_sequence(seed),
+                simulate_map=map if executor is None else partial(mapped, executor=executor),
+            )
         elif encoder._encoder is None:
             raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")
         else:
@@ -181,6 +191,7 @@ class SCM:
         noise: Any = None,
         model_error: Any = None,
         seed: int | None = None,
+        executor: Any = None,
     ) -> World:
         """Infer the unknowns, the true first state, the noise and the model's error from a run.
 
@@ -189,14 +200,38 @@ class SCM:
         or a prior for it; 0 says that they are exact. Both are inferred by default.
 
         `refine=False` gives the encoder's posterior alone. Episodes are separate worlds, unless
-        `pool` says that they share all unknowns (True) or some (a set of names).
+        `pool` says that they share all unknowns (True) or some (a set of names). Separate episodes
+        run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
+        """
+        abduction = Abduction(
+            self._encoder, checked_count("draws", draws), refine, noise, model_error, pool
+        )
+        return abducted(abduction, self._scene_of(factual), factual, seed, executor)
+
+    def calibrate(
+        self,
+        like: xr.Dataset,
+        *,
+        scenes: int = 100,
+        do: Mapping[str, Any] | None = None,
+        time: ArrayLike | None = None,
+        draws: int = 400,
+        refine: bool = True,
+        noise: Any = None,
+        model_error: Any = None,
+        seed: int | None = None,
+        executor: Any = None,
+    ) -> Calibration:
+        """Simulate `scenes` runs like `like` from the priors, and see if their bands are honest.
+
+        The forecast is that under the interventions `do`, at `time`. With neither, it carries each
+        run on for half as long again. The other arguments go to `abduct`.
         """
         abduction = Abduction(
             self._encoder, checked_count("draws", draws), refine, noise, model_error
         )
-        return abducted(
-            abduction, runs_of(self._scene_of(factual), factual), pool, seed_sequence(seed)
-        )
+        runs, count = runs_of(self._scene_of(like), like, {}), checked_count("scenes", scenes)
+        return calibrate(abduction, runs, count, do, time, seed_sequence(seed), executor)
 
     def model(
         self, factual: xr.Dataset | None = None, *, noise: Any = None, model_error: Any = None
@@ -218,7 +253,7 @@ class SCM:
             raise InputError("The guide is the trained encoder. Call scm.amortize(factual) first.")
         program = self._program(factual, noise, model_error)
         (mean,), (cholesky,) = self._encoder.posterior([program.run])
-        guide(program, Proposal(mean, cholesky))
+        guide(program, Gaussian(mean, cholesky))
 
     def fit(
         self,

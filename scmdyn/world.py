@@ -1,7 +1,7 @@
 """A world: what one has learned about an observed run, and what one has done to it."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,17 +11,21 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from scmdyn._arguments import check_room, seed_sequence
+from scmdyn._arguments import check_room, checked_count, seed_sequence
 from scmdyn._arviz import inference_data
-from scmdyn._errors import InferenceWarning
+from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._text import described, summary_lines
 from scmdyn.forecast import Forecast, forecast_of
-from scmdyn.graph.tracks import checked_time
+from scmdyn.graph.prior import Prior, pooled_components
+from scmdyn.graph.scene import Scene
+from scmdyn.graph.tracks import axes_of, checked_time
 from scmdyn.inference.abduction import Abduction
-from scmdyn.inference.diagnostics import Diagnostics
-from scmdyn.inference.draws import Draws, labelled_draws
+from scmdyn.inference.diagnostics import Diagnostics, combined
+from scmdyn.inference.draws import Draws, labelled_draws, labelled_unknowns
+from scmdyn.inference.encoded import Encoded
+from scmdyn.inference.gaussians import matched
 from scmdyn.inference.prediction import Counterfactual
-from scmdyn.inference.run import Run
+from scmdyn.inference.run import Run, runs_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +33,8 @@ class World:
     """What `SCM.abduct` returns. It never changes: `do` gives a new one."""
 
     _abduction: Abduction
-    _draws: tuple[Draws, ...]
+    _scene: Scene
+    _found: tuple[Draws | Encoded, ...]
     _episodes: tuple[Hashable, ...] | None
     _diagnostics: Diagnostics
     _seed: np.random.SeedSequence
@@ -47,9 +52,70 @@ class World:
         Beside them are the true first state (`initial_position`, `initial_velocity`), the sd of
         the measurement `noise`, and the relative sizes of the model's error at impacts
         (`model_error`) and between them (`drift`). After `do`, it shows the new values.
+        With `refine=False` it has the parameters only.
         """
+        if not self._abduction.refine and not self._calls:
+            unknowns = [each.unknowns for each in self._found]
+            return labelled_unknowns(self._runs, unknowns, self._episodes)
         settings = [each.opening for each in self._counterfactuals]
         return labelled_draws(self._draws, [s[1:] for s in settings], self._episodes)
+
+    def update(self, more: xr.Dataset, *, seed: int | None = None) -> "World":
+        """The world after more runs of the same objects, with the old and the new as episodes.
+
+        They share all unknowns, or those that `pool` named. The runs may have different frames.
+        Episodes with no label, or with labels that are in use, are numbered on from the last.
+        """
+        runs = self._runs
+        if self._episodes is None:
+            runs = [replace(runs[0], episode=0)]
+        pool = self._abduction.pool or True
+        abduction = replace(self._abduction, pool=pool, refine=True)
+        seed = self._next_seed if seed is None else seed
+        world = abducted(abduction, self._scene, more, seed, None, runs, self._episodes or (0,))
+        return replace(world, _calls=self._calls)
+
+    def abduct(
+        self,
+        other: xr.Dataset,
+        *,
+        draws: int | None = None,
+        refine: bool | None = None,
+        pool: bool | Iterable[str] = False,
+        noise: Any = None,
+        model_error: Any = None,
+        seed: int | None = None,
+        executor: Any = None,
+    ) -> "World":
+        """A world of the `other` run alone, with this world's factual posterior as its prior.
+
+        That prior is the Gaussian with the posterior's mean and covariance over the unknowns'
+        normal scores. Of several episodes, it carries what they pooled. Arguments are those of
+        `SCM.abduct`; `draws`, `refine` and `model_error` default to this world's.
+        """
+        old, prior = self._abduction, Prior(self._scene)
+        kept = pooled_components(self._scene, len(self._found) == 1 or old.pool)
+        if len(prior) and not kept.any():
+            raise InputError(
+                "This world's episodes share no unknown, so there is no one posterior to carry "
+                "over. Abduct them with pool=True, or abduct one of them."
+            )
+        source = min(self._found, key=lambda each: each.run.episode in self._diagnostics.flagged)
+        if len(source.unknowns) < 10 * kept.sum():
+            raise InputError(
+                f"This world has too few draws. Abduct it with draws={10 * kept.sum()}."
+            )
+        abduction = Abduction(
+            old.encoder,
+            old.draws if draws is None else checked_count("draws", draws),
+            old.refine if refine is None else refine,
+            noise,
+            old.model_error if model_error is None else model_error,
+            pool,
+            matched(prior.scores_of(source.unknowns), kept),
+        )
+        seed = self._next_seed if seed is None else seed
+        return abducted(abduction, self._scene, other, seed, executor)
 
     def do(self, **interventions: Any) -> "World":
         """The world in which something was otherwise.
@@ -79,12 +145,18 @@ class World:
         disturbances that the factual run does not tell; by default it follows from `abduct`'s.
         """
         first = self._draws[0]
-        times = first.run.time if time is None else checked_time(np.atleast_1d(time), 1)
+        frames = np.unique(np.concatenate([run.time for run in self._runs]))
+        times = frames if time is None else checked_time(np.atleast_1d(time), 1)
+        if times[0] < frames[0] - 1e-6 * first.run.frame_time:
+            raise InputError(
+                f"time starts at {times[0]:g}, before the run does. Give times from {frames[0]:g} "
+                "on, on the data's own clock."
+            )
         numbers = len(self._draws) * len(first) * len(times) * first.run.seen[0].size
         check_room(numbers, "Ask for fewer times or draws, or take fewer episodes at a time.")
         entropy = (self._seed if seed is None else seed_sequence(seed)).generate_state(4)
         motions = (
-            each.predict(times, noise, np.random.default_rng([index, 1, *entropy]))
+            each.predict(times, noise, np.random.default_rng([index, 1, *entropy]), time is None)
             for index, each in enumerate(self._counterfactuals)
         )
         return forecast_of(
@@ -97,17 +169,32 @@ class World:
         It has the groups posterior, prior, observed_data, posterior_predictive, sample_stats and
         log_likelihood. The likelihood's unit is one body in one frame.
         """
-        return inference_data(self._draws, self._episodes, np.random.default_rng(self._seed))
+        rng = np.random.default_rng(self._seed)
+        return inference_data(self._draws, self._episodes, self._abduction.prior, rng)
 
     def __repr__(self) -> str:
-        first, count = self._draws[0], len(self._episodes or ())
+        first, count = self._found[0], len(self._episodes or ())
         head = f"{len(first.run.scene.bodies)} bodies, {len(first.run.time)} frames, "
-        head += f"{count} episodes, " * bool(count) + f"{len(first)} draws"
+        head += f"{count} episodes, " * bool(count) + f"{len(first.unknowns)} draws"
         lines = [described(self._calls)] * bool(self._calls)
-        lines += [] if count > 1 else summary_lines(first)
+        lines += (
+            [] if count > 1 and self._abduction.pool is not True else summary_lines(self._draws[0])
+        )
         problems = self._diagnostics.problems
         lines += [f"! {problem}" for problem in problems[:3]] + ["! ..."] * (len(problems) > 3)
         return "\n  ".join([f"World({head}; {'not ok' if problems else 'ok'})", *lines])
+
+    @property
+    def _runs(self) -> list[Run]:
+        return [each.run for each in self._found]
+
+    @property
+    def _draws(self) -> list[Draws]:
+        return [each.draws if isinstance(each, Encoded) else each for each in self._found]
+
+    @property
+    def _next_seed(self) -> int:
+        return int(self._seed.generate_state(5)[-1])
 
     @cached_property
     def _counterfactuals(self) -> list[Counterfactual]:
@@ -116,11 +203,35 @@ class World:
 
 
 def abducted(
-    abduction: Abduction, runs: list[Run], pool: bool | Iterable[str], seed: np.random.SeedSequence
+    abduction: Abduction,
+    scene: Scene,
+    data: xr.Dataset,
+    seed: int | None,
+    executor: Any,
+    earlier: Sequence[Run] = (),
+    taken: tuple[Hashable, ...] = (),
 ) -> World:
-    draws, diagnostics = abduction(runs, pool, seed)
-    episodes = None if runs[0].episode is None else tuple(run.episode for run in runs)
+    """The world of the `earlier` runs, of the episodes `taken`, and of those in `data`."""
+    entropy, rejected = seed_sequence(seed), dict[Hashable, str]()
+    if not isinstance(abduction.pool, bool | np.bool_ | str) and np.iterable(abduction.pool):
+        abduction = replace(abduction, pool=tuple(abduction.pool))
+    data = _as_further_episodes(data, taken) if taken else data
+    runs = [*earlier, *runs_of(scene, data, rejected)]
+    found, diagnostics = abduction(runs, entropy, executor)
+    unusable = Diagnostics(tuple(rejected.values()), flagged=tuple(rejected))
+    diagnostics = combined([unusable, diagnostics])
+    episodes = None if runs[0].episode is None else (*taken, *data["episode"].values.tolist())
     if problems := diagnostics.problems:
         more = f" (world.diagnostics lists {len(problems) - 1} more.)" * (len(problems) > 1)
         warnings.warn(problems[0] + more, InferenceWarning, stacklevel=3)
-    return World(abduction, tuple(draws), episodes, diagnostics, seed)
+    return World(abduction, scene, tuple(found), episodes, diagnostics, entropy)
+
+
+def _as_further_episodes(data: xr.Dataset, taken: tuple[Hashable, ...]) -> xr.Dataset:
+    axes_of(data)
+    labelled = "episode" in data.coords
+    data = data if "episode" in data.dims else data.expand_dims("episode")
+    if labelled and set(taken).isdisjoint(data["episode"].values.tolist()):
+        return data
+    first = max([len(taken), *(label + 1 for label in taken if isinstance(label, int))])
+    return data.assign_coords(episode=first + np.arange(data.sizes["episode"]))

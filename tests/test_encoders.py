@@ -301,7 +301,7 @@ def test_a_scene_without_unknowns():
 
 
 def test_novelty_is_rare_for_familiar_runs():
-    found = trained("transformer").novelty(simulated(balls(), 300)[0])
+    found = trained("transformer").read(simulated(balls(), 300)[0])[2]
     assert sum(map(bool, found)) <= 6
 
 
@@ -316,11 +316,11 @@ def test_novelty_is_rare_for_familiar_runs():
 )
 def test_novelty_says_what_differs(truth, options, words):
     runs = [replace(run, scene=balls()) for run in simulated(balls(**truth), 20, **options)[0]]
-    assert sum(words in found for found in trained("transformer").novelty(runs)) >= 16
+    assert sum(words in found for found in trained("transformer").read(runs)[2]) >= 16
 
 
 def test_novelty_names_a_kind_of_part_that_training_lacked():
-    assert "a Spring" in trained("transformer").novelty(simulated(mixed_scene(), 1)[0])[0]
+    assert "a Spring" in trained("transformer").read(simulated(mixed_scene(), 1)[0])[2][0]
 
 
 def same_weights(one, other):

@@ -37,7 +37,7 @@ def report(title: str, encoder: Encoder, runs: list[Run], truth: np.ndarray) -> 
         f"(masses {inside[:, :-1].mean():.3f}, restitution {inside[:, -1].mean():.3f})\n"
         f"  median sd of a log mass  {0.5 * np.median(spread[:, :-1]):.3f} (prior 0.5)\n"
         f"  a mass over 5 sd out     {(errors[:, :-1] > 5).any(axis=1).mean():.1%} of scenes\n"
-        f"  called unlike training   {np.mean([bool(s) for s in encoder.novelty(runs)]):.1%}\n"
+        f"  called unlike training   {np.mean([bool(s) for s in encoder.read(runs)[2]]):.1%}\n"
         f"  CPU time for a scene     {each:.2f} ms"
     )
 

@@ -37,25 +37,33 @@ def simulate(
     numbers = episodes * len(time) * len(scene.bodies) * 2 * scene.freedoms
     check_room(numbers, "Ask for fewer episodes or frames.")
     given, drawing = parse(scene, arguments), Drawing(rng, np.arange(episodes))
-    values = given.new_values(scene, Prior(scene).sample(episodes, rng), drawing, set())
+    values, labels = Prior(scene).sample(episodes, rng), list(range(episodes))
+    for column, known in scene.by_episode.items():
+        labels = list(next(iter(scene.by_episode.values())))
+        if len(labels) != episodes or known.keys() != set(labels):
+            raise InputError(
+                f"The graph has values for the episodes {labels}. Simulate just those."
+            )
+        values[:, column] = [known[label] for label in labels]
+    values = given.new_values(scene, values, drawing, set())
     scene = given.masked(scene)
     start = first_states(scene, values, given, drawing)
     states = engine_for(scene).advance(values, start, time).states
-    if np.isnan(states).any():
+    if np.isnan(states[:, -1]).any():
         raise InputError(
             "The motion could not be integrated: it is too stiff or too fast for the time between "
             "frames. Check the units of the springs, masses and forces."
         )
     states[:, :, sorted(scene.removed)] = np.nan
-    return labelled_runs(scene, values, states, time, noise, rng)
+    return labelled_runs(scene, values, states, time, noise, rng).assign_coords(episode=labels)
 
 
 def labelled_runs(
     scene: Scene, values: Array, states: Array, time: Array, noise: float, rng: np.random.Generator
 ) -> xr.Dataset:
     """`states[episode, time, body, :]`, NaN for a removed body, as they would be measured."""
-    exact = states[..., scene.position].copy()
     if noise:  # an angle is as noisy as a mark on the rim would make it
+        exact = states[..., scene.position].copy()
         errors = noise * rng.standard_normal((*states.shape[:-1], scene.freedoms))
         errors[..., scene.angle] /= scene.radii(values)[:, None, :, None]
         if scene.rigid:

@@ -15,7 +15,17 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
-from scmdyn.graph.parts import AXES, Body, Declared, Part, Pivot, Rod, Shared, size_of
+from scmdyn.graph.parts import (
+    AXES,
+    Body,
+    Declared,
+    Part,
+    Pivot,
+    Rod,
+    Shared,
+    over_episodes,
+    size_of,
+)
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
 from scmdyn.graph.structure import kind_of, parts_of
@@ -84,6 +94,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         np.array(columns.known),
         start=start,
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
+        by_episode=columns.by_episode,
     )
 
 
@@ -129,6 +140,7 @@ class _Columns:
     def __init__(self, axes: int) -> None:
         self.axes = axes
         self.known: list[float] = []
+        self.by_episode: dict[int, dict[Hashable, float]] = {}
         self.parameters: dict[str, Parameter] = {}
         self.unknowns: dict[str, Unknown] = {}
         self._tables: dict[tuple[int, Domain], Array] = {}
@@ -169,6 +181,9 @@ class _Columns:
                     raise InputError(f"The name {name!r} is taken. Give the Shared another name.")
 
     def _fill(self, value: Any, domain: Domain, site: str, what: str) -> None:
+        if over_episodes(value):
+            each = {k: checked_number(v, domain, what) for k, v in value.to_series().items()}
+            self.by_episode[len(self.known)], value = each, next(iter(each.values()), None)
         if not isinstance(value, Distribution | Shared):
             self.known.append(checked_number(value, domain, what))
             return

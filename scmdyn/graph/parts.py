@@ -232,6 +232,11 @@ class Force(Part):
             yield Declared(f"force_{name}", value, REAL, size_of(value))
 
 
+def over_episodes(value: Any) -> bool:
+    """Whether `value` is a DataArray with one number for each episode."""
+    return getattr(value, "dims", None) == ("episode",)
+
+
 def size_of(value: Any) -> int | None:
     """How many components a declared value has, or None if it is a scalar."""
     if isinstance(value, Shared):
@@ -239,6 +244,6 @@ def size_of(value: Any) -> int | None:
     if isinstance(value, Distribution):
         shape = value.batch_shape + value.event_shape
         return shape.numel() if shape else None
-    if getattr(value, "ndim", None) == 0 or isinstance(value, str):
+    if getattr(value, "ndim", None) == 0 or isinstance(value, str) or over_episodes(value):
         return None
     return len(value) if hasattr(value, "__len__") else None

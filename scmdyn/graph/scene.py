@@ -1,7 +1,7 @@
 """A declared system as flat arrays, which is all that engines and inference see of it."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
-from scmdyn._errors import not_among
+from scmdyn._errors import InputError, not_among
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
 from scmdyn.graph.parts import Ball, Body, Force, Part, Rod
@@ -83,6 +83,8 @@ class Scene:
     known: Array
     removed: frozenset[int] = frozenset()
     cut: frozenset[int] = frozenset()
+    #: The columns whose known value differs between episodes. `known` has the first one's.
+    by_episode: Mapping[int, Mapping[Hashable, float]] = field(default_factory=dict)
     training: Training | None = None  # the weights of `networks`, once they are trained
     start: str = "scattered"  # how random first states are arranged, and their typical `speed`
     speed: float = 1.0
@@ -185,6 +187,18 @@ class Scene:
 
     def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
         return replace(self, removed=self.removed.union(bodies), cut=self.cut.union(edges))
+
+    def of_episode(self, episode: Hashable | None) -> "Scene":
+        """The scene with that episode's known values."""
+        known = self.known.copy()
+        for column, values in self.by_episode.items():
+            if episode not in values:
+                raise InputError(
+                    f"The graph has values for each of the episodes {list(values)}, and this run "
+                    "is none of them. Label it as one, or give the graph plain numbers."
+                )
+            known[column] = values[episode]
+        return replace(self, known=known, by_episode={}) if self.by_episode else self
 
     def body_index(self, body: Any) -> int:
         if not isinstance(body, Hashable) or body not in self.bodies:

@@ -1,7 +1,8 @@
 """The first step: from observed runs to draws of all that they leave unknown."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,19 @@ from tqdm.auto import tqdm
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._workers import checked_executor, mapped
 from scmdyn.dynamics.choice import engine_for
 from scmdyn.graph.prior import Prior, pooled_components
-from scmdyn.inference.diagnostics import Diagnostics, combined
+from scmdyn.inference.diagnostics import Diagnostics, blamed, combined
 from scmdyn.inference.draws import Draws
+from scmdyn.inference.encoded import Encoded
 from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.opening import Opening
+from scmdyn.inference.gaussians import Gaussian
+from scmdyn.inference.ignorance import ignorance
 from scmdyn.inference.refinement import refined
 from scmdyn.inference.run import Run
 from scmdyn.inference.scales import Scales
-from scmdyn.inference.stages import Chain, Proposal
+from scmdyn.inference.stages import Chain
 
 _CAUTION = 2.0  # the search widens the encoder's posterior by this much
 
@@ -28,106 +32,138 @@ _CAUTION = 2.0  # the search widens the encoder's posterior by this much
 class Abducted(NamedTuple):
     """Draws for each run that could be explained."""
 
-    draws: list[Draws]
+    draws: Sequence[Draws | Encoded]
     diagnostics: Diagnostics
 
 
 class _Task(NamedTuple):
+    """Runs that share the unknowns in `pooled`, with what the encoder says of the first."""
+
     runs: Sequence[Run]
     pooled: Array
-    proposal: Proposal | None
+    proposal: Gaussian | None
+    novelty: str
     seed: np.random.SeedSequence
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Abduction:
-    """The settings of `SCM.abduct`."""
+    """The settings of `SCM.abduct`. A `prior` from earlier runs replaces the declared one."""
 
     encoder: Encoder | None
     draws: int
     refine: bool
     noise: Any
     model_error: Any
+    pool: bool | Iterable[str] = False
+    prior: Gaussian | None = None
 
     def __call__(
-        self, runs: Sequence[Run], pool: bool | Iterable[str], seed: np.random.SeedSequence
+        self,
+        runs: Sequence[Run],
+        seed: np.random.SeedSequence,
+        executor: Any = None,
+        *,
+        quiet: bool = False,
     ) -> Abducted:
-        scene = runs[0].scene
-        pooled = pooled_components(scene, pool)
-        self._check(runs, pooled)
+        pooled, executor = pooled_components(runs[0].scene, self.pool), checked_executor(executor)
+        self.check(runs)
         groups = [runs] if pooled.any() else [[run] for run in runs]
-        proposals = self._proposals([group[0] for group in groups])
         seeds = np.random.SeedSequence(seed.generate_state(4)).spawn(len(groups))
-        tasks = [_Task(g, pooled, p, s) for g, p, s in zip(groups, proposals, seeds, strict=True)]
-        # One thread keeps the rounding, and so the draws, the same on any machine size.
-        with threadpool_limits(1, "blas"):
-            found = list(self._refined(tasks) if self.refine else self._encoded(tasks))
+        readings = self._readings([group[0] for group in groups])
+        tasks = [_Task(g, pooled, *r, s) for g, r, s in zip(groups, readings, seeds, strict=True)]
+        found = list(self._refined(tasks, executor, quiet) if self.refine else self._encoded(tasks))
         diagnostics = combined([each.diagnostics for each in found])
         if not any(each.draws for each in found):
             raise InputError(diagnostics.problems[0])
         return Abducted([draws for each in found for draws in each.draws], diagnostics)
 
-    def _check(self, runs: Sequence[Run], pooled: Array) -> None:
+    def check(self, runs: Sequence[Run]) -> None:
+        scene = runs[0].scene
         if not self.refine and self.encoder is None:
             raise InputError("refine=False needs an encoder. Call scm.amortize(factual) first.")
-        if not self.refine and pooled.any() and len(runs) > 1:
+        if not self.refine and len(runs) > 1 and pooled_components(scene, self.pool).any():
             raise InputError("The encoder reads one run at a time. To pool runs, use refine=True.")
-        numbers = sum(run.seen[0].size * len(run.knots) for run in runs) * self.draws
+        knots = sum(len(run.knots) for run in runs) if self.refine else 0
+        numbers = (knots * runs[0].seen[0].size + len(runs) * len(Prior(scene))) * self.draws
         check_room(numbers, "Ask for fewer draws, or take fewer episodes at a time.")
-        Scales(runs, self.noise, self.model_error)
-        engine_for(runs[0].scene)
+        Scales(runs[:1], self.noise, self.model_error)
+        engine_for(scene)
 
-    def _proposals(self, runs: Sequence[Run]) -> Sequence[Proposal | None]:
+    def _readings(self, runs: Sequence[Run]) -> list[tuple[Gaussian | None, str]]:
         if self.encoder is None:
-            return [None] * len(runs)
-        return list(map(Proposal, *self.encoder.posterior(runs)))
+            return [(None, "")] * len(runs)
+        *posteriors, novelties = self.encoder.read(runs)
+        found = [each.given(self.prior) for each in map(Gaussian, *posteriors)]
+        return list(zip(found, novelties, strict=True))
 
-    def _refined(self, tasks: Sequence[_Task]) -> Iterator[Abducted]:
-        alone = len(tasks) == 1
-        with tqdm(
+    def _refined(self, tasks: Sequence[_Task], executor: Any, quiet: bool) -> Iterator[Abducted]:
+        alone = len(tasks) == 1 and executor is None
+        runs = {run.episode: run for task in tasks for run in task.runs}
+        bar = tqdm(
             total=None if alone else len(tasks),
             desc="Abducting",
             unit=" steps" if alone else "run",
             delay=2,
-            disable=None,
+            disable=quiet or None,
             leave=False,
-        ) as bar:
-            for task in tasks:
-                yield self._refine(task, bar.update if alone else bool)
+        )
+        work = partial(replace(self, encoder=None)._explained, tick=bar.update if alone else bool)
+        with bar, _one_thread():
+            for draws, diagnostics in mapped(work, tasks, executor):
+                # A worker sends back copies of the runs.
+                yield Abducted([replace(d, run=runs[d.run.episode]) for d in draws], diagnostics)
                 bar.update()
 
-    def _refine(self, task: _Task, tick: Callable[[], object]) -> Abducted:
-        chain = Chain(task.runs, Scales(task.runs, self.noise, self.model_error), task.pooled)
-        proposal = task.proposal and Proposal(task.proposal.mean, _widened(task.proposal.cholesky))
-        return Abducted(
-            *refined(chain, self.draws, proposal, np.random.default_rng(task.seed), tick)
+    def _explained(self, task: _Task, tick: Callable[[], object]) -> Abducted:
+        """Pooled runs that do not fit are tried apart, so that a few do not spoil the rest."""
+        with _one_thread():
+            together = self._refine(task, tick)
+            if len(task.runs) < 3 or not together.diagnostics.flagged:
+                return together
+            seeds = np.random.SeedSequence(task.seed.generate_state(4)).spawn(len(task.runs))
+            apart = {
+                run: self._refine(_Task([run], task.pooled, None, "", seed), tick, sampled=False)
+                for run, seed in zip(task.runs, seeds, strict=True)
+            }
+            good = [run for run, own in apart.items() if own.diagnostics.ok]
+            if not len(task.runs) / 2 < len(good) < len(task.runs):
+                return together
+            found = [self._refine(task._replace(runs=good, proposal=None, novelty=""), tick)]
+            for run, seed in zip(task.runs, seeds, strict=True):
+                if run not in good:
+                    found.append(self._refine(_Task([run], task.pooled, None, "", seed), tick))
+                    left_out = f"{run.label}It does not fit, so it is left out of the pool."
+                    found.append(Abducted([], Diagnostics((left_out,), flagged=(run.episode,))))
+        draws = sorted(
+            (d for each in found for d in each.draws), key=lambda d: task.runs.index(d.run)
         )
+        return Abducted(draws, combined([each.diagnostics for each in found]))
+
+    def _refine(self, task: _Task, tick: Callable[[], object], sampled: bool = True) -> Abducted:
+        run, scales = task.runs[0], Scales(task.runs, self.noise, self.model_error)
+        chain = Chain(task.runs, scales, task.pooled, self.prior)
+        guess = None if task.novelty else task.proposal and task.proposal.widened(_CAUTION)
+        rng = np.random.default_rng(task.seed)
+        draws, diagnostics = refined(chain, self.draws * sampled, guess, rng, tick)
+        more = [diagnostics]
+        if task.novelty:
+            note = f"{run.label}{task.novelty} This answer does not rely on the encoder."
+            more.append(Diagnostics((), (note,)))
+        if draws and self.prior is None:
+            more.append(ignorance(run, chain.coordinates.prior.scores_of(draws[0].unknowns)))
+        return Abducted(draws, blamed(combined(more), [run.episode for run in task.runs]))
 
     def _encoded(self, tasks: Sequence[_Task]) -> Iterator[Abducted]:
-        assert self.encoder is not None
-        runs = [task.runs[0] for task in tasks]
-        prior, scales = Prior(runs[0].scene), Scales(runs, self.noise, self.model_error)
-        for run, task, novel in zip(runs, tasks, self.encoder.novelty(runs), strict=True):
-            assert task.proposal is not None
-            rng, opening = np.random.default_rng(task.seed), Opening(run)
-            normals = rng.standard_normal((self.draws, len(prior)))
-            sds = scales.named(scales.sds(rng.standard_normal((self.draws, len(scales.unknown)))))
-            sds |= {k: np.full(self.draws, sd) for k, sd in scales.guesses(run).items()}
-            draws = Draws(
-                run,
-                prior.at(task.proposal.mean + normals @ task.proposal.cholesky.T),
-                opening.guess + opening.doubt * rng.standard_normal((self.draws, len(opening))),
-                None,
-                sds,
-                scales,
-                np.full(self.draws, np.nan),
-            )
-            problems = (run.label + novel,) if novel else ()
-            yield Abducted([draws], Diagnostics(problems))
+        prior = Prior(tasks[0].runs[0].scene)
+        for (run,), _, proposal, novelty, seed in tasks:
+            assert proposal is not None
+            unknowns = prior.at(proposal.sample(self.draws, np.random.default_rng(seed)))
+            encoded = Encoded(run, unknowns, self.noise, self.model_error, seed.spawn(1)[0])
+            problems = (run.label + novelty,) if novelty else ()
+            yield Abducted([encoded], blamed(Diagnostics(problems), [run.episode]))
 
 
-def _widened(cholesky: Array) -> Array:
-    """The factor of a wider covariance that is nowhere wider than the prior's."""
-    variances, directions = np.linalg.eigh(cholesky @ cholesky.T)
-    variances = np.clip(_CAUTION**2 * variances, 1e-6, 1.0)
-    return np.linalg.cholesky((directions * variances) @ directions.T)
+def _one_thread() -> threadpool_limits:
+    """Keeps the rounding, and so the draws, the same on a machine of any size."""
+    return threadpool_limits(1, "blas")

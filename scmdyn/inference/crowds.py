@@ -24,7 +24,7 @@ def impacts_of(chain: Chain, fit: Fit) -> Iterator[tuple[int, Stretch, Array, Ar
     for index, (stage, linear) in enumerate(zip(fit.stages, fit.policy.linear, strict=True)):
         if isinstance(stage, Stretch) and linear.hits is not None and linear.hits.any():
             vector, control = (each[None] for each in linear.point)
-            values = chain.coordinates.values(vector[:, : len(chain.coordinates)])
+            values = stage.coordinates.values(vector[:, : len(chain.coordinates)])
             impacts = stage.step(vector, values, control, record=True).impacts
             assert impacts is not None
             yield index, stage, values[0], impacts

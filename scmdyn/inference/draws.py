@@ -77,6 +77,23 @@ def labelled_draws(
     return over_episodes(data, [draws.run.episode for draws in runs], episodes)
 
 
+def labelled_unknowns(
+    runs: Sequence[Run], unknowns: Sequence[Array], episodes: Sequence[Hashable] | None
+) -> xr.Dataset:
+    """The parameters alone, from each run's `unknowns[draw, component]`."""
+    scene, count = runs[0].scene, len(unknowns[0])
+    prior, values = Prior(scene), np.empty((len(runs), count, len(scene.known)))
+    for own, run, drawn in zip(values, runs, unknowns, strict=True):
+        own[...] = run.scene.known
+        own[:, prior.source >= 0] = drawn[:, prior.source[prior.source >= 0]]
+    values = values.reshape(len(runs), math.gcd(count, 4), -1, len(scene.known))
+    data = labelled_values(scene, values, ("episode", "chain", "draw")).transpose(
+        "chain", "draw", ...
+    )
+    data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in ("chain", "draw")})
+    return over_episodes(data, [run.episode for run in runs], episodes)
+
+
 def over_episodes(
     data: xr.Dataset, held: Sequence[Hashable], episodes: Sequence[Hashable] | None
 ) -> xr.Dataset:

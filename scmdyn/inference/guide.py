@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from scmdyn.graph.prior import Prior
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.program import Program, as_one_event
-from scmdyn.inference.stages import Proposal
 
 _NOISE_DOUBT = 0.15  # the relative error of the noise that the tracks' roughness gives
 
 
-def guide(program: Program, proposal: Proposal) -> None:
+def guide(program: Program, proposal: Gaussian) -> None:
     """Unknowns come from the encoder, the first state from a line through the first frames, the
     noise from the tracks' roughness, and the model's error from its prior.
     """

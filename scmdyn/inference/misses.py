@@ -87,7 +87,7 @@ def _gaps(
     acting, states, idle = np.array(geometry.indices, np.intp), linear.states, linear.hits == 0
     if later and later[0].states is not None and later[0].hits is not None:
         states = np.concatenate([states, later[0].states[1:2]])  # to see if a gap turns at the end
-    values = chain.coordinates.values(linear.point.vector[None, : len(chain.coordinates)])
+    values = stage.coordinates.values(linear.point.vector[None, : len(chain.coordinates)])
     gaps, _ = geometry.gaps(values.repeat(len(states), 0), states[..., scene.position])
     reaches, frames, least = geometry.reaches(values)[0], gaps.argmin(axis=0), gaps.min(axis=0)
     near = idle[acting] & (frames > 0) & (frames < len(states) - 1)

@@ -7,13 +7,15 @@ import numpy as np
 
 from scmdyn.inference.descent import Fit, around, descend
 from scmdyn.inference.evidence import Tuned, tuned
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.misfit import misfits, residuals
 from scmdyn.inference.policy import moments
 from scmdyn.inference.rivals import improved
 from scmdyn.inference.search import search
-from scmdyn.inference.stages import Chain, Proposal
+from scmdyn.inference.softness import soft_impacts
+from scmdyn.inference.stages import Chain
 
-_EFFORTS = (1, 2, 3)
+_EFFORTS = (1, 2)
 _LOOSER, _LEAST_DOUBT = 4.0, 0.3  # the second is in prior sd
 _MOST_MODES = 3
 _NEGLIGIBLE = 6.0  # log evidence below the best
@@ -28,12 +30,15 @@ class Modes(NamedTuple):
 
 
 def find_modes(
-    chain: Chain, proposal: Proposal | None, rng: np.random.Generator, tick: Callable[[], object]
+    chain: Chain, proposal: Gaussian | None, rng: np.random.Generator, tick: Callable[[], object]
 ) -> Modes:
-    """Search, and search harder while the best fit looks wrong and more effort still helps."""
+    """Search, and search harder if the fit looks wrong."""
     best: tuple[Chain, Tuned, list[Fit]] | None = None
     for effort in _EFFORTS:
         fit = search(chain, rng, proposal, effort)
+        if best is None and np.isfinite(fit.cost) and (soft := soft_impacts(chain, fit)):
+            chain = chain.skipping(soft)
+            fit = descend(chain, around(chain, chain.stages, fit.path, fit.sds), steps=30)
         tick()
         fit, *others = improved(chain, fit, rng, 1 + effort)
         own, mode = _with_correlation(chain, tuned(chain, fit))
@@ -41,24 +46,23 @@ def find_modes(
         gain = np.inf if best is None else _height(own, mode) - _height(*best[:2])
         if best is None or gain > 0:
             best = own, mode, others
-        if abs(gain) < 2 or not misfits(best[0], best[1].fit):
+        if effort == _EFFORTS[-1] or not misfits(best[0], best[1].fit):
             break
-        proposal = _hindsight(best[0], best[1].fit) if effort == 1 else None
+        proposal = _hindsight(best[0], best[1].fit)
     assert best is not None
     own, mode, others = best
     found = sorted([mode, *_kept(own, mode, others)], key=lambda each: -each.log_evidence)
     return Modes(own, [m for m in found if m.log_evidence > found[0].log_evidence - _NEGLIGIBLE])
 
 
-def _hindsight(chain: Chain, fit: Fit) -> Proposal:
+def _hindsight(chain: Chain, fit: Fit) -> Gaussian:
     """What the whole run says about the unknowns, loosely, to guide a search through its start."""
     count, (_, covariance) = len(chain.coordinates), next(moments(fit.policy))
     first = len(fit.path[0].control)
     own = slice(first - count, first)
-    variances, directions = np.linalg.eigh(np.nan_to_num(covariance[own, own]))
-    variances = np.clip(_LOOSER**2 * variances, _LEAST_DOUBT**2, 1.0)
     mean = chain.coordinates.scores(fit.path[0].control[own])
-    return Proposal(mean, np.linalg.cholesky((directions * variances) @ directions.T))
+    variances, directions = np.linalg.eigh(np.nan_to_num(covariance[own, own]))
+    return Gaussian(mean, directions * np.sqrt(np.abs(variances))).widened(_LOOSER, _LEAST_DOUBT)
 
 
 def _kept(chain: Chain, mode: Tuned, others: list[Fit]) -> Iterator[Tuned]:

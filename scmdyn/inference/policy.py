@@ -100,7 +100,7 @@ def nudged(chain: Chain, stage: Stage, point: Point, **options: bool) -> tuple[S
     inputs = np.empty((len(nudges) + 1, len(nudges)))
     inputs[:, :width], inputs[:, width:] = point.control, point.vector
     inputs.ravel()[:: len(nudges) + 1] += nudges
-    values = chain.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
+    values = stage.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
     return stage.step(inputs[:, width:], values, inputs[:, :width].copy(), **options), nudges
 
 

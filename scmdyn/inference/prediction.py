@@ -68,18 +68,22 @@ class Counterfactual:
                 stacklevel=3,
             )
 
-    def predict(self, time: Array, noise: bool, rng: np.random.Generator) -> Unfolded:
-        run = self.draws.run
-        if time[0] < run.time[0] - 1e-6 * run.frame_time:
-            raise InputError(
-                f"time starts at {time[0]:g}, before the run does. Give times from {run.time[0]:g} "
-                "on, on the data's own clock."
-            )
+    def predict(
+        self, time: Array, noise: bool, rng: np.random.Generator, within: bool = False
+    ) -> Unfolded:
+        """The states are NaN before the run begins, and with `within` after it ends too."""
+        run, margin = self.draws.run, 1e-6 * self.draws.run.frame_time
         check_room(len(self.draws) * len(time) * run.seen[0].size, "Ask for fewer times or draws.")
-        motion = self._unfolded(*self._script(warn=False), time, rng, True)
+        own = (time > run.time[0] - margin) & ((time < run.time[-1] + margin) | (not within))
+        asked = time[own] if own.any() else run.time[:1]
+        motion = self._unfolded(*self._script(warn=False), asked, rng, True)
         if noise:
-            add_noise(self.draws, motion.states, time, rng)
-        return motion
+            add_noise(self.draws, motion.states, asked, rng)
+        if own.all():
+            return motion
+        states = np.full((len(self.draws), len(time), *run.seen.shape[1:]), np.nan)
+        states[:, own] = motion.states
+        return motion._replace(states=states)
 
     def _unfolded(
         self, setting: Setting, acts: list[Act], time: Array, rng: np.random.Generator, record: bool

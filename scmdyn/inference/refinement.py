@@ -1,6 +1,7 @@
 """Abduction by the likelihood: from runs that share some unknowns to draws for each."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +9,12 @@ from scmdyn._arrays import Array
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.evidence import Tuned
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.misfit import misfits
 from scmdyn.inference.mixture import Mixture, Walkers
 from scmdyn.inference.modes import find_modes
-from scmdyn.inference.sampler import Sample, sample
-from scmdyn.inference.stages import Chain, Proposal, Start
+from scmdyn.inference.sampler import SWEEPS, Sample, sample
+from scmdyn.inference.stages import Chain, Start
 
 _LEEWAY = 4.0  # a rough idea of the scales is enough for a band
 
@@ -20,32 +22,48 @@ _LEEWAY = 4.0  # a rough idea of the scales is enough for a band
 def refined(
     chain: Chain,
     draws: int,
-    proposal: Proposal | None,
+    proposal: Gaussian | None,
     rng: np.random.Generator,
     tick: Callable[[], object],
 ) -> tuple[list[Draws], Diagnostics]:
+    """With no `draws` it only looks for misfits."""
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
         chain, modes = find_modes(chain, proposal, rng, tick)
-        result = None
-        if np.isfinite(modes[0].fit.cost):
+        run, fit, result = chain.runs[0], modes[0].fit, None
+        if np.isfinite(fit.cost):
+            faults = misfits(chain, fit)
+            if not draws:
+                return [], Diagnostics(tuple(faults))
             mixture = Mixture(chain, modes, rng)
-            result = sample(mixture, draws, lambda walkers: _watched(mixture, walkers), rng, tick)
+            sweeps = SWEEPS // 3 if faults else SWEEPS  # no sampling would cure a misfit
+            result = sample(mixture, draws, partial(_watched, mixture), rng, tick, sweeps)
     if result is None:
         problem = (
-            f"{chain.runs[0].label}The motion could not be integrated near these data. Check the "
-            "units of the graph's springs, masses, forces and lengths against those of the data."
+            f"{run.label}The motion could not be integrated near these data. Check the units of "
+            "the graph's springs, masses, forces and lengths against those of the data."
         )
         return [], Diagnostics((problem,))
     walkers = result.walkers.rows(np.arange(draws) * len(result.walkers.atom) // draws)
-    run, fit = chain.runs[0], modes[0].fit
+    unknowns = slice(mixture.unknown.sum() or None)
     diagnostics = Diagnostics(
-        (*misfits(chain, fit), *_unmixed(chain, result)),
-        tuple(_rivalry(chain, modes, mixture.mode_of(walkers.atom))),
-        float(result.r_hat.max()),
-        float(result.effective.min()),
+        (*faults, *_unmixed(chain, result)),
+        (*_rivalry(chain, modes, mixture.mode_of(walkers.atom)), *_softness(chain)),
+        float(result.r_hat[unknowns].max()),
+        float(result.effective[unknowns].min()),
         float(fit.sds[chain.scales.group["noise"]] / run.noise_guess("position")),
+        result.pareto_k,
     )
     return list(_by_run(chain, walkers, mixture.sds[walkers.atom])), diagnostics
+
+
+def _softness(chain: Chain) -> Iterator[str]:
+    for run, skipped in chain.skipped.items():
+        frames, bodies = np.nonzero(skipped)
+        yield (
+            f"{run.label}An impact of body {run.scene.bodies[bodies[0]]!r} from t = "
+            f"{run.time[frames[0]]:.4g} lasts several frames. Impacts are taken as instantaneous, "
+            f"so {len(frames)} points within such impacts were not used."
+        )
 
 
 def _watched(mixture: Mixture, walkers: Walkers) -> tuple[Array, Array]:
@@ -65,7 +83,8 @@ def _unmixed(chain: Chain, result: Sample) -> Iterator[str]:
         r_hat, effective = result.r_hat[worst], result.effective[worst]
         yield (
             f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The chains disagree about "
-            f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws), so the band "
+            f"{watched[worst]} (R-hat {r_hat:.2f}, {effective:.0f} effective draws; Pareto k "
+            f"{result.pareto_k:.1f} at first), so the band "
             "may be too narrow. Ask for more draws, narrow the widest priors, or use a shorter run."
         )
 

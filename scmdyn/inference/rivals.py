@@ -98,7 +98,7 @@ def _shaken(
         moved = np.append(np.ones(len(chain.coordinates)), moved.repeat(run.seen.shape[-1]))
         changes = _scattered(spreads[crowd.stage][width:, width:], chain.sizes, count, 5.0, rng)
         vectors, still = linear.point.vector + moved * changes, np.zeros((count, width))
-        values = chain.coordinates.values(vectors[:, : len(chain.coordinates)])
+        values = stage.coordinates.values(vectors[:, : len(chain.coordinates)])
         step = stage.step(vectors, values, still)
         assert step.hits is not None and step.states is not None
         errors = stage.measurement.innovations(step.states) / fit.sds[stage.measurement.group]

@@ -13,6 +13,7 @@ from scmdyn._errors import InputError
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, field_slices
+from scmdyn.inference.diagnostics import label
 
 _MAD = 0.6745  # the median size of a standard normal
 _STRETCH = 10  # frames
@@ -32,8 +33,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        """What a message about this run begins with."""
-        return "" if self.episode is None else f"Episode {self.episode!r}: "
+        return label(self.episode)
 
     @cached_property
     def fields(self) -> dict[str, slice]:
@@ -136,36 +136,56 @@ class Run:
         return float(np.median(found)) / _MAD if len(found) else 0.01 * size
 
 
-def runs_of(scene: Scene, data: xr.Dataset) -> list[Run]:
-    """Each episode of `data`, checked against the scene."""
+def runs_of(
+    scene: Scene, data: xr.Dataset, rejected: dict[Hashable, str] | None = None
+) -> list[Run]:
+    """Each episode of `data`, checked against the scene.
+
+    If `rejected` is given, an episode that cannot be used is put there, unless none can.
+    """
     axes_of(data)
     if "time" not in data.coords:
         raise InputError("The run has no time coordinate. Add one with .assign_coords(time=...).")
     time = checked_time(data["time"].values, 3)
     data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
-    seen, present = align(scene, data)
     if "episode" not in data["position"].dims:
-        return [_checked(Run(scene, time, seen, present))]
+        own = data["episode"].item() if "episode" in data.coords else None
+        return [_checked(Run(scene.of_episode(own), time, *align(scene, data)))]
     labels = data["episode"].values.tolist()
     if not labels or len(set(labels)) < len(labels):
         raise InputError(f"The episodes {labels} need distinct labels, and at least one.")
-    return [_checked(Run(scene, time, *each)) for each in zip(seen, present, labels, strict=True)]
+    try:
+        aligned = list(zip(*align(scene, data), strict=True))
+    except InputError:  # which may be one episode's fault
+        aligned = []
+    runs, faults = [], {}
+    for index, episode in enumerate(labels):
+        try:
+            seen, present = aligned[index] if aligned else align(scene, data.isel(episode=index))
+            runs.append(_checked(Run(scene.of_episode(episode), time, seen, present, episode)))
+        except InputError as error:
+            faults[episode] = label(episode) + str(error)
+    if faults and (rejected is None or not runs):
+        raise InputError(next(iter(faults.values())))
+    if rejected is not None:
+        rejected.update(faults)
+    return runs
 
 
 def _checked(run: Run) -> Run:
-    where = "" if run.episode is None else f" of episode {run.episode!r}"
     located: Any = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
     if located.any(axis=1).sum() < 3:
-        raise InputError(f"Fewer than three frames{where} hold a position. Give at least three.")
-    for body, count, present in zip(run.scene.bodies, located.sum(0), run.present.T, strict=True):
-        if present.any() and not count:
+        raise InputError("Fewer than three frames hold a position. Give at least three.")
+    entries = (np.diff(run.present, axis=0, prepend=False) & run.present).sum(axis=0)
+    for body, count, entered in zip(run.scene.bodies, located.sum(0), entries, strict=True):
+        if entered and not count:
             raise InputError(
-                f"Body {body!r} is not seen in any frame{where}. Add its track, or mark it as "
-                "absent with present=False, or remove its node."
+                f"Body {body!r} is not seen in any frame. Add its track, or mark it as absent "
+                "with present=False, or remove its node."
             )
-        if np.count_nonzero(np.diff(present, prepend=False) & present) > 1:
+        if entered > 1:
             raise InputError(
-                f"Body {body!r} leaves the scene and comes back{where}. If it was only hidden, "
-                "use NaN in place of present=False. If not, give it a second node."
+                f"Body {body!r} leaves the scene and comes back. If it was only hidden, use NaN "
+                "in place of present=False. If not, give it a second node."
             )
     return run

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
+from pyro.ops.stats import effective_sample_size, fit_generalized_pareto, split_gelman_rubin
 from scipy.optimize import brentq
 from scipy.special import ndtri, softmax
 from scipy.stats import rankdata
@@ -24,20 +24,20 @@ _KEPT = 0.4  # the share of the walkers that a rise in temperature leaves effect
 _ACCEPTED = 0.3
 _ENOUGH, _FEWEST = 400, 100  # effective draws at which sampling stops, at first and at last
 _AGREED = 0.04  # R-hat less one
-_QUICK, _SWEEPS = 10, 100  # for 1,000 draws: the sweeps that are cheap, and the budget
+_QUICK, SWEEPS = 10, 100  # for 1,000 draws: the sweeps that are cheap, and the budget
 _ALL, _REST, _UNKNOWNS, _LEAP = range(4)  # kinds of move
 
 
 class Sample(NamedTuple):
     """`walkers` in the order (chain, draw), and how well the chains mixed in each watched quantity.
 
-    `first_weights` are the log importance weights of the proposal's own draws.
+    `pareto_k` is the tail index of the importance weights of the proposal's own draws.
     """
 
     walkers: Walkers
     r_hat: Array
     effective: Array
-    first_weights: Array
+    pareto_k: float
 
 
 def sample(
@@ -46,6 +46,7 @@ def sample(
     watched: Callable[[Walkers], tuple[Array, Array]],
     rng: np.random.Generator,
     tick: Callable[[], object],
+    sweeps: int = SWEEPS,
 ) -> Sample | None:
     """At least `draws` draws, or None if some chain found no draw that can be integrated.
 
@@ -62,7 +63,7 @@ def sample(
     crowd, power = _Crowd(mixture, first, rng, tick), 0.0
     while power < 1:
         rise = _rise(crowd.walkers.log_weight, 1 - power, _KEPT * count)
-        power = min(power + rise, 1.0) if crowd.sweeps < _SWEEPS / 2 else 1.0
+        power = min(power + rise, 1.0) if crowd.sweeps < sweeps / 2 else 1.0
         crowd.resample(rise if power < 1 else 1 - crowd.power, power)
         for _ in range(1 if crowd.agile else 3):
             crowd.sweep()
@@ -85,8 +86,8 @@ def sample(
         slack *= np.repeat([1.0, 4.0], [unknowns.shape[1], others.shape[1]])
         wanted = _ENOUGH * min(rounds / 4, 1) / slack
         mixed = (effective > wanted) & (r_hat < 1 + _AGREED * np.sqrt(slack))
-        if mixed.all() or crowd.sweeps > _SWEEPS * size:
-            return Sample(walkers, r_hat, effective, first.log_weight)
+        if mixed.all() or crowd.sweeps > sweeps * size:
+            return Sample(walkers, r_hat, effective, _pareto_k(first.log_weight))
         gap *= 1.3
 
 
@@ -162,6 +163,13 @@ class _Crowd:
             )
         self._steps, self.sweeps = np.clip(self._steps, 1e-3, 1.0), self.sweeps + 1
         self._tick()
+
+
+def _pareto_k(log_weights: Array) -> float:
+    tail = np.exp(np.sort(log_weights)[-int(3 * np.sqrt(len(log_weights))) :] - log_weights.max())
+    if np.quantile(tail, 0.2) == tail[0]:  # equal weights, or hardly any above zero
+        return np.inf if tail[0] == 0 else 0.0
+    return float(fit_generalized_pareto(torch.from_numpy(tail[1:] - tail[0]))[0])
 
 
 def _joined(batches: list[Walkers]) -> Walkers:

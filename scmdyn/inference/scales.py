@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyro.distributions as dist
 import torch
+from scipy.special import ndtr, ndtri
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
@@ -14,7 +15,7 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.prior import Quantiles
-from scmdyn.graph.quantiles import quantiles
+from scmdyn.graph.quantiles import SCORES, quantiles
 from scmdyn.inference.run import LEAST_NOISE, Run
 
 NOISE_NAMES = {
@@ -23,11 +24,15 @@ NOISE_NAMES = {
     "velocity": "velocity_noise",
     "angular_velocity": "angular_velocity_noise",
 }
-# One impact says little about the size of kicks, so this prior matters. Pucks on an air table
-# break the balance of momentum by about 2% of an impulse.
-_KICKS = log(0.015), 1.0
-# Every stretch of free flight tells the size of the drift, so its prior can be wide.
-_DRIFT = log(0.01), 2.0
+# Each prior mixes two log-normals, given as (share, median, sd of the log). The first is for data
+# that follow the equations all but exactly, as simulated data do. One impact says little about the
+# size of kicks, so the second matters: pucks on an air table break the balance of momentum by about
+# 2% of an impulse. Every stretch of free flight tells the size of the drift.
+_DEFAULTS = {
+    "drift": ((0.4, 3e-4, 1.0), (0.6, 0.02, 1.6)),
+    "model_error": ((0.35, 4e-4, 1.0), (0.65, 0.018, 0.9)),
+}
+_CAUTIOUS = 0.02
 
 
 class Scales:
@@ -39,14 +44,22 @@ class Scales:
 
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
         self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
-        for name, default in (("drift", _DRIFT), ("model_error", _KICKS)):
-            given = dist.LogNormal(*_doubles(*default)) if model_error is None else model_error
-            self.priors[name] = _checked(given, "model_error")
+        self._default = model_error is None
+        for name, parts in _DEFAULTS.items():
+            given = _LogMixture(parts) if self._default else model_error
+            self.priors[name] = given if self._default else _checked(given, "model_error")
         #: Whether the equations are taken to hold exactly.
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}
         self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
-        self._quantiles = Quantiles([quantiles(p, POSITIVE, k)[0] for k, p in self.unknown.items()])
+        self._quantiles = Quantiles(
+            [
+                prior.table()
+                if isinstance(prior, _LogMixture)
+                else quantiles(prior, POSITIVE, k)[0]
+                for k, prior in self.unknown.items()
+            ]
+        )
         self._free = [self.group[name] for name in self.unknown]
         known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
         self._known = np.array([1.0, *known])
@@ -56,6 +69,11 @@ class Scales:
         sds = np.tile(self._known, (*scores.shape[:-1], 1))
         sds[..., self._free] = self._quantiles.at(scores)
         return sds
+
+    def cautious(self) -> Array:
+        """`sds` with a model error that is on the large side."""
+        sds = self.sds(np.full(len(self.unknown), 0.3))
+        return np.append(sds[:-2], [_CAUTIOUS] * 2) if self._default else sds
 
     def scores_of(self, sds: Array) -> Array:
         return self._quantiles.scores_of(sds[..., self._free])
@@ -72,6 +90,19 @@ class Scales:
 
     def named(self, sds: Array) -> dict[str, Array]:
         return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
+
+
+class _LogMixture(dist.MixtureSameFamily):
+    def __init__(self, parts: Sequence[tuple[float, float, float]]) -> None:
+        self._parts = shares, medians, spreads = np.transpose(parts)
+        logs = dist.LogNormal(_doubles(*np.log(medians)), _doubles(*spreads))
+        super().__init__(dist.Categorical(_doubles(*shares)), logs)
+
+    def table(self) -> Array:
+        shares, medians, spreads = self._parts
+        logs = np.linspace(-18.0, 9.0, 2000)
+        scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
+        return np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
 
 
 def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:

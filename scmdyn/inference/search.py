@@ -12,13 +12,14 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference.descent import Fit, around, at, descend
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.opening import LINE, state_on_line
 from scmdyn.inference.paths import Paths, travel, width_of
 from scmdyn.inference.policy import Point, carried_forward, solve
 from scmdyn.inference.rewinding import rewound
 from scmdyn.inference.rivals import improved
 from scmdyn.inference.scales import NOISE_NAMES
-from scmdyn.inference.stages import Chain, Proposal, Stage, Start, Summary, through
+from scmdyn.inference.stages import Chain, Stage, Start, Summary, through
 
 _ANCHORS = (0, 1, 2, 4, 6)  # the frames from which a first state is rewound
 _TRIAL = 16  # frames over which first states compete
@@ -35,7 +36,7 @@ _BLUR = 0.01
 
 
 def search(
-    chain: Chain, rng: np.random.Generator, proposal: Proposal | None = None, effort: int = 1
+    chain: Chain, rng: np.random.Generator, proposal: Gaussian | None = None, effort: int = 1
 ) -> Fit:
     """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts."""
     stages: list[Stage] = list(chain.stages)
@@ -44,7 +45,7 @@ def search(
     for index, stage in enumerate(chain.stages):
         done = _frames(chain.stages[:index])
         if fit is None and isinstance(stage, Start):
-            stages[0] = first = replace(stage, proposal=proposal)
+            stages[0] = first = replace(stage, proposal=proposal or stage.proposal)
             fit = seeker.opened(first, stages)
         elif fit is not None and _frames(fit.stages) < done + stage.frames:
             fit = seeker.grown(fit, stages, done + stage.frames)
@@ -180,7 +181,7 @@ def _suffices(longer: Fit, fit: Fit) -> bool:
 
 
 def _cautious_sds(chain: Chain) -> Array:
-    sds = chain.scales.sds(np.full(len(chain.scales.unknown), 0.3))
+    sds = chain.scales.cautious()
     for name, group in NOISE_NAMES.items():
         guesses = [
             max(run.noise_guess(name), _BLUR * run.sizes[name] * run.radius / run.extent)
@@ -204,5 +205,5 @@ def _measured(stages: Sequence[Stage]) -> int:
 def _summary(chain: Chain, fit: Fit, count: int) -> Summary:
     """What the first `count` stages alone say about the vector that they pass on."""
     factor, mean = carried_forward(solve(fit.policy.linear[:count], fit.policy.sds))
-    centre = fit.path[count].vector
-    return Summary(chain.coordinates, centre, factor, mean, _frames(fit.stages[:count]))
+    centre, last = fit.path[count].vector, fit.stages[count - 1]
+    return Summary(last.coordinates, centre, factor, mean, _frames(fit.stages[:count]))

@@ -5,7 +5,7 @@ A stage takes a `vector[draw, :]` (the unknowns' coordinates, then the state) an
 variables. Each has a normal prior whose sd is that of its group in `Scales`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from scmdyn._arrays import Array
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.coordinates import Coordinates
 from scmdyn.inference.course import Course
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.measurement import Measurement
 from scmdyn.inference.opening import Opening
 from scmdyn.inference.run import Run
@@ -36,6 +37,9 @@ class Step(NamedTuple):
 
 class Stage(Protocol):
     @property
+    def coordinates(self) -> Coordinates: ...
+
+    @property
     def groups(self) -> Array:
         """The group of each control."""
 
@@ -46,13 +50,6 @@ class Stage(Protocol):
     def measurement(self) -> Measurement | None: ...
 
     def step(self, vector: Array, values: Array, control: Array) -> Step: ...
-
-
-class Proposal(NamedTuple):
-    """A Gaussian over the unknowns' scores."""
-
-    mean: Array
-    cholesky: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +64,7 @@ class Start:
     coordinates: Coordinates
     owns: Array
     measurement: Measurement
-    proposal: Proposal | None = None
+    proposal: Gaussian | None = None
     frames = 1
 
     @cached_property
@@ -99,16 +96,18 @@ class Stretch:
     """Moves from the frame `first` to the frame `last`. Its controls are the disturbances.
 
     `span` is the whole stretch's duration, which ending it early leaves alone. The contact
-    `cut` does not act.
+    `cut` does not act. The likelihood reads `counted`, if that is given, in place of the run.
     """
 
     course: Course
+    coordinates: Coordinates
     scales: Scales
     first: int
     last: int
     span: float
     correlation: float = 0.0
     cut: int | None = None
+    counted: Run | None = None
 
     @property
     def frames(self) -> int:
@@ -121,7 +120,7 @@ class Stretch:
 
     @cached_property
     def measurement(self) -> Measurement:
-        run = self.course.run
+        run = self.counted or self.course.run
         return Measurement(run, self.scales, self.first + 1, self.last, self.correlation)
 
     def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
@@ -168,18 +167,21 @@ class Summary:
 class Chain:
     """The stages of runs that share the unknowns in `pooled`, and what they have in common."""
 
-    def __init__(self, runs: Sequence[Run], scales: Scales, pooled: Array) -> None:
+    def __init__(
+        self, runs: Sequence[Run], scales: Scales, pooled: Array, prior: Gaussian | None = None
+    ) -> None:
         scene = runs[0].scene
         self.runs, self.scales, self.correlation = runs, scales, 0.0
-        self.coordinates = Coordinates(scene)
+        self.coordinates, self.skipped = Coordinates(scene), dict[Run, Array]()
         self.stages: list[Start | Stretch] = []
         for run in runs:
             course, owns = Course(run), np.flatnonzero(~pooled | (not self.stages))
-            measurement = Measurement(run, scales, 0, 0)
-            self.stages.append(Start(course, Opening(run), self.coordinates, owns, measurement))
+            own = self.coordinates if run.scene is scene else Coordinates(run.scene)
+            measurement, known = Measurement(run, scales, 0, 0), prior and prior.marginal(owns)
+            self.stages.append(Start(course, Opening(run), own, owns, measurement, known))
             for first, last in zip(run.knots, run.knots[1:], strict=False):
                 span = run.time[last] - run.time[first]
-                self.stages.append(Stretch(course, scales, first, last, span))
+                self.stages.append(Stretch(course, own, scales, first, last, span))
         entries = runs[0].state_sizes
         #: The typical size of each entry of a vector.
         self.sizes = np.append(np.ones(len(pooled)), np.tile(entries, len(scene.bodies)))
@@ -191,12 +193,23 @@ class Chain:
             jolts[len(pooled) :] = moved.repeat(len(entries))
 
     def with_correlation(self, correlation: float) -> "Chain":
-        other = copy(self)
+        other = self._changed(lambda stage: replace(stage, correlation=correlation))
         other.correlation = correlation
-        other.stages = [
-            replace(stage, correlation=correlation) if isinstance(stage, Stretch) else stage
-            for stage in self.stages
-        ]
+        return other
+
+    def skipping(self, skipped: dict[Run, Array]) -> "Chain":
+        """The chain whose likelihood leaves out each run's `skipped[time, body]`."""
+        counted = {
+            run: replace(run, seen=np.where(mask[..., None], np.nan, run.seen))
+            for run, mask in skipped.items()
+        }
+        other = self._changed(lambda stage: replace(stage, counted=counted.get(stage.course.run)))
+        other.skipped = skipped
+        return other
+
+    def _changed(self, change: Callable[[Stretch], Stretch]) -> "Chain":
+        other = copy(self)
+        other.stages = [change(s) if isinstance(s, Stretch) else s for s in self.stages]
         return other
 
 

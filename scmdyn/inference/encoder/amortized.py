@@ -21,7 +21,7 @@ _BATCH = 128
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    """Reads runs of any scene. The runs of one call must share their scene.
+    """Reads runs of any scene. The runs of one call must share their graph.
 
     `settings` can be written as JSON. With `weights()`, it is all that `restored` needs.
     """
@@ -34,27 +34,27 @@ class Encoder:
         return str(self.settings["kind"])
 
     def posterior(self, runs: Sequence[Run]) -> tuple[Array, Array]:
-        """A Gaussian over the scores of the scene's `Prior`.
+        return self.read(runs)[:2]
 
-        Returns `mean[run, score]` and the covariance's lower factor `cholesky[run, score, score]`.
+    def read(self, runs: Sequence[Run]) -> tuple[Array, Array, list[str]]:
+        """A Gaussian over the scores of the scene's `Prior`, and how far to trust it.
+
+        Returns `mean[run, score]`, the covariance's lower factor `cholesky[run, score, score]`,
+        and for each run a sentence on how it is unlike the training runs, or "" if it is not.
         """
         unknowns = len(Prior(runs[0].scene)) if runs else 0
         mean, cholesky = np.empty((len(runs), unknowns)), np.empty((len(runs), unknowns, unknowns))
+        known, novel = (self.settings["ranges"], self.settings["contents"]), dict[int, str]()
         with torch.no_grad(), one_thread():
-            for batch, evidence, _ in _batches(runs) if unknowns else ():
-                mean[batch], factor = (each.numpy() for each in self.network(evidence))
-                # QR gives the factor of the inverse without squaring the condition number.
-                upper = np.linalg.qr(np.linalg.inv(factor)).R
-                cholesky[batch] = upper.mT * np.sign(np.einsum("rii->ri", upper))[:, None]
-        return mean, cholesky
-
-    def novelty(self, runs: Sequence[Run]) -> list[str]:
-        """For each run, a sentence on how it is unlike the training runs, or "" if it is not."""
-        found: dict[int, str] = {}
-        known = self.settings["ranges"], self.settings["contents"]
-        for batch, _, traits in _batches(runs):
-            found.update(zip(batch, sentences(runs[0].scene, traits, *known), strict=True))
-        return [found[index] for index in range(len(runs))]
+            for batch, evidence, traits in _batches(runs):
+                scene = runs[batch[0]].scene
+                novel.update(zip(batch, sentences(scene, traits, *known), strict=True))
+                if unknowns:
+                    mean[batch], factor = (each.numpy() for each in self.network(evidence))
+                    # QR gives the factor of the inverse without squaring the condition number.
+                    upper = np.linalg.qr(np.linalg.inv(factor)).R
+                    cholesky[batch] = upper.mT * np.sign(np.einsum("rii->ri", upper))[:, None]
+        return mean, cholesky, [novel[index] for index in range(len(runs))]
 
     def weights(self) -> dict[str, Array]:
         return {name: each.numpy().copy() for name, each in self.network.state_dict().items()}
@@ -76,10 +76,10 @@ class Encoder:
 
 
 def _batches(runs: Sequence[Run]) -> Iterator[tuple[list[int], Evidence, Traits]]:
-    """The runs that share their frames, a few at a time, with their places in `runs`."""
-    groups: dict[bytes, list[int]] = {}
+    """The runs that share their frames and known values, a few at a time, with their places in `runs`."""
+    groups: dict[tuple[bytes, int], list[int]] = {}
     for index, run in enumerate(runs):
-        groups.setdefault(run.time.tobytes(), []).append(index)
+        groups.setdefault((run.time.tobytes(), id(run.scene)), []).append(index)
     for group in groups.values():
         size = batch_size(Tracks.of([runs[group[0]]]), _BATCH)
         for start in range(0, len(group), size):
