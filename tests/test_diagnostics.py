@@ -1,5 +1,7 @@
 """Wrong models are flagged, and the faults of real tracking are survived."""
 
+import re
+
 import networkx as nx
 import numpy as np
 import pyro.distributions as dist
@@ -20,9 +22,11 @@ def problems(scm, run, **options):
     return " ".join(world.diagnostics.problems)
 
 
-def test_a_wrong_radius():
-    found = problems(three_balls(radius=[0.1, 0.07, 0.1]), relay(SCM))
-    assert "radius" in found and "t = 0." in found
+@pytest.mark.parametrize("radius", [0.07, 0.09, 0.12])
+def test_a_wrong_radius(radius):
+    found = problems(three_balls(radius=[0.1, radius, 0.1]), relay(SCM))
+    (better,) = re.findall(r"the radius of body 1 near ([\d.]+)", found)
+    assert float(better) == pytest.approx(0.1, abs=abs(radius - 0.1) / 2)
 
 
 def test_a_missing_wall():

@@ -15,7 +15,7 @@ _MOST_NAMED = 6
 
 
 def ignorance(run: Run, scores: Array) -> Diagnostics:
-    """A note on the unknowns that keep their prior, or a problem if all of them or all masses do."""
+    """A note on the unknowns that keep their prior, or a problem if all, or all masses, do."""
     if len(scores) < _ENOUGH_DRAWS or not scores.size:
         return Diagnostics()
     prior = Prior(run.scene)

@@ -46,15 +46,17 @@ def misfits(chain: Chain, fit: Fit) -> list[str]:
     return found
 
 
-def tangle(chain: Chain, fit: Fit) -> Crowd | None:
-    """A crowd of impacts that may have been misread, since the fit leans on the model's error."""
-    if chain.scales.exact:
-        return None
+def leaning(chain: Chain, fit: Fit) -> bool:
+    """Whether the data clearly call for the model's error."""
     sds = fit.sds * np.append(np.ones(len(fit.sds) - 2), [0.1, 0.1])
     tighter = solve(fit.policy.linear, sds[None]).log_evidence[0]
-    if fit.policy.log_evidence[0] - tighter < _LEANING:
-        return None
-    return next((crowd for crowd in crowds(chain, fit) if crowd.count > 2), None)
+    return not chain.scales.exact and fit.policy.log_evidence[0] - tighter > _LEANING
+
+
+def tangle(chain: Chain, fit: Fit) -> Crowd | None:
+    """A crowd of impacts that may have been misread, since the fit leans on the model's error."""
+    found = crowds(chain, fit) if leaning(chain, fit) else []
+    return next((crowd for crowd in found if crowd.count > 2), None)
 
 
 def residuals(chain: Chain, fit: Fit) -> Iterator[Array]:
@@ -92,9 +94,9 @@ def _noises(chain: Chain, run: Run, sds: Array, scores: Array) -> Iterator[str]:
                 f"given as {sd:.2g}. Leave noise out to have it inferred, or check the graph."
             )
         fresh = sd * np.sqrt(1 - chain.correlation**2)
-        if name in chain.scales.unknown and fresh > max(
-            _MOST_NOISE * run.noise_guess(field), 0.003 * run.sizes[field]
-        ):
+        rough, spread = _MOST_NOISE * run.noise_guess(field), run.sizes[field]
+        large = fresh > max(rough, 0.003 * spread) or sd > max(rough, 0.02 * spread)
+        if name in chain.scales.unknown and large:
             yield (
                 f"The {field} is off by about {sd:.2g}, most for {worst}, though the tracks are "
                 f"smooth to {run.noise_guess(field):.1g}. Check the graph's known values and "

@@ -10,9 +10,10 @@ from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostic
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.evidence import Tuned
 from scmdyn.inference.gaussians import Gaussian
-from scmdyn.inference.misfit import misfits
+from scmdyn.inference.misfit import leaning, misfits
 from scmdyn.inference.mixture import Mixture, Walkers
 from scmdyn.inference.modes import find_modes
+from scmdyn.inference.remeasuring import wrong_lengths
 from scmdyn.inference.sampler import SWEEPS, Sample, sample
 from scmdyn.inference.stages import Chain, Start
 
@@ -32,6 +33,8 @@ def refined(
         run, fit, result = chain.runs[0], modes[0].fit, None
         if np.isfinite(fit.cost):
             faults = misfits(chain, fit)
+            if faults or chain.correlation or leaning(chain, fit):
+                faults = [*wrong_lengths(chain, fit), *faults]
             if not draws:
                 return [], Diagnostics(tuple(faults))
             mixture = Mixture(chain, modes, rng)

@@ -29,8 +29,8 @@ NOISE_NAMES = {
 # size of kicks, so the second matters: pucks on an air table break the balance of momentum by about
 # 2% of an impulse. Every stretch of free flight tells the size of the drift.
 _DEFAULTS = {
-    "drift": ((0.4, 3e-4, 1.0), (0.6, 0.02, 1.6)),
-    "model_error": ((0.35, 4e-4, 1.0), (0.65, 0.018, 0.9)),
+    "drift": ((0.4, 6e-4, 1.0), (0.6, 0.02, 1.6)),
+    "model_error": ((0.35, 7e-4, 1.0), (0.65, 0.018, 0.9)),
 }
 _CAUTIOUS = 0.02
 
@@ -52,14 +52,7 @@ class Scales:
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}
         self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
-        self._quantiles = Quantiles(
-            [
-                prior.table()
-                if isinstance(prior, _LogMixture)
-                else quantiles(prior, POSITIVE, k)[0]
-                for k, prior in self.unknown.items()
-            ]
-        )
+        self._quantiles = Quantiles([_table(prior, name) for name, prior in self.unknown.items()])
         self._free = [self.group[name] for name in self.unknown]
         known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
         self._known = np.array([1.0, *known])
@@ -103,6 +96,10 @@ class _LogMixture(dist.MixtureSameFamily):
         logs = np.linspace(-18.0, 9.0, 2000)
         scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
         return np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
+
+
+def _table(prior: Distribution, name: str) -> Array:
+    return prior.table() if isinstance(prior, _LogMixture) else quantiles(prior, POSITIVE, name)[0]
 
 
 def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:

@@ -68,7 +68,7 @@ class _Seeker:
 
     def __init__(self, chain: Chain, rng: np.random.Generator, effort: int) -> None:
         self.chain, self.rng, self.effort = chain, rng, effort
-        self.sds = _cautious_sds(chain)
+        self.sds = cautious_sds(chain)
         self.earlier: list[Fit] = []
         self.strain, self.patience = 0.0, _PATIENCE * effort
 
@@ -180,7 +180,7 @@ def _suffices(longer: Fit, fit: Fit) -> bool:
     return longer.cost < _allowance(fit, longer.stages)
 
 
-def _cautious_sds(chain: Chain) -> Array:
+def cautious_sds(chain: Chain) -> Array:
     sds = chain.scales.cautious()
     for name, group in NOISE_NAMES.items():
         guesses = [

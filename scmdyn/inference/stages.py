@@ -171,7 +171,7 @@ class Chain:
         self, runs: Sequence[Run], scales: Scales, pooled: Array, prior: Gaussian | None = None
     ) -> None:
         scene = runs[0].scene
-        self.runs, self.scales, self.correlation = runs, scales, 0.0
+        self.runs, self.scales, self.pooled, self.correlation = runs, scales, pooled, 0.0
         self.coordinates, self.skipped = Coordinates(scene), dict[Run, Array]()
         self.stages: list[Start | Stretch] = []
         for run in runs:

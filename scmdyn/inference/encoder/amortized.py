@@ -76,7 +76,7 @@ class Encoder:
 
 
 def _batches(runs: Sequence[Run]) -> Iterator[tuple[list[int], Evidence, Traits]]:
-    """The runs that share their frames and known values, a few at a time, with their places in `runs`."""
+    """Runs with the same frames and known values, a few at a time, and their places in `runs`."""
     groups: dict[tuple[bytes, int], list[int]] = {}
     for index, run in enumerate(runs):
         groups.setdefault((run.time.tobytes(), id(run.scene)), []).append(index)
