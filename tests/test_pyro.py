@@ -9,7 +9,7 @@ from scenes import relay, three_balls
 
 import scmdyn as sd
 from scmdyn.graph.prior import Prior
-from scmdyn.inference.program import sites_of
+from scmdyn.inference.program import Program, sites_of
 
 SCM = three_balls()
 RUN = relay(SCM)
@@ -34,12 +34,12 @@ def test_the_compiled_density_is_that_of_the_pyro_trace(model_error):
     run.position[5:9, 1], run.position[20, 2] = np.nan, 0.9
     options = {"noise": 0.002, "model_error": model_error}
     (draws,) = SCM.abduct(run, draws=20, **options, seed=0)._draws
-    sites, differences = sites_of(draws), []
+    sites, program, differences = sites_of(draws), Program(draws.run, draws.scale_priors), []
     unknowns = {unknown.site for unknown in draws.run.scene.unknowns}
     scores = Prior(draws.run.scene).scores_of(draws.unknowns)
     for index, compiled in enumerate(draws.log_density):
-        model = poutine.condition(SCM.model, {name: v[index] for name, v in sites.items()})
-        trace = poutine.trace(model).get_trace(run, **options)
+        model = poutine.condition(program, {name: v[index] for name, v in sites.items()})
+        trace = poutine.trace(model).get_trace()
         # The compiled density is given the scales, and over the unknowns' normal scores.
         density = trace.log_prob_sum(lambda name, _: name not in {*unknowns, *draws.scales})
         differences.append(density.item() - scores[index] @ scores[index] / 2 - compiled)

@@ -6,16 +6,18 @@ from time import process_time
 
 import numpy as np
 import pandas as pd
+from foreign import faulty_scene, pymunk_scene
 from standard import QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 from tqdm import tqdm
 
 import scmdyn as sd
 
 LEVELS = (0.5, 0.8, 0.95)
+DATA = {"exact": standard_scene, "pymunk": pymunk_scene, "faulty": faulty_scene}
 
 
-def scores(scm: sd.SCM, seed: int) -> dict:
-    factual, truth, counterfactual = standard_scene(scm, seed)
+def scores(scm: sd.SCM, data: str, seed: int) -> dict:
+    factual, truth, counterfactual = DATA[data](scm, seed)
     start = process_time()
     world = scm.abduct(factual, seed=seed)
     draws = world.do(**QUESTION).predict().draws.position.values
@@ -52,9 +54,10 @@ def report(table: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", choices=DATA, default="exact")
     parser.add_argument("--scenes", type=int, default=200)
     parser.add_argument("--first", type=int, default=10_000, help="the first scene's seed")
     given = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)
     scm, seeds = standard_scm(), range(given.first, given.first + given.scenes)
-    report(pd.DataFrame(scores(scm, seed) for seed in tqdm(seeds, disable=None)))
+    report(pd.DataFrame(scores(scm, given.data, seed) for seed in tqdm(seeds, disable=None)))

@@ -75,7 +75,7 @@ def labelled_runs(
         run["true_position"] = run["position"].dims, exact
         for name in {"velocity", "angular_velocity"}.intersection(run.data_vars):
             run[name].attrs[UNMEASURED] = 1
-    if np.isnan(exact).any():
+    if np.isnan(states[:, 0, :, 0]).any():
         run["present"] = run["position"].notnull().all("axis")
     run = run.merge(
         labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"

@@ -111,8 +111,10 @@ class Abduction:
         work = partial(replace(self, encoder=None)._explained, tick=bar.update if alone else bool)
         with bar, _one_thread():
             for draws, diagnostics in mapped(work, tasks, executor):
-                # A worker sends back copies of the runs.
-                yield Abducted([replace(d, run=runs[d.run.episode]) for d in draws], diagnostics)
+                # A worker sends back copies of the data and the scene, which are not kept.
+                own = [replace(runs[d.run.episode], splits=d.run.splits) for d in draws]
+                draws = [replace(d, run=run) for d, run in zip(draws, own, strict=True)]
+                yield Abducted(draws, diagnostics)
                 bar.update()
 
     def _explained(self, task: _Task, tick: Callable[[], object]) -> Abducted:
@@ -135,9 +137,9 @@ class Abduction:
                     found.append(self._refine(_Task([run], task.pooled, None, "", seed), tick))
                     left_out = f"{run.label}It does not fit, so it is left out of the pool."
                     found.append(Abducted([], Diagnostics((left_out,), flagged=(run.episode,))))
-        draws = sorted(
-            (d for each in found for d in each.draws), key=lambda d: task.runs.index(d.run)
-        )
+        order = [run.episode for run in task.runs]
+        draws = [one for each in found for one in each.draws]
+        draws.sort(key=lambda one: order.index(one.run.episode))
         return Abducted(draws, combined([each.diagnostics for each in found]))
 
     def _refine(self, task: _Task, tick: Callable[[], object], sampled: bool = True) -> Abducted:

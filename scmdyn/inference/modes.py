@@ -1,6 +1,7 @@
 """The explanations of a chain's data that deserve a share of the posterior."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from scmdyn.inference.policy import moments
 from scmdyn.inference.rivals import improved
 from scmdyn.inference.search import search
 from scmdyn.inference.softness import soft_impacts
+from scmdyn.inference.splitting import resplit
 from scmdyn.inference.stages import Chain
 
 _EFFORTS = (1, 2)
 _LOOSER, _LEAST_DOUBT = 4.0, 0.3  # the second is in prior sd
 _MOST_MODES = 3
+_CLEAR_DRIFT = 0.005
 _NEGLIGIBLE = 6.0  # log evidence below the best
 _CORRELATIONS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98)
 
@@ -36,9 +39,11 @@ def find_modes(
     best: tuple[Chain, Tuned, list[Fit]] | None = None
     for effort in _EFFORTS:
         fit = search(chain, rng, proposal, effort)
-        if best is None and np.isfinite(fit.cost) and (soft := soft_impacts(chain, fit)):
-            chain = chain.skipping(soft)
-            fit = descend(chain, around(chain, chain.stages, fit.path, fit.sds), steps=30)
+        if best is None and np.isfinite(fit.cost):
+            chain, fit = resplit(chain, fit)
+            if soft := soft_impacts(chain, fit):
+                chain = chain.skipping(soft)
+                fit = descend(chain, around(chain, chain.stages, fit.path, fit.sds), steps=30)
         tick()
         fit, *others = improved(chain, fit, rng, 1 + effort)
         own, mode = _with_correlation(chain, tuned(chain, fit))
@@ -51,6 +56,7 @@ def find_modes(
         proposal = _hindsight(best[0], best[1].fit)
     assert best is not None
     own, mode, others = best
+    own, mode = _with_drift(own, mode)
     found = sorted([mode, *_kept(own, mode, others)], key=lambda each: -each.log_evidence)
     return Modes(own, [m for m in found if m.log_evidence > found[0].log_evidence - _NEGLIGIBLE])
 
@@ -95,6 +101,18 @@ def _with_correlation(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
             break
         chain, mode = other, found
     return chain, mode
+
+
+def _with_drift(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
+    """Data that clearly drift are not exact, so their impacts are not expected to be either."""
+    low = chain.scales.sds(mode.profiles.best - 2 * mode.profiles.widths)
+    if not chain.scales.default or low[chain.scales.group["drift"]] < _CLEAR_DRIFT:
+        return chain, mode
+    chain = copy(chain)
+    chain.scales = scales = chain.scales.inexact()
+    scores = scales.scores_of(mode.fit.sds)
+    scores[-1] = max(scores[-1], -1.0)
+    return chain, tuned(chain, around(chain, chain.stages, mode.fit.path, scales.sds(scores)))
 
 
 def _height(chain: Chain, mode: Tuned) -> float:

@@ -15,7 +15,7 @@ from scmdyn.inference.search import cautious_sds
 from scmdyn.inference.stages import Chain
 
 _DOUBT, _WRONG = 0.25, 0.04  # of a radius: how far a length may move, and how far is a fault
-_GAIN = 12.0  # in cost
+_GAIN, _CURED = 12.0, 0.7  # the least fall in cost, and as a share of what noise leaves over
 
 
 def wrong_lengths(chain: Chain, fit: Fit) -> Iterator[str]:
@@ -23,8 +23,9 @@ def wrong_lengths(chain: Chain, fit: Fit) -> Iterator[str]:
     lengths = dict(_known_lengths(run.scene))
     if not lengths or run.scene.timing == "step" or not np.any(fit.contacts):
         return
+    known, columns = run.scene.known, list(lengths)
     size, count, added = _DOUBT * run.radius, len(chain.coordinates), np.zeros(len(lengths))
-    runs = {r: replace(r, scene=_loosened(r.scene, list(lengths), size)) for r in chain.runs}
+    runs = {r: replace(r, scene=_loosened(r.scene, columns, size)) for r in chain.runs}
     loose = Chain(list(runs.values()), chain.scales, np.append(chain.pooled, added == 0))
     loose = loose.skipping({runs[r]: skipped for r, skipped in chain.skipped.items()})
     path = [Point(np.insert(p.vector, count, added), p.control) for p in fit.path]
@@ -32,14 +33,18 @@ def wrong_lengths(chain: Chain, fit: Fit) -> Iterator[str]:
     sds, tight = cautious_sds(chain), chain.with_correlation(0.0)
     before = descend(tight, around(tight, tight.stages, fit.path, sds), steps=6)
     after = descend(loose, around(loose, loose.stages, path, sds))
-    moves = after.path[0].control[-len(added) :] * size
+    moves = (loose.coordinates.values(after.path[1].vector[: count + len(added)]) - known)[columns]
     worst = int(np.argmax(np.abs(moves)))
-    if before.cost - after.cost > _GAIN and abs(moves[worst]) > _WRONG * run.radius:
-        column, what = list(lengths.items())[worst]
-        known, label = run.scene.known[column], run.label * (len(runs) == 1)
+    excess = before.cost - sum(len(stage.measurement) for stage in chain.stages) / 2
+    if (
+        before.cost - after.cost > max(_GAIN, _CURED * excess)
+        and abs(moves[worst]) > _WRONG * run.radius
+    ):
+        what, given = lengths[columns[worst]], known[columns[worst]]
+        label = run.label if len(runs) == 1 else ""
         yield (
-            f"{label}The data fit far better with {what} near {known + moves[worst]:.3g} than at "
-            f"the declared {known:.3g}. Measure it and what it touches again, or give it a prior."
+            f"{label}The data fit far better with {what} near {given + moves[worst]:.3g} than at "
+            f"the declared {given:.3g}. Measure it and what it touches again, or give it a prior."
         )
 
 
@@ -59,6 +64,8 @@ def _loosened(scene: Scene, columns: list[int], size: float) -> Scene:
     known, unknowns = scene.known.copy(), list(scene.unknowns)
     for column in columns:
         table, prior = known[column] + size * SCORES[None], dist.Normal(known[column], size)
+        if column in scene.of_bodies("radius"):  # which stays above zero
+            table = known[column] * np.exp(min(size / known[column], 1.0) * SCORES[None])
         unknowns.append(Unknown(f"length {column}", prior, table, ([column],), False))
     known[columns] = np.nan
     return replace(scene, known=known, unknowns=tuple(unknowns))

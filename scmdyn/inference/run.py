@@ -30,6 +30,7 @@ class Run:
     seen: Array
     present: Array
     episode: Hashable | None = None
+    splits: Array | None = None  # in place of the usual `knots`
 
     @property
     def label(self) -> str:
@@ -103,6 +104,8 @@ class Run:
     @cached_property
     def knots(self) -> Array:
         """The frames that split the run into stretches. Each has its own disturbances."""
+        if self.splits is not None:
+            return self.splits
         steps = len(self.time) - 1
         count = max(round(steps / _STRETCH), min(steps // 3, _STRETCH), 1)
         changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1

@@ -53,12 +53,17 @@ def sample(
     `watched` gives the unknowns, and the other quantities in which the chains must agree.
     """
     count = CHAINS * _EACH
-    batches = [
-        mixture.walkers(mixture.draw_atoms(count, rng), rng.standard_normal((count, mixture.width)))
-        for _ in range(_FIRST)
-    ]
-    first = _joined(batches)
-    if not np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
+    for spread in (1.0, 0.1):  # the second is a last resort, which the chains must then outgrow
+        atoms = [mixture.draw_atoms(count, rng) for _ in range(_FIRST)]
+        first = _joined(
+            [
+                mixture.walkers(a, spread * rng.standard_normal((count, mixture.width)))
+                for a in atoms
+            ]
+        )
+        if np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
+            break
+    else:
         return None
     crowd, power = _Crowd(mixture, first, rng, tick), 0.0
     while power < 1:

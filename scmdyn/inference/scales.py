@@ -1,6 +1,7 @@
 """The scales of a model's randomness: measurement noise, drift and kicks."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from math import log
 from typing import Any
 
@@ -44,15 +45,19 @@ class Scales:
 
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
         self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
-        self._default = model_error is None
+        self.default, tables = model_error is None, dict[str, Array]()
         for name, parts in _DEFAULTS.items():
-            given = _LogMixture(parts) if self._default else model_error
-            self.priors[name] = given if self._default else _checked(given, "model_error")
+            if self.default:
+                self.priors[name], tables[name] = _mixture(parts)
+            else:
+                self.priors[name] = _checked(model_error, "model_error")
         #: Whether the equations are taken to hold exactly.
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}
         self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
-        self._quantiles = Quantiles([_table(prior, name) for name, prior in self.unknown.items()])
+        for name in self.unknown.keys() - tables:
+            tables[name] = quantiles(self.unknown[name], POSITIVE, name)[0]
+        self._quantiles = Quantiles([tables[name] for name in self.unknown])
         self._free = [self.group[name] for name in self.unknown]
         known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
         self._known = np.array([1.0, *known])
@@ -63,10 +68,18 @@ class Scales:
         sds[..., self._free] = self._quantiles.at(scores)
         return sds
 
+    def inexact(self) -> "Scales":
+        """The default scales, once a drift has shown that the data do not follow the equations."""
+        other, (prior, table) = copy(self), _mixture(_DEFAULTS["model_error"][1:])
+        other.priors = self.priors | {"model_error": prior}
+        other.unknown = self.unknown | {"model_error": prior}
+        other._quantiles = Quantiles([*self._quantiles.table[:-1], table])
+        return other
+
     def cautious(self) -> Array:
         """`sds` with a model error that is on the large side."""
         sds = self.sds(np.full(len(self.unknown), 0.3))
-        return np.append(sds[:-2], [_CAUTIOUS] * 2) if self._default else sds
+        return np.append(sds[:-2], [_CAUTIOUS] * 2) if self.default else sds
 
     def scores_of(self, sds: Array) -> Array:
         return self._quantiles.scores_of(sds[..., self._free])
@@ -85,21 +98,14 @@ class Scales:
         return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
 
 
-class _LogMixture(dist.MixtureSameFamily):
-    def __init__(self, parts: Sequence[tuple[float, float, float]]) -> None:
-        self._parts = shares, medians, spreads = np.transpose(parts)
-        logs = dist.LogNormal(_doubles(*np.log(medians)), _doubles(*spreads))
-        super().__init__(dist.Categorical(_doubles(*shares)), logs)
-
-    def table(self) -> Array:
-        shares, medians, spreads = self._parts
-        logs = np.linspace(-18.0, 9.0, 2000)
-        scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
-        return np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
-
-
-def _table(prior: Distribution, name: str) -> Array:
-    return prior.table() if isinstance(prior, _LogMixture) else quantiles(prior, POSITIVE, name)[0]
+def _mixture(parts: Sequence[tuple[float, float, float]]) -> tuple[Distribution, Array]:
+    """A mixture of log-normals, and its quantiles."""
+    shares, medians, spreads = np.transpose(parts)
+    shares, logs = shares / shares.sum(), np.linspace(-18.0, 9.0, 2000)
+    scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
+    table = np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
+    each = dist.LogNormal(_doubles(*np.log(medians)), _doubles(*spreads))
+    return dist.MixtureSameFamily(dist.Categorical(_doubles(*shares)), each), table
 
 
 def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:

@@ -171,7 +171,8 @@ class Chain:
         self, runs: Sequence[Run], scales: Scales, pooled: Array, prior: Gaussian | None = None
     ) -> None:
         scene = runs[0].scene
-        self.runs, self.scales, self.pooled, self.correlation = runs, scales, pooled, 0.0
+        self.runs, self.scales, self.pooled, self.prior = runs, scales, pooled, prior
+        self.correlation = 0.0
         self.coordinates, self.skipped = Coordinates(scene), dict[Run, Array]()
         self.stages: list[Start | Stretch] = []
         for run in runs:
