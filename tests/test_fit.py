@@ -185,6 +185,7 @@ def test_warns_of_unknowns_that_are_fixed_only_together():
         scm.fit(impacts(0.8, np.array([[1.0]])), seed=0)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:cvxpylayers")
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"solver": "cvxpylayers"}])
 def test_the_differentiable_engine_finds_the_same(options):
     data = impacts(0.6, np.array([[1.0]]), 1e-3).isel(time=slice(14, 26))
@@ -223,7 +224,8 @@ def test_an_interrupted_fit_keeps_the_earlier_weights_and_says_so(monkeypatch):
 
 def test_divergence_is_an_error():
     scm = beads(gravity=(1e9,), drag=dist.Uniform(0.0, 1.0))
-    with pytest.raises(sd.InputError, match="diverged"):
+    early = pytest.warns(sd.InferenceWarning, match="within two frames")
+    with early, pytest.raises(sd.InputError, match="diverged"):
         scm.fit(coasts(3))
     assert scm.fitted is None
 

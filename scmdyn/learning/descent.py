@@ -1,5 +1,6 @@
 """The course of one fit: short windows first, then longer ones, then every weight."""
 
+import warnings
 from collections.abc import Sequence
 from math import ceil
 
@@ -8,7 +9,7 @@ from tqdm.auto import tqdm
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
+from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.neural import OUTPUT, POWER
 from scmdyn.learning.least_squares import Linearisation
 from scmdyn.learning.misfit import FAR, Estimate, Misfit, Problem, stacked
@@ -25,7 +26,16 @@ _POOR = 1.25  # times the median window's mean square
 _TRIES = 3
 _PATIENCE = 3
 _SETTLED = 0.5  # a fall in cost that means nothing: the cost is a log probability
+_ASTRAY = 10.0  # times what a body travels in a frame
 _NOTHING = np.zeros(0, np.intp)
+
+
+def diverged() -> InputError:
+    return InputError(
+        "Training diverged: most rollouts fly far from the data or cannot be integrated. Check "
+        "that the data and the graph use the same units, and that the priors of stiffnesses and "
+        "masses are centred on plausible values."
+    )
 
 
 class Descent:
@@ -141,10 +151,19 @@ class Descent:
 
     def _check(self) -> None:
         if np.median(self._errors()) > 0.1 * FAR * self._problem.size[0]:
-            raise InputError(
-                "Training diverged: most rollouts fly far from the data or cannot be integrated. "
-                "Check that the data and the graph use the same units, and that the priors of "
-                "stiffnesses and masses are centred on plausible values."
+            raise diverged()
+
+    def _check_first_frames(self) -> None:
+        """Says so before the work, as a model with the wrong units can be very slow to roll out."""
+        size, at = self._problem.size, self._problem.scene.velocity
+        error = float(np.median(self._errors()))
+        if error > max(_ASTRAY * size[at][0] * self._frame, _LOST * size[0]):
+            warnings.warn(
+                f"Before training, the model strays {error:.3g} from the data within two frames, "
+                "so fit may be slow and may fail. Check that the data and the graph use the same "
+                "units, and that the priors are centred on plausible values.",
+                InferenceWarning,
+                stacklevel=7,
             )
 
     def _adopt(self, windows: Windows, paths: Sequence[Array]) -> None:
@@ -153,6 +172,9 @@ class Descent:
         ]
         scaled = (np.array(starts) / self._problem.size).reshape(len(windows), -1)
         self.estimate = self.estimate._replace(starts=scaled)
+        if not self.steps:
+            self.windows = windows.opening(0.0)
+            self._check_first_frames()
         for share in _OPENINGS:
             self.windows = windows.opening(share)
             self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]

@@ -13,10 +13,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._errors import InferenceWarning
 from scmdyn.graph.learned import with_priors, with_training
 from scmdyn.graph.neural import OUTPUT, POWER, WIDTH
 from scmdyn.graph.scene import Scene
+from scmdyn.learning.descent import diverged
 from scmdyn.learning.fitting import Fitted, new_priors
 from scmdyn.learning.pairs.changes import Amounts, Change
 from scmdyn.learning.pairs.descent import Curvature
@@ -79,11 +80,7 @@ def _run(trainer: Trainer, steps: int) -> tuple[Curvature, int]:
             progress.set_postfix(error=error, refresh=False)
             progress.update()
     if trainer.curvature is None or trainer.error > 1:
-        raise InputError(
-            "Training diverged: rollouts fly far from the data or cannot be integrated. Check "
-            "that the data and the graph use the same units, and that the priors of stiffnesses "
-            "and masses are centred on plausible values."
-        )
+        raise diverged()
     if trainer.error > _POOR:
         warnings.warn(
             f"The fitted model misses the runs by {trainer.error:.1%} of their motion within a "
