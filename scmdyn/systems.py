@@ -115,9 +115,12 @@ def cophy_balls(
     restitution: Value = 1.0,
     side: float = 8.6,
 ) -> SCM:
-    """CoPhy's BallsCF, seen from above: smooth balls `0 … n-1` in a square about the origin."""
+    """CoPhy's BallsCF, seen from above: smooth balls `0 … n-1` in a square about the origin.
+
+    The benchmark starts some balls beyond a wall. `do(initial=...)` puts them just inside.
+    """
     graph = bouncing_balls(n, radius=radius, mass=mass, restitution=restitution).graph
-    graph.graph["speed"] = 2.0
+    graph.graph.update(speed=2.0, mend_frames=True)
     half = checked_number(side, LENGTH, "side") / 2
     for name in list(graph)[n:]:
         normal = graph.nodes[name]["part"].normal

@@ -122,4 +122,4 @@ def first_states(scene: Scene, values: Array, given: Intervention, drawing: Draw
     state = Intervention(states=rest).new_state(np.where(np.isnan(placed), state, placed), drawing)
     # Frames of a run with step timing overlap as a matter of course.
     slack = Geometry(scene).reaches(values) / 2 if scene.timing == "step" else 0.0
-    return resolved(scene, values, state, slack=slack)
+    return resolved(scene, values, state, slack=slack, measured=given.frame is not None)

@@ -16,11 +16,18 @@ _STRETCH = 0.05  # the share of its length that a rod is mended by without compl
 
 
 def resolved(
-    scene: Scene, values: Array, state: Array, *, slack: Array | float = 0.0, warn: bool = True
+    scene: Scene,
+    values: Array,
+    state: Array,
+    *,
+    slack: Array | float = 0.0,
+    warn: bool = True,
+    measured: bool = False,
 ) -> Array:
     """`state` with rods holding and bodies just apart, unless most draws are far from that.
 
     `slack[draw, contact]` is an overlap that is excused, such as one that noise explains.
+    A state that was `measured` may be any distance off, if the graph says to mend frames.
     """
     geometry, position = Geometry(scene), state[..., scene.position]
     stretch, _ = geometry.stretches(values, position)
@@ -37,7 +44,7 @@ def resolved(
     inside = gaps < -slack - (_SUNK if scene.rigid else _ROUNDED) * geometry.reaches(values)
     for index in np.argsort(-inside.mean(axis=0))[: inside.any(axis=0).sum()]:
         share, clash = inside[:, index].mean(), _words(scene, geometry.contacts[index])
-        if share > 0.5:
+        if share > 0.5 and not (measured and scene.mend_frames):
             raise InputError(
                 f"This puts {clash}, by {-np.median(gaps[:, index]):.3g}. Move it clear, make it "
                 "smaller, or cut that contact."

@@ -36,7 +36,7 @@ _RESERVED = frozenset(
     "velocity angle angular_velocity present noise angle_noise velocity_noise "
     "angular_velocity_noise model_error drift drift_ratio start disturbance parameters "
     "initial_state initial_position initial_velocity initial_angular_velocity "
-    "orientation orientation_noise initial_orientation quaternion".split()
+    "shape_error orientation orientation_noise initial_orientation quaternion".split()
 )
 
 
@@ -93,6 +93,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         tuple(columns.unknowns.values()),
         np.array(columns.known),
         start=start,
+        mend_frames=bool(graph.graph.get("mend_frames")),
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
         by_episode=columns.by_episode,
     )

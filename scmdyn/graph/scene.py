@@ -88,6 +88,7 @@ class Scene:
     training: Training | None = None  # the weights of `networks`, once they are trained
     start: str = "scattered"  # how random first states are arranged, and their typical `speed`
     speed: float = 1.0
+    mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
 
     @cached_property
     def shapes(self) -> list[tuple[Body, Placement]]:

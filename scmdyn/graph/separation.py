@@ -41,15 +41,23 @@ def separation(a: Placed, b: Placed) -> tuple[Array, Array]:
     """
     span = a.centre - b.centre
     gap, normal = _best(a, b, span[:, None])
-    near = np.flatnonzero(gap < 0.1 * np.minimum(a.half, b.half).min(axis=1))
-    if len(near):
-        a, b = a.rows(near), b.rows(near)
-        own, other = a.matrix.mT, b.matrix.mT
-        edges = np.cross(own[:, :, None], other[:, None]).reshape(-1, 9, 3)
-        closest = [_between_closest(a, b, scale)[:, None] for scale in (1.0, _CORE)]
-        directions = np.concatenate([span[near, None], own, other, edges, *closest], axis=1)
-        gap[near], normal[near] = _best(a, b, directions)
+    size = np.minimum(a.half, b.half).min(axis=1)
+    for likely, doubtful in ((_faces_and_edges, 0.1), (_closest, -1e-3)):
+        if len(rows := np.flatnonzero(gap < doubtful * size)):
+            pair = a.rows(rows), b.rows(rows)
+            directions = np.concatenate([normal[rows, None], likely(*pair)], axis=1)
+            gap[rows], normal[rows] = _best(*pair, directions)
     return gap, normal
+
+
+def _faces_and_edges(a: Placed, b: Placed) -> Array:
+    own, other = a.matrix.mT, b.matrix.mT
+    edges = np.cross(own[:, :, None], other[:, None]).reshape(-1, 9, 3)
+    return np.concatenate([own, other, edges], axis=1)
+
+
+def _closest(a: Placed, b: Placed) -> Array:
+    return np.stack([_between_closest(a, b, scale) for scale in (1.0, _CORE)], axis=1)
 
 
 def _between_closest(a: Placed, b: Placed, scale: float) -> Array:

@@ -94,6 +94,19 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
     return seen, present
 
 
+def facing(scene: Scene, states: Array, seen: Array) -> Array:
+    """`states`, with each orientation as that one of its rotation vectors which is nearest to
+    what was seen, so that the two can be subtracted.
+    """
+    if not scene.rigid:
+        return states
+    own, seen, states = states[..., scene.angle], seen[..., scene.angle], states.copy()
+    other = own * (1 - 2 * np.pi / np.maximum(np.linalg.norm(own, axis=-1, keepdims=True), 1e-9))
+    nearer = np.linalg.norm(other - seen, axis=-1) < np.linalg.norm(own - seen, axis=-1)
+    states[..., scene.angle] = np.where(nearer[..., None], other, own)
+    return states
+
+
 def quaternions_in(data: xr.Dataset) -> Array:
     """The orientations as `[..., time, body, 4]`, checked. They are NaN where a body is absent."""
     field, dims = data["orientation"], [d for d in ("episode", "time", "body") if d in data.dims]

@@ -18,7 +18,7 @@ from scmdyn.dynamics.rigid.library import call
 from scmdyn.dynamics.rigid.records import Constants, Layout, World
 from scmdyn.dynamics.rigid.stepping import advance
 from scmdyn.graph.parts import Rod
-from scmdyn.graph.rotations import vector_of
+from scmdyn.graph.rotations import matrix_of, vector_of
 from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 16  # draws
@@ -55,17 +55,25 @@ class RigidEngine:
         disturbance: Disturbance | None = None,
         *,
         record: bool = False,
+        off_centre: Array | None = None,
     ) -> tuple[Motion, Array]:
-        """The motion, and when each `[draw, contact]` first carried a force, or infinity."""
+        """The motion, and when each `[draw, contact]` first carried a force, or infinity.
+
+        `off_centre[draw, body, 3]` moves each centre of mass within its body, unless a rod or a
+        spring is tied to it. States remain those of the shapes' centres.
+        """
         self._check_rods(values)
         still = np.zeros((*state.shape[:2], self._scene.freedoms))
-        inputs = [values, state, *(disturbance or Disturbance(still, still))]
+        off_centre = still[..., :3] if off_centre is None else off_centre * self._layout.untied
+        inputs = [values, state, off_centre, *(disturbance or Disturbance(still, still))]
         firsts, copies = _distinct([each for each in inputs if each is not None])
-        values, state, *pushes = (each if each is None else each[firsts] for each in inputs)
+        values, state, off_centre, *pushes = (
+            each if each is None else each[firsts] for each in inputs
+        )
         time = np.array(time, float)
         with np.errstate(all="ignore"):
             nodes, pairs, links, length, mass = self._layout.tables(
-                values, state, Disturbance(*pushes)
+                values, _at(state, off_centre), off_centre, Disturbance(*pushes)
             )
         found = np.empty((len(state), len(time), state.shape[1], 13))
         sound = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
@@ -85,6 +93,7 @@ class RigidEngine:
         found[..., :6] *= length[:, None, None, None]
         turns = vector_of(found[..., 9:])
         states = np.concatenate([found[..., :3], turns, found[..., 3:9]], axis=-1)
+        states = _at(states, -off_centre[:, None])
         states[:, 0] = state
         hits = np.zeros((len(state), len(self._scene.contacts)), np.int64)
         touched = np.full(hits.shape, np.inf)
@@ -121,6 +130,16 @@ class RigidEngine:
                 )
 
 
+def _at(states: Array, point: Array) -> Array:
+    """The states of a point that is fixed in each body."""
+    if not point.any():
+        return states
+    arm, states = np.einsum("...ab,...b->...a", matrix_of(states[..., 3:6]), point), states.copy()
+    states[..., :3] += arm
+    states[..., 6:9] += np.cross(states[..., 9:], arm)
+    return states
+
+
 def _distinct(arrays: list[Array]) -> tuple[Array, Array]:
     """The draws that differ, and for each draw which of those it equals."""
     rows = np.hstack([each.reshape(len(each), each[:1].size) for each in arrays], dtype=float) + 0.0
@@ -148,6 +167,7 @@ def _load(world: World, constants: Constants) -> None:
             constants.body_mass[index + 1], constants.geom_rbound[index] = mass, node.reach
             write(constants.body_inertia[index + 1], 0, 3, (mass * x, mass * y, mass * z))
             write(constants.geom_size[index], 0, 3, get(node.size))
+            write(constants.geom_pos[index], 0, 3, get(node.centre))
         else:
             write(constants.mocap_pos[index - clock.bodies], 0, 3, get(node.position))
             constants.mocap_quat[index - clock.bodies, 0] = node.real

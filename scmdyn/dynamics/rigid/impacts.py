@@ -1,7 +1,9 @@
 """What happens in an instant: overlaps are undone, and points that close fast rebound."""
 
+from math import sqrt
+
 from scmdyn.dynamics.compiled.jit import kernel
-from scmdyn.dynamics.compiled.vectors import ZERO, Record, add, dot, get, norm, plus, put, times
+from scmdyn.dynamics.compiled.vectors import ZERO, Record, add, dot, get, norm, put, times
 from scmdyn.dynamics.rigid.bodies import momentum_of, spin_of, turn
 from scmdyn.dynamics.rigid.records import World
 from scmdyn.dynamics.rigid.solving import solve
@@ -9,6 +11,7 @@ from scmdyn.dynamics.rigid.solving import solve
 # In radii of the smallest body: a gap that counts as closed, and an overlap that is undone.
 CLOSED, SUNK = 1e-3, 1e-2
 _DEAD = 0.05  # with less restitution, a chain of impacts ends as one joint impact does
+_SPARE = 0.3  # the share of an elastic impact's energy that kicks may add
 _PATIENCE = 12  # rounds of impacts in one instant, after which they stop rebounding
 
 
@@ -20,13 +23,13 @@ def clear(world: World) -> None:
 
 
 @kernel
-def separate(world: World) -> bool:
+def separate(world: World, allowed: float) -> bool:
     """Move bodies that have sunk into each other just apart. Says whether any had."""
     depth = 0.0
     for index in range(world.clock[0].points):
         point = world.points[index]
         depth, point.target, point.used = max(depth, -point.gap), -point.gap, True
-    if depth <= SUNK:
+    if depth <= allowed:
         return False
     clear(world)
     solve(world, depth, 0.0, False, 1, 0.0)
@@ -61,33 +64,47 @@ def collide(world: World, done: int) -> bool:
             point.target, point.slip = restitution * max(point.closing, 0.0), 0.0
         clear(world)
         solve(world, fastest, 0.0, True, 12, 2e-3 * fastest)
-        if _gained(world) < 1e-3:
+        work, size = _energies(world)
+        if work + size <= 1e-3 * size:
             break
-    for index in range(clock.bodies):
-        node = world.nodes[index]
-        add(node.velocity, 1.0, get(node.push))
-        add(node.spin, 1.0, get(node.turn))
+    work, size = _energies(world)
+    _apply(world, 1.0)
+    clear(world)
+    liveliest = 0.0
     for index in range(len(world.pairs)):
         pair = world.pairs[index]
         if pair.speed > 0 and pair.pressure > 0:
             _note(world, pair)
-            if done < 2:  # a kick can cause the next round, which must not go on for ever
-                _kick(world.nodes[pair.a], pair)
-                if pair.b < clock.bodies:
-                    _kick(world.nodes[pair.b], pair)
+            liveliest = max(liveliest, pair.restitution)
+            _kick(world.nodes[pair.a], pair)
+            if pair.b < clock.bodies:
+                _kick(world.nodes[pair.b], pair)
+    # A kick can cause the next impact. Unbounded, a rattling body would gain energy without end.
+    allowed = max(-work - size, 0.0) + _SPARE * liveliest * size
+    work, size = _energies(world)
+    if size > 0 and not done:
+        _apply(world, min((sqrt(work**2 + 4 * size * allowed) - work) / (2 * size), 1.0))
     return True
 
 
 @kernel
-def _gained(world: World) -> float:
-    """The energy that `push` and `turn` would add, over the energy of those changes alone."""
-    work, size = 0.0, 1e-300
+def _energies(world: World) -> tuple[float, float]:
+    """`push` and `turn`, times k, would add the energy k × the first + k² × the second."""
+    work, size = 0.0, 0.0
     for index in range(world.clock[0].bodies):
         node = world.nodes[index]
         push, moment = get(node.push), momentum_of(node, get(node.turn))
         size += node.mass * (dot(push, push) + dot(get(node.turn), moment)) / 2
         work += node.mass * (dot(get(node.velocity), push) + dot(get(node.spin), moment))
-    return (work + size) / size
+    return work, size
+
+
+@kernel
+def _apply(world: World, share: float) -> None:
+    for index in range(world.clock[0].bodies):
+        node = world.nodes[index]
+        add(node.velocity, share, get(node.push))
+        add(node.spin, share, get(node.turn))
 
 
 @kernel
@@ -105,6 +122,6 @@ def _note(world: World, pair: Record) -> None:
 def _kick(node: Record, pair: Record) -> None:
     """A light body that is caught between heavy ones is kicked as if it had been hit alone."""
     size = min(norm(get(pair.impulse)) / node.mass, 3 * pair.speed)
-    add(node.velocity, size, get(node.kick if pair.seen else node.fresh))
+    add(node.push, size, get(node.kick if pair.seen else node.fresh))
     moment = times(size * node.radius, get(node.kick_turn if pair.seen else node.fresh_turn))
-    put(node.spin, plus(get(node.spin), 1.0, spin_of(node, moment)))
+    add(node.turn, 1.0, spin_of(node, moment))

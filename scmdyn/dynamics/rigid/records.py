@@ -31,8 +31,9 @@ def _record(vectors: str = "", numbers: str = "", counts: str = "") -> np.dtype:
 
 # The quaternion is (`real`, `axis`). `pull` and `twist` are steady accelerations. `gain` and
 # `spin_gain` are those of the last step. `corner` is how far a body that is not round reaches.
+# `position` is the centre of mass, and `centre` that of the shape in the body's axes.
 NODE = _record(
-    "position axis velocity spin moments size normal pull twist gain spin_gain push turn "
+    "position axis velocity spin moments size centre normal pull twist gain spin_gain push turn "
     "kick kick_turn fresh fresh_turn",
     "real mass radius reach corner drag",
     "linked spins",
@@ -75,6 +76,7 @@ class Constants(NamedTuple):
 
     body_mass: Array
     body_inertia: Array
+    geom_pos: Array
     geom_size: Array
     geom_rbound: Array
     pair_friction: Array
@@ -103,6 +105,8 @@ class Layout:
         self._links = [*self._rods, *scene.placed(Spring)]
         joined = [c for _, c in self._contacts] + self._links
         self._linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
+        tied = [end for link in self._links for end in link.ends]
+        self.untied = (scene.spinning & ~np.isin(np.arange(self.bodies), tied))[:, None]
         self._walls = {p.ends[0] for p in scene.placed(Wall)}
         self.model = mujoco.MjModel.from_xml_string(self._xml())
 
@@ -130,7 +134,9 @@ class Layout:
         )
         return world, Constants(*(live[name] for name in Constants._fields))
 
-    def tables(self, values: Array, state: Array, disturbance: Disturbance) -> Tables:
+    def tables(
+        self, values: Array, state: Array, off_centre: Array, disturbance: Disturbance
+    ) -> Tables:
         scene, counted = self.scene, self._linked | (not self._linked.any())
         mass = values[:, scene.of_bodies("mass")]
         length, weight = scene.radii(values)[:, counted].min(axis=1), mass[:, counted].mean(axis=1)
@@ -138,6 +144,8 @@ class Layout:
         self._fill_bodies(
             nodes[:, : self.bodies], values, state, disturbance, length[:, None, None]
         )
+        _put(nodes["centre"][:, : self.bodies], -off_centre / length[:, None, None])
+        nodes["reach"][:, : self.bodies] += np.linalg.norm(off_centre, axis=-1) / length[:, None]
         nodes["mass"][:, : self.bodies], nodes["mass"][:, self.bodies :] = mass, np.inf
         nodes["mass"] /= weight[:, None]
         self._fill_fixed(nodes, values, length[:, None])
@@ -211,8 +219,8 @@ class Layout:
     def _xml(self) -> str:
         things = [
             f'<body><freejoint/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>'
-            f'<geom name="{i}" type="{part._shape}" size="1 1 1" quat="{_ALONG[part._long_axis]}"/>'
-            f'<site name="{i}"/></body>'
+            f'<geom name="{i}" type="{part._shape}" size="1 1 1" pos="1 0 0" '
+            f'quat="{_ALONG[part._long_axis]}"/><site name="{i}"/></body>'
             for i, (part, _) in enumerate(self.scene.shapes)
         ]
         for i in range(self.bodies, len(self.scene.nodes)):

@@ -16,7 +16,7 @@ _MOST_STEPS = 1e6  # between two frames
 _MOST_ROUNDS = 40  # of impacts in one instant
 # Bodies sleep when their speeds, and the changes in those, are below these shares of what the
 # forces on them would add in a step. MuJoCo's contacts creep by a little less.
-_STILL, _STEADY = 1e-2, 1e-3
+_STILL, _STEADY = 3e-2, 1e-3
 
 
 @kernel
@@ -48,7 +48,7 @@ def _instant(world: World, span: float) -> None:
         if clock.failed:
             return
         detect(world)
-        if moves < 3 and separate(world):
+        if moves < 3 and separate(world, SUNK):
             moves += 1
         elif rounds < _MOST_ROUNDS and collide(world, rounds):
             rounds += 1
@@ -132,6 +132,7 @@ def _step(world: World, step: float) -> None:
     given = clock.acceleration * step
     if speed <= _STILL * given and change <= _STEADY * given and not clock.due:
         clock.asleep = True
+        separate(world, CLOSED / 4)
         for index in range(clock.bodies):
             if world.nodes[index].linked:
                 put(world.nodes[index].velocity, ZERO)

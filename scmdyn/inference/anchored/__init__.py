@@ -1,0 +1,1 @@
+"""Abduction that restarts the equations from the measured path, and needs no derivatives."""
