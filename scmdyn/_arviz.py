@@ -10,6 +10,7 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.graph.labels import key_array, labelled_states, labelled_values, unknowns_only
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.tracks import facing
 from scmdyn.inference.draws import Draws, labelled_draws, over_episodes
 from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.measurement import LOG_AREA, Measurement, cost
@@ -92,7 +93,9 @@ def _checks(draws: Draws, rng: np.random.Generator) -> tuple[xr.Dataset, xr.Data
         sds[:, scales.group[NOISE_NAMES[name]]] = draws.scales[NOISE_NAMES[name]]
     sds = sds[:, seen.group]
     density = (
-        -cost(np.square(seen.innovations(states) / sds)) - np.log(sds * seen.shrink) - LOG_AREA
+        -cost(np.square(seen.innovations(facing(scene, states, run.seen)) / sds))
+        - np.log(sds * seen.shrink)
+        - LOG_AREA
     )
     _, firsts = np.unique(seen.frame * len(scene.bodies) + seen.body, return_index=True)
     sightings = {

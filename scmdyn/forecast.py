@@ -12,7 +12,7 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
-from scmdyn.graph.labels import key_array, labelled_states
+from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
 from scmdyn.inference.draws import over_episodes
 from scmdyn.inference.prediction import Counterfactual
 from scmdyn.inference.run import Run
@@ -30,7 +30,8 @@ class Forecast:
     """What `World.predict` returns.
 
     `draws` has `position(draw, time, body, axis)` and `velocity`, and `angle` and
-    `angular_velocity` where balls spin. A body is NaN while it is not in the scene.
+    `angular_velocity` where balls spin. With a box or a cylinder it has `orientation`. A body is
+    NaN while it is not in the scene.
     """
 
     draws: xr.Dataset
@@ -42,11 +43,11 @@ class Forecast:
 
     @cached_property
     def mean(self) -> xr.Dataset:
-        return self.draws.mean("draw")
+        return with_unit_orientation(self.draws.mean("draw"))
 
     @cached_property
     def median(self) -> xr.Dataset:
-        return self._quantiles([0.5]).isel(quantile=0, drop=True)
+        return with_unit_orientation(self._quantiles([0.5]).isel(quantile=0, drop=True))
 
     def band(self, level: float = 0.9) -> xr.Dataset:
         """For each coordinate, the `bound`s that hold the central share `level` of the draws."""

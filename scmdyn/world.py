@@ -105,12 +105,13 @@ class World:
             raise InputError(
                 f"This world has too few draws. Abduct it with draws={10 * kept.sum()}."
             )
+        learned = source.learned if isinstance(source, Draws) else None
         abduction = Abduction(
             old.encoder,
             old.draws if draws is None else checked_count("draws", draws),
             old.refine if refine is None else refine,
             noise,
-            old.model_error if model_error is None else model_error,
+            (learned or old.model_error) if model_error is None else model_error,
             pool,
             matched(prior.scores_of(source.unknowns), kept),
         )

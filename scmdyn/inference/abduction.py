@@ -15,6 +15,7 @@ from scmdyn._errors import InputError
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.dynamics.choice import engine_for
 from scmdyn.graph.prior import Prior, pooled_components
+from scmdyn.inference.anchored.refinement import anchored, suits
 from scmdyn.inference.diagnostics import Diagnostics, blamed, combined
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.encoded import Encoded
@@ -144,16 +145,19 @@ class Abduction:
 
     def _refine(self, task: _Task, tick: Callable[[], object], sampled: bool = True) -> Abducted:
         run, scales = task.runs[0], Scales(task.runs, self.noise, self.model_error)
-        chain = Chain(task.runs, scales, task.pooled, self.prior)
         guess = None if task.novelty else task.proposal and task.proposal.widened(_CAUTION)
         rng = np.random.default_rng(task.seed)
-        draws, diagnostics = refined(chain, self.draws * sampled, guess, rng, tick)
+        problem = task.runs, scales, task.pooled, self.prior
+        if suits(run.scene):
+            draws, diagnostics = anchored(*problem, self.draws * sampled, guess, rng, tick)
+        else:
+            draws, diagnostics = refined(Chain(*problem), self.draws * sampled, guess, rng, tick)
         more = [diagnostics]
         if task.novelty:
             note = f"{run.label}{task.novelty} This answer does not rely on the encoder."
             more.append(Diagnostics((), (note,)))
         if draws and self.prior is None:
-            more.append(ignorance(run, chain.coordinates.prior.scores_of(draws[0].unknowns)))
+            more.append(ignorance(run, Prior(run.scene).scores_of(draws[0].unknowns)))
         return Abducted(draws, blamed(combined(more), [run.episode for run in task.runs]))
 
     def _encoded(self, tasks: Sequence[_Task]) -> Iterator[Abducted]:

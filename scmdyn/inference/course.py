@@ -41,6 +41,12 @@ class Course:
         """`scene` without the bodies that are absent at a frame."""
         return scene.without(bodies=np.flatnonzero(~self.run.present[frame]).tolist())
 
+    def engine(self, scene: Scene) -> Engine:
+        mask = scene.removed, scene.cut
+        if mask not in self._engines:
+            self._engines[mask] = engine_for(scene)
+        return self._engines[mask]
+
     def geometry(self, scene: Scene) -> Geometry:
         mask = scene.removed, scene.cut
         if mask not in self._geometries:
@@ -63,10 +69,7 @@ class Course:
         record: bool = False,
     ) -> Motion:
         """Move through `time`. A masked body keeps its state, so a late one starts on entering."""
-        mask = scene.removed, scene.cut
-        if mask not in self._engines:
-            self._engines[mask] = engine_for(scene)
-        motion = self._engines[mask].advance(values, state, time, forcing, record=record)
+        motion = self.engine(scene).advance(values, state, time, forcing, record=record)
         if scene.removed:
             waiting = sorted(scene.removed)
             motion.states[:, :, waiting] = state[:, None, waiting]

@@ -14,7 +14,7 @@ from scmdyn.graph.prior import Prior
 from scmdyn.inference.course import Course
 from scmdyn.inference.opening import Opening
 from scmdyn.inference.run import Run
-from scmdyn.inference.scales import Scales
+from scmdyn.inference.scales import Learned, Scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,14 @@ class Draws:
     @cached_property
     def state(self) -> Array:
         return Opening(self.run).state(self.values, self.start)
+
+    @property
+    def learned(self) -> Learned | None:
+        """What a later run should take from these about the model's error, if anything."""
+        return None
+
+    def finish(self, states: Array, start: Array, time: Array) -> None:
+        """Add to predicted `states` any error of the model that does not act on the motion."""
 
     @property
     def chains(self) -> int:

@@ -22,6 +22,11 @@ class Gaussian(NamedTuple):
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         return self.mean + rng.standard_normal((count, len(self.mean))) @ self.cholesky.T
 
+    def log_density(self, scores: Array) -> Array:
+        """At `scores[draw, :]`, less the standard normal's at its centre."""
+        white = np.linalg.solve(self.cholesky, (scores - self.mean).T)
+        return -np.square(white).sum(axis=0) / 2 - np.log(self.cholesky.diagonal()).sum()
+
     def marginal(self, components: Array) -> "Gaussian":
         return Gaussian.of(self.mean[components], self.covariance[np.ix_(components, components)])
 

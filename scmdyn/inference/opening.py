@@ -5,6 +5,7 @@ from scipy.linalg import block_diag
 
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.rotations import unwound
 from scmdyn.inference.run import Run
 
 LINE = 4  # frames in a line through the data
@@ -72,7 +73,12 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
         if not len(frames):
             continue
         track, name = run.seen[frames, body, freedom], "position"
-        if freedom >= scene.axes:
+        if freedom >= scene.axes and scene.rigid:
+            track, name = (
+                unwound(run.seen[frames, body, scene.angle])[:, freedom - 3],
+                "orientation",
+            )
+        elif freedom >= scene.axes:
             track, name = np.unwrap(track), "angle"
         since = run.time[frames] - run.time[max(frame, int(run.present[:, body].argmax()))]
         terms = min(len(frames), 2)

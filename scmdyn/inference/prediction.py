@@ -17,6 +17,7 @@ from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
 from scmdyn.graph.interventions import Intervention, parse
+from scmdyn.graph.rotations import turned
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.measurement import errors_at
 from scmdyn.inference.program import Program, sites_of
@@ -76,7 +77,9 @@ class Counterfactual:
         check_room(len(self.draws) * len(time) * run.seen[0].size, "Ask for fewer times or draws.")
         own = (time > run.time[0] - margin) & ((time < run.time[-1] + margin) | (not within))
         asked = time[own] if own.any() else run.time[:1]
-        motion = self._unfolded(*self._script(warn=False), asked, rng, True)
+        setting, acts = self._script(warn=False)
+        motion = self._unfolded(setting, acts, asked, rng, True)
+        self.draws.finish(motion.states, setting.state, asked)
         if noise:
             add_noise(self.draws, motion.states, asked, rng)
         if own.all():
@@ -103,7 +106,7 @@ class Counterfactual:
             None if draws.disturbance is None else disturbance.expand(len(draws), *program.shape)
         )
         return unfold(
-            program.course,
+            draws.course,
             Setting(setting.scene, values.numpy(), state.numpy()),
             Noise(None if reused is None else reused.numpy(), both, rng),
             time,
@@ -141,19 +144,20 @@ class Counterfactual:
         values = intervention.new_values(old.scene, old.values, drawing, detached)
         cast, state = course.cast(scene, frame), old.state.copy()
         geometry, position = course.geometry(cast), state[..., scene.position]
-        gaps, (stretch, along) = (
-            f(old.values, position) for f in (geometry.gaps, geometry.stretches)
-        )
+        gaps = geometry.gaps(old.values, position, state[..., scene.orientation])
+        stretch, along = geometry.stretches(old.values, position)
         if not np.array_equal(geometry.stretches(values, position)[0], stretch):
             position[...] = geometry.refit(values, position, along)  # rods keep their directions
+        same = np.array_equal(
+            geometry.gaps(values, position, state[..., scene.orientation])[0], gaps[0]
+        )
         state = intervention.new_state(state, drawing)
-        same = np.array_equal(geometry.gaps(values, position)[0], gaps[0])
         if not (same and np.array_equal(state, old.state)):
             slack = np.maximum(-gaps[0], 0.0)
-            if intervention.frame is not None:
+            if measured := intervention.frame is not None:
                 slack += _MEASURED_OVERLAP * self.draws.scales["noise"][:, None]
                 slack += geometry.reaches(values) * (0.5 if scene.timing == "step" else 0.02)
-            state = resolved(cast, values, state, slack=slack, warn=warn)
+            state = resolved(cast, values, state, slack=slack, warn=warn, measured=measured)
         return Setting(scene, values, state)
 
 
@@ -163,7 +167,9 @@ def add_noise(draws: Draws, states: Array, time: Array, rng: np.random.Generator
     carried = np.append(0.0, draws.correlation ** (np.diff(time) / run.frame_time))[:, None, None]
     for name, at in run.fields.items():
         errors = errors_at(rng.random(states[..., at].shape), carried)
-        states[..., at] += draws.scales[NOISE_NAMES[name]][:, None, None, None] * errors
+        errors *= draws.scales[NOISE_NAMES[name]][:, None, None, None]
+        own = states[..., at]
+        own[...] = turned(own, errors) if name == "orientation" else own + errors
 
 
 def _for_episode(call: Mapping[str, Any], episode: Any) -> Mapping[str, Any]:

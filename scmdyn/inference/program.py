@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 from scmdyn._arrays import Array
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.tracks import facing
 from scmdyn.inference.course import Course
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.measurement import carried_shares
@@ -110,7 +111,7 @@ class Program:
         values, state, disturbance = np.hsplit(inputs, ends)
         setting = Setting(run.scene, values, state.reshape(-1, *run.seen.shape[1:]))
         noise = Noise(disturbance.reshape(-1, *self.shape), np.zeros((len(inputs), 2)))
-        return unfold(self.course, setting, noise, run.time).states
+        return facing(run.scene, unfold(self.course, setting, noise, run.time).states, run.seen)
 
 
 def sites_of(draws: Draws) -> dict[str, Tensor]:

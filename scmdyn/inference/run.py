@@ -11,6 +11,7 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.rotations import unwound
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, field_slices
 from scmdyn.inference.diagnostics import label
@@ -50,7 +51,7 @@ class Run:
 
     @cached_property
     def radius(self) -> float:
-        return float(np.median(self.typical_values[self.scene.of_bodies("radius")]))
+        return float(np.median(self.scene.radii(self.typical_values)))
 
     @property
     def duration(self) -> float:
@@ -74,7 +75,7 @@ class Run:
 
     @cached_property
     def spin(self) -> float:
-        turning = self._rate(self.scene.angle) if "angle" in self.fields else 0.0
+        turning = self._rate(self.scene.angle) if self.scene.spins else 0.0
         return max(turning, self.speed / self.radius)
 
     @cached_property
@@ -82,7 +83,7 @@ class Run:
         """How large each variable typically is."""
         return {
             "position": self.extent,
-            "angle": 1.0,
+            "orientation" if self.scene.rigid else "angle": 1.0,
             "velocity": self.speed,
             "angular_velocity": self.spin,
         }
@@ -113,7 +114,8 @@ class Run:
 
     def _tracks(self, entries: slice) -> list[tuple[Array, Array]]:
         """The times and values at which each component of each body was measured."""
-        columns = self.seen[..., entries].reshape(len(self.time), -1).T
+        seen, turns = self.seen[..., entries], self.scene.rigid and entries == self.scene.angle
+        columns = (unwound(seen) if turns else seen).reshape(len(self.time), -1).T
         tracks = [(self.time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
         return [(t, np.unwrap(x) if entries == self.scene.angle else x) for t, x in tracks]
 

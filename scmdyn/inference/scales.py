@@ -22,6 +22,7 @@ from scmdyn.inference.run import LEAST_NOISE, Run
 NOISE_NAMES = {
     "position": "noise",
     "angle": "angle_noise",
+    "orientation": "orientation_noise",
     "velocity": "velocity_noise",
     "angular_velocity": "angular_velocity_noise",
 }
@@ -33,7 +34,18 @@ _DEFAULTS = {
     "drift": ((0.4, 6e-4, 1.0), (0.6, 0.02, 1.6)),
     "model_error": ((0.35, 7e-4, 1.0), (0.65, 0.018, 0.9)),
 }
+# A corner's impact hangs on details that a box or a cylinder leaves out. A tower that stands tells
+# none of these scales, so their priors are of the size that falling ones show.
+_RIGID = {
+    "shape_error": ((1.0, 0.003, 1.0),),
+    "drift": ((1.0, 0.003, 1.0),),
+    "model_error": ((1.0, 0.06, 0.8),),
+}
 _CAUTIOUS = 0.02
+
+
+class Learned(dict[str, Distribution]):
+    """Priors for the scales of the model's error, by name, that earlier runs taught."""
 
 
 class Scales:
@@ -46,11 +58,12 @@ class Scales:
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
         self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
         self.default, tables = model_error is None, dict[str, Array]()
-        for name, parts in _DEFAULTS.items():
-            if self.default:
+        for name, parts in (_RIGID if runs[0].scene.rigid else _DEFAULTS).items():
+            given = model_error.get(name) if isinstance(model_error, Learned) else model_error
+            if given is None or (name == "shape_error" and given is model_error and given != 0):
                 self.priors[name], tables[name] = _mixture(parts)
             else:
-                self.priors[name] = _checked(model_error, "model_error")
+                self.priors[name] = _checked(given, "model_error")
         #: Whether the equations are taken to hold exactly.
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}

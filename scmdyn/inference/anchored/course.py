@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pyro.distributions as dist
 
 from scmdyn._arrays import Array
 from scmdyn.dynamics.interface import Disturbance, Motion
@@ -22,10 +23,12 @@ from scmdyn.inference.anchored.states import (
 )
 from scmdyn.inference.course import Course, Kicks
 from scmdyn.inference.draws import Draws
+from scmdyn.inference.scales import Learned
 
 # A body has strayed once it is off by about these shares of its radius and of its speed.
 _PLACE, _PACE = 0.25, 0.3
 _STIRRED = 0.01  # radii from its start, at which a body has moved
+_RUN_TO_RUN = 0.3  # the sd of the log of the model's error between runs of the same objects
 _FORGOTTEN = 0.01  # the closeness below which the factual path counts for nothing
 _ALIKE = 0.05  # the relative change of a value that leaves an impact the same impact
 
@@ -48,6 +51,17 @@ class AnchoredDraws(Draws):
     @cached_property
     def state(self) -> Array:
         return self.paths[self.which, 0]
+
+    @property
+    def learned(self) -> Learned | None:
+        """A run of free flight would say nothing of contacts, and so needs these."""
+        names = [name for name in self.scales if not name.endswith("noise")]
+        if not set(names) <= set(self.scale_priors.unknown):
+            return None
+        logs = {name: np.log(self.scales[name]) for name in names}
+        return Learned(
+            {k: dist.LogNormal(v.mean(), np.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()}
+        )
 
     def finish(self, states: Array, start: Array, time: Array) -> None:
         """A body that is neither where it started nor on its factual path is off by its shape."""

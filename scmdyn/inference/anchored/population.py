@@ -9,24 +9,13 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from scmdyn._arrays import Array
+from scmdyn.inference.gaussians import Gaussian
 
 _KEPT = 0.4  # the share of the population that a rise in temperature leaves effective
 _CLOSING = 4  # sweeps at the last temperature, of which all but the first are kept
 
 #: The log likelihood `[walker, scale]` of one run, at the scores `[walker, :]` of all runs.
 Likelihood = Callable[[Array], Array]
-
-
-class Gaussian(NamedTuple):
-    mean: Array
-    cholesky: Array
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.mean + rng.standard_normal((count, len(self.mean))) @ self.cholesky.T
-
-    def log_density(self, scores: Array) -> Array:
-        white = np.linalg.solve(self.cholesky, (scores - self.mean).T)
-        return -np.square(white).sum(axis=0) / 2 - np.log(self.cholesky.diagonal()).sum()
 
 
 class Block(NamedTuple):
@@ -102,7 +91,7 @@ class _Crowd:
         self._guess, self._rng, self.power = guess, rng, 0.0
         self.scores = rng.standard_normal((count, sum(len(block.columns) for block in blocks)))
         if guess is not None:
-            self.scores[::2, : len(guess.mean)] = guess.draw(len(self.scores[::2]), rng)
+            self.scores[::2, : len(guess.mean)] = guess.sample(len(self.scores[::2]), rng)
         self.each = np.stack([likelihood(self.scores) for likelihood in likelihoods])
 
     def heat(self) -> None:
@@ -145,7 +134,7 @@ class _Crowd:
         fitted = Gaussian(old.mean(axis=0), np.linalg.cholesky(1.1 * spread))
         stride = rng.choice([1.0, 0.5, 0.2], (count, 1), p=[0.5, 0.35, 0.15])
         new = fitted.mean + np.sqrt(1 - stride**2) * (old - fitted.mean)
-        new += stride * (fitted.draw(count, rng) - fitted.mean)
+        new += stride * (fitted.sample(count, rng) - fitted.mean)
         ratio = fitted.log_density(old) - fitted.log_density(new)
         afresh = rng.random(count) < 0.25
         picked = (rng.integers(width, size=(count, 2, 1)) == np.arange(width)).any(axis=1)

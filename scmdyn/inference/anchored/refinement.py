@@ -14,7 +14,6 @@ from scmdyn.inference.anchored.course import AnchoredDraws
 from scmdyn.inference.anchored.misfit import misfits
 from scmdyn.inference.anchored.population import (
     Block,
-    Gaussian,
     Population,
     listed,
     resampled,
@@ -24,11 +23,11 @@ from scmdyn.inference.anchored.roughness import shape_errors
 from scmdyn.inference.anchored.shots import Shot, Shots
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.inference.draws import Draws
+from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.opening import Opening
 from scmdyn.inference.run import Run
 from scmdyn.inference.sampler import mixing
 from scmdyn.inference.scales import NOISE_NAMES, Scales
-from scmdyn.inference.stages import Proposal
 
 _GRID = np.linspace(-4.0, 4.0, 17)  # the prior scores at which the model's error is tried
 _MOST_LISTED = 600  # settings of the unknowns
@@ -44,8 +43,9 @@ def suits(scene: Scene) -> bool:
 class _Judge:
     """One run's likelihood at its `columns` of the scores. No setting is simulated twice."""
 
-    def __init__(self, shots: Shots, prior: Prior, columns: Array, sds: Array) -> None:
-        self.shots, self._prior, self._columns, self._sds = shots, prior, columns, sds
+    def __init__(self, shots: Shots, carried: Gaussian | None, columns: Array, sds: Array) -> None:
+        self.shots, self.carried, self._columns, self._sds = shots, carried, columns, sds
+        self.prior = Prior(shots.scene)
         self._found: dict[bytes, tuple[Array, Array, Array]] = {}
 
     def __call__(self, scores: Array) -> Array:
@@ -56,15 +56,17 @@ class _Judge:
 
     def settings(self, scores: Array) -> tuple[Array, Array]:
         """The unknowns' values, and the scores of what is hidden in the first state."""
-        own, hidden = np.hsplit(scores[:, self._columns], [len(self._prior)])
-        return self._prior.at(own), hidden
+        own, hidden = np.hsplit(scores[:, self._columns], [len(self.prior)])
+        if self.carried is not None:
+            own = self.carried.mean + own @ self.carried.cholesky.T
+        return self.prior.at(own), hidden
 
     def _looked_up(self, scores: Array, item: int) -> Array:
         unknowns, hidden = self.settings(scores)
         keys = [row.tobytes() for row in np.hstack([unknowns, hidden])]
         new = {key: row for row, key in enumerate(keys) if key not in self._found}
         if rows := list(new.values()):
-            shot = self.shots.fire(self._prior.fill(unknowns[rows]), hidden[rows])
+            shot = self.shots.fire(self.prior.fill(unknowns[rows]), hidden[rows])
             heights = self.shots.log_likelihood(shot.misses, *self._sds[:, -2:].T)
             self._found.update(zip(new, zip(heights, *shot, strict=True), strict=True))
         return np.array([self._found[key][item] for key in keys])
@@ -74,17 +76,21 @@ def anchored(
     runs: Sequence[Run],
     scales: Scales,
     pooled: Array,
+    carried: Gaussian | None,
     draws: int,
-    proposal: Proposal | None,
+    guess: Gaussian | None,
     rng: np.random.Generator,
     tick: Callable[[], object],
 ) -> tuple[list[Draws], Diagnostics]:
-    prior, grid = Prior(runs[0].scene), _scale_grid(scales)
+    """A `carried` prior replaces the declared one. With no `draws`, it gives the verdict alone."""
+    prior, grid, wanted, draws = Prior(runs[0].scene), _scale_grid(scales), draws, max(draws, 1)
     sds = _sds(scales, grid)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and count as wide misses
-        judges, blocks = _judges(runs, scales, prior, pooled, sds)
+        judges, blocks = _judges(runs, scales, pooled, carried, sds)
         log_prior = log_softmax(-np.square(grid).sum(axis=1) / 2)
-        crowd, exact = _population(judges, blocks, log_prior, proposal, draws, rng, tick)
+        crowd, exact = _population(
+            judges, blocks, log_prior, None if carried else guess, draws, rng, tick
+        )
         count = min(draws, _PATHS) if runs[0].scene.rigid else draws
         chosen, which = resampled(crowd.weights, count, rng), rng.permutation(draws) % count
         scores, heights = crowd.scores[chosen], crowd.heights[chosen]
@@ -98,14 +104,16 @@ def anchored(
         unknowns = list(_with_idle_redrawn(judges, prior, pooled, scores, shots, which, rng))
         named = scales.named(drawn[which])
         if "shape_error" in named:
-            middle = [prior.fill(np.median(own, axis=0)) for own in unknowns]
+            middle = [
+                j.prior.fill(np.median(u, axis=0)) for j, u in zip(judges, unknowns, strict=True)
+            ]
             named["shape_error"] = shape_errors(
                 [j.shots for j in judges], middle, scales, draws, rng
             )
         found: list[Draws] = []
         for judge, own in zip(judges, unknowns, strict=True):
             values, hidden = judge.settings(scores)
-            run, paths = judge.shots.run, judge.shots.paths(prior.fill(values), hidden, rng)
+            run, paths = judge.shots.run, judge.shots.paths(judge.prior.fill(values), hidden, rng)
             own_scales = named | _noises(scales, run, draws, rng)
             start, density = Opening(run).scores_of(paths[:, 0]), logsumexp(heights, axis=1)
             found.append(
@@ -134,7 +142,7 @@ def anchored(
         )
     notes = tuple(label + note for note in _notes(crowd, judges))
     misfit = max(size for _, size in verdicts)
-    return found, Diagnostics(tuple(problems), notes, r_hat, effective, misfit)
+    return found * bool(wanted), Diagnostics(tuple(problems), notes, r_hat, effective, misfit)
 
 
 def _scale_grid(scales: Scales) -> Array:
@@ -167,10 +175,14 @@ def _noises(scales: Scales, run: Run, draws: int, rng: np.random.Generator) -> d
 
 
 def _judges(
-    runs: Sequence[Run], scales: Scales, prior: Prior, pooled: Array, sds: Array
+    runs: Sequence[Run], scales: Scales, pooled: Array, carried: Gaussian | None, sds: Array
 ) -> tuple[list[_Judge], list[Block]]:
     """The scores begin with all of the first run's unknowns. Each run then adds its own."""
-    judges, used = [], len(prior)
+    judges, prior, used = [], Prior(runs[0].scene), len(pooled)
+    if carried is not None:  # a factor in which what is pooled depends on nothing else
+        order = np.argsort(~pooled, kind="stable")
+        factor = carried.marginal(order).cholesky[np.ix_(*[np.argsort(order)] * 2)]
+        carried = Gaussian(carried.mean, factor)
     shared = np.flatnonzero(pooled & (len(runs) > 1))
     blocks = [Block(shared, range(len(runs)))]
     for index, run in enumerate(runs):
@@ -179,7 +191,7 @@ def _judges(
         own = np.setdiff1d(columns, shared)
         new = own if index else own[own >= len(prior)]
         columns[new], used = used + np.arange(len(new)), used + len(new)
-        judges.append(_Judge(shots, prior, columns, sds))
+        judges.append(_Judge(shots, carried, columns, sds))
         blocks.append(Block(columns[own], [index]))
     return judges, [block for block in blocks if len(block.columns)]
 
@@ -188,7 +200,7 @@ def _population(
     judges: Sequence[_Judge],
     blocks: Sequence[Block],
     log_prior: Array,
-    proposal: Proposal | None,
+    guess: Gaussian | None,
     draws: int,
     rng: np.random.Generator,
     tick: Callable[[], object],
@@ -196,14 +208,14 @@ def _population(
     """The weighted settings, and whether they are all that there are."""
     scene = judges[0].shots.scene
     prior, width = Prior(scene), sum(len(block.columns) for block in blocks)
-    if width == len(prior) and prior.discrete.all():
+    if width == len(prior) and prior.discrete.all() and not (width and judges[0].carried):
         levels = [prior.levels(component)[1:] for component in range(width)]
         if prod(len(scores) for _, scores in levels) <= _MOST_LISTED:
             return listed(judges, log_prior, levels), True
     count, sweeps = max(draws // 4, 256), 100
     if scene.rigid:  # its rollouts cost a hundred times as much
         count, sweeps = max(draws // 12, 64), min(12 + 10 * int(np.sum(~prior.discrete)), 60)
-    guess = Gaussian(*proposal) if proposal is not None and len(prior) else None
+    guess = guess if len(prior) else None
     return tempered(judges, log_prior, blocks, guess, count, sweeps, rng, tick), False
 
 
@@ -218,7 +230,7 @@ def _with_idle_redrawn(
 ) -> Iterator[Array]:
     """Each run's `unknowns[draw, :]`. Those that never acted come afresh from the prior."""
     idle = np.array([_idle(judges[0].shots.scene, prior, shot.acted) for shot in shots])
-    idle = np.where(pooled, idle.all(axis=0), idle)[:, which]
+    idle = np.where(pooled, idle.all(axis=0), idle)[:, which] & (judges[0].carried is None)
     fresh = rng.standard_normal(idle.shape)
     for judge, own, new in zip(judges, idle, np.where(pooled, fresh[0], fresh), strict=True):
         yield np.where(own, prior.at(new), judge.settings(scores)[0][which])

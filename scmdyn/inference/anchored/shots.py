@@ -3,7 +3,7 @@
 No error is carried from one stretch to the next, so tumbling does not make a needle of it.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,17 +34,6 @@ _NEIGHBOURS = 0.01  # the share of the hardest jolt in a stretch by which any bo
 _STEPS = 2e-3  # radii by which the rigid engine's own steps may be off
 
 
-@dataclass(frozen=True, eq=False)
-class KnottedRun(Run):
-    """A run whose stretches follow its motion."""
-
-    chosen: tuple[int, ...] = ()
-
-    @property
-    def knots(self) -> Array:
-        return np.array(self.chosen)
-
-
 class Shot(NamedTuple):
     """`misses[draw, stretch, body, 4]` at the rim, and whether each `[draw, contact]` acted."""
 
@@ -61,8 +50,7 @@ class Shots:
         self._errors = np.nan_to_num(at_the_rim(scene, self.path.sd, self.radii))
         self._speeds = np.nan_to_num(at_the_rim(scene, self.path.mean, self.radii))[..., 2:].sum(-1)
         self._speeds = np.maximum(self._speeds - 2 * self._errors[..., 2:].sum(-1), 0) * run.present
-        copied = {field.name: getattr(run, field.name) for field in fields(Run)}
-        self.run = KnottedRun(**copied, chosen=self._knots(run))
+        self.run = replace(run, splits=self._knots(run))
         self.course = Course(self.run)
         turns = np.isnan(self.path.mean[0, :, scene.angle]).any(axis=1)
         self._unturned = np.flatnonzero(turns & [type(p) is not Ball for p, _ in scene.shapes])
@@ -140,7 +128,7 @@ class Shots:
             return state  # that engine undoes overlaps by itself
         return self.course.geometry(self.course.cast(self.scene, frame)).settle(values, state)
 
-    def _knots(self, run: Run) -> tuple[int, ...]:
+    def _knots(self, run: Run) -> Array:
         """Each stretch ends after some travel, at a frame whose velocities are well known."""
         pace = (self._speeds / self.radii).max(axis=1)
         travel = np.append(0.0, np.cumsum((pace[1:] + pace[:-1]) / 2 * np.diff(run.time)))
@@ -155,7 +143,7 @@ class Shots:
                 )
                 near = first + frames + np.arange(-(frames // 3), frames // 3 + 1)
                 knots.append(stop if near[-1] >= stop else int(near[doubt[near].argmin()]))
-        return tuple(knots)
+        return np.array(knots)
 
     def _weigh(self) -> None:
         """Each miss's variance `[stretch, body, 4]`: from noise, and for a unit drift and kick."""
