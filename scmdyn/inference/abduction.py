@@ -20,6 +20,7 @@ from scmdyn.inference.diagnostics import Diagnostics, blamed, combined
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.encoded import Encoded
 from scmdyn.inference.encoder.amortized import Encoder
+from scmdyn.inference.encoder.levels import Levelled
 from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.ignorance import ignorance
 from scmdyn.inference.refinement import refined
@@ -164,7 +165,9 @@ class Abduction:
         prior = Prior(tasks[0].runs[0].scene)
         for (run,), _, proposal, novelty, seed in tasks:
             assert proposal is not None
-            unknowns = prior.at(proposal.sample(self.draws, np.random.default_rng(seed)))
+            unknowns = prior.at(
+                Levelled(prior, proposal).sample(self.draws, np.random.default_rng(seed))
+            )
             encoded = Encoded(run, unknowns, self.noise, self.model_error, seed.spawn(1)[0])
             problems = (run.label + novelty,) if novelty else ()
             yield Abducted([encoded], blamed(Diagnostics(problems), [run.episode]))

@@ -1,11 +1,17 @@
 """The encoder's posterior as a Pyro guide for `Program`."""
 
+from typing import Any
+
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.poutine.runtime import InferDict
 from torch import Tensor
 
+from scmdyn._arrays import Array
 from scmdyn.graph.prior import Prior
+from scmdyn.inference.encoder.levels import Levelled
 from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.program import Program, as_one_event
 
@@ -19,10 +25,9 @@ def guide(program: Program, proposal: Gaussian) -> None:
     scene, scales, opening = program.run.scene, program.scales, program.opening
     prior = Prior(scene)
     if len(prior):
-        mean, cholesky = map(torch.from_numpy, proposal)
-        gaussian = dist.MultivariateNormal(mean, scale_tril=cholesky)
-        scores = pyro.sample("_scores", gaussian, infer={"is_auxiliary": True}).numpy()
-        values, slopes = torch.from_numpy(prior.at(scores)), torch.from_numpy(prior.slope(scores))
+        scores = _scores(Levelled(prior, proposal), len(prior))
+        slopes = torch.from_numpy(np.where(prior.discrete, 1.0, prior.slope(scores)))
+        values = torch.from_numpy(prior.at(scores))
         for unknown, at in zip(scene.unknowns, prior.sites.values(), strict=True):
             shape = as_one_event(unknown.distribution).event_shape
             value = values[..., at].reshape((*values.shape[:-1], *shape))
@@ -40,6 +45,27 @@ def guide(program: Program, proposal: Gaussian) -> None:
             sds[name] = pyro.sample(name, as_one_event(scales.unknown[name]))
     if not scales.exact:
         pyro.sample("disturbance", program.disturbances(sds))
+
+
+def _scores(posterior: Levelled, count: int) -> Array:
+    scores, auxiliary = np.zeros(count), InferDict(is_auxiliary=True)
+
+    def filled(components: Any, drawn: Array) -> Array:
+        new = np.broadcast_to(scores, (*drawn.shape[:-1], count)).copy()
+        new[..., components] = drawn
+        return new
+
+    for index, group in enumerate(posterior.groups):
+        settings, heights = posterior.choices(index, scores)
+        choice = dist.Categorical(logits=torch.from_numpy(heights))
+        scores = filled(
+            group, settings[pyro.sample(f"_choice{index}", choice, infer=auxiliary).numpy()]
+        )
+    if len(posterior.smooth):
+        mean, cholesky = map(torch.from_numpy, posterior.rest(scores))
+        gaussian = dist.MultivariateNormal(mean, scale_tril=cholesky)
+        scores = filled(posterior.smooth, pyro.sample("_scores", gaussian, infer=auxiliary).numpy())
+    return scores
 
 
 def _near(guess: float, low: float, high: float) -> dist.TorchDistribution:

@@ -79,6 +79,7 @@ def ranges_of(values: Array) -> dict[str, list[float]]:
 def contents_of(scene: Scene) -> list[str]:
     """The kinds of part and of unknown that a scene has, in words."""
     parts = {f"a {type(p.part).__name__}" for p in scene.placements if p.edge is not None}
+    parts |= {f"a {type(part).__name__}" for part, _ in scene.shapes if scene.rigid}
     unknown = {
         f"an unknown {name}"
         for name, parameter in scene.parameters.items()

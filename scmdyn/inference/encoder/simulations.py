@@ -10,6 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.dynamics.choice import engine_for
 from scmdyn.dynamics.interface import Disturbance
+from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Rod, Wall
 from scmdyn.graph.prior import Prior
@@ -17,6 +18,8 @@ from scmdyn.graph.scene import Scene
 from scmdyn.graph.starts import draw_states
 from scmdyn.inference.encoder.evidence import Evidence, read
 from scmdyn.inference.encoder.tracks import Tracks
+from scmdyn.inference.encoder.views import as_balls
+from scmdyn.inference.opening import state_on_line
 from scmdyn.inference.run import Run
 
 # Each pair bounds a log-uniform draw.
@@ -51,6 +54,10 @@ class Lesson(NamedTuple):
 
 def example_of(run: Run) -> Example:
     scene, tracks = run.scene, Tracks.of([run])
+    if scene.rigid:  # the encoder reads its positions alone
+        noise = np.where(np.arange(2 * scene.freedoms) < scene.axes, tracks.noise[0], 0.0)
+        start = state_on_line(run, 0)[0]
+        return Example(run.time, start, run.state_sizes, noise, np.isfinite(run.seen), run.present)
     path = np.concatenate([tracks.position[0], tracks.rim[0] / tracks.radii[:, None]], axis=-1)
     opening = min(_OPENING, len(run.time))
     start = np.zeros(run.seen.shape[1:])
@@ -102,6 +109,7 @@ def simulated(
     states[..., entries] += noise * rng.standard_normal((*states.shape[:-1], len(entries)))
     states[~_measured(like, rng)] = np.nan
     present = np.broadcast_to(there, states.shape[:-1])
+    scene, states = as_balls(scene, states)
     return scores[kept], Tracks(scene, time, states[kept], present[kept])
 
 
@@ -110,6 +118,8 @@ def _between(rng: np.random.Generator, bounds: tuple[float, float], count: int) 
 
 
 def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator) -> Array:
+    if scene.start in ARRANGEMENTS:
+        return draw_states(scene, values, rng)
     count, geometry, rates = len(values), Geometry(scene), slice(scene.freedoms, None)
     scatter = like.spread[:, None] * rng.standard_normal(like.start.shape)
     jitter = _between(rng, _JITTER, count)

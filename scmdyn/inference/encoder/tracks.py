@@ -9,6 +9,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.inference.encoder.views import as_balls, relaxed
 from scmdyn.inference.run import Run
 
 _MAD = 0.6745  # the median size of a standard normal
@@ -28,7 +29,8 @@ class Tracks:
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Tracks":
         seen, present = np.stack([r.seen for r in runs]), np.stack([r.present for r in runs])
-        return cls(runs[0].scene, runs[0].time, seen, present)
+        scene, seen = as_balls(relaxed(runs[0].scene), seen)
+        return cls(scene, runs[0].time, seen, present)
 
     @cached_property
     def prior(self) -> Prior:

@@ -19,6 +19,7 @@ from scmdyn.inference.encoder.network import KINDS, Network, blank_network, one_
 from scmdyn.inference.encoder.novelty import contents_of, ranges_of
 from scmdyn.inference.encoder.simulations import Example, Lesson, example_of, lesson
 from scmdyn.inference.encoder.tracks import Tracks
+from scmdyn.inference.encoder.views import relaxed
 from scmdyn.inference.run import Run
 
 _WIDTH, _DEPTH = 48, 2
@@ -29,6 +30,7 @@ _MOST_EXAMPLES = 256
 _LEARNING_RATE = 4e-3
 _WARM_UP = 2000  # runs over which the rate rises, so that a short training does no harm
 _WORK = 12_000_000  # body-frames simulated by default
+_RIGID_RUNS = 10_000  # by default, of a scene whose rollouts take milliseconds
 
 Map = Callable[..., Iterable[Any]]
 
@@ -51,7 +53,8 @@ def train_encoder(
     if not like:
         raise InputError("The encoder needs a run to imitate. Pass at least one.")
     first = Tracks.of(like[:1])
-    total = _default(first) if simulations is None else checked_count("simulations", simulations)
+    usual = min(_default(first), _RIGID_RUNS if like[0].scene.rigid else _default(first))
+    total = usual if simulations is None else checked_count("simulations", simulations)
     # Spawning would change the caller's sequence, and with it the next call's result.
     rng = np.random.default_rng(seed.generate_state(4))
     network = blank_network(kind, _WIDTH, _DEPTH)
@@ -84,7 +87,7 @@ def train_encoder(
         "depth": _DEPTH,
         "simulations": done,
         "ranges": ranges_of(np.concatenate(traits)),
-        "contents": contents_of(first.scene),
+        "contents": contents_of(like[0].scene),
     }
     network.zero_grad()
     return Encoder(network, settings)
@@ -112,8 +115,9 @@ def _tasks(like: Sequence[Run], total: int, size: int, rng: np.random.Generator)
         size = min(size, _RUNS_A_STEP)
     counts = np.diff([*range(0, total, size), total]).tolist()
     seeds = np.random.SeedSequence(rng.integers(2**63, size=2)).spawn(len(counts))
+    scene = relaxed(like[0].scene)
     return [
-        (like[0].scene, groups[keys[index % len(keys)]], count, seed)
+        (scene, groups[keys[index % len(keys)]], count, seed)
         for index, (count, seed) in enumerate(zip(counts, seeds, strict=True))
     ]
 
