@@ -21,6 +21,8 @@ _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
 # Pushes beyond these are no longer small corrections to the equations.
 _MOST_KICK, _MOST_DRIFT = 0.1, 0.25
 _LEANING = 3.0  # log evidence
+_EXCUSED_DRIFT, _EXCUSED_KICK = 0.5, 0.2
+_HOPELESS = 6  # impacts in one crowd
 _MOST_NOISE = 6.0  # times the roughness of the tracks
 
 
@@ -46,17 +48,25 @@ def misfits(chain: Chain, fit: Fit) -> list[str]:
     return found
 
 
-def leaning(chain: Chain, fit: Fit) -> bool:
-    """Whether the data clearly call for the model's error."""
-    sds = fit.sds * np.append(np.ones(len(fit.sds) - 2), [0.1, 0.1])
-    tighter = solve(fit.policy.linear, sds[None]).log_evidence[0]
-    return not chain.scales.exact and fit.policy.log_evidence[0] - tighter > _LEANING
+def leaning(chain: Chain, fit: Fit, excused: Iterable[int] = ()) -> bool:
+    """Whether the data clearly call for the model's error, outside the `excused` stages."""
+    linear = list(fit.policy.linear)
+    for index in set(excused).intersection(range(len(linear))):
+        gram, counts = linear[index].gram.copy(), linear[index].counts.copy()
+        gram[0] += gram[-2] / _EXCUSED_DRIFT**2 + gram[-1] / _EXCUSED_KICK**2
+        gram[-2:], counts[-2:] = 0.0, 0
+        linear[index] = linear[index]._replace(gram=gram, counts=counts)
+    tighter = fit.sds * np.append(np.ones(len(fit.sds) - 2), [0.1, 0.1])
+    evidence = solve(linear, np.array([fit.sds, tighter])).log_evidence
+    return not chain.scales.exact and evidence[0] - evidence[1] > _LEANING
 
 
 def tangle(chain: Chain, fit: Fit) -> Crowd | None:
-    """A crowd of impacts that may have been misread, since the fit leans on the model's error."""
-    found = crowds(chain, fit) if leaning(chain, fit) else []
-    return next((crowd for crowd in found if crowd.count > 2), None)
+    """A crowd of impacts that may have been misread, since it alone calls for the model's error."""
+    found = [c for c in crowds(chain, fit) if c.count > 2] if leaning(chain, fit) else []
+    if not found or leaning(chain, fit, [crowd.stage for crowd in found]):
+        return next((crowd for crowd in found if crowd.count > _HOPELESS), None)
+    return max(found, key=lambda crowd: fit.strains[crowd.stage])
 
 
 def residuals(chain: Chain, fit: Fit) -> Iterator[Array]:

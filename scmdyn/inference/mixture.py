@@ -71,6 +71,10 @@ class Mixture:
     def draw_atoms(self, count: int, rng: np.random.Generator) -> Array:
         return rng.choice(len(self._chances), count, p=self._chances)
 
+    def fresh(self, count: int, spread: float, rng: np.random.Generator) -> Walkers:
+        atom = self.draw_atoms(count, rng)
+        return self.walkers(atom, spread * rng.standard_normal((count, self.width)))
+
     def walkers(self, atom: Array, normals: Array) -> Walkers:
         controls, density = np.empty_like(normals), np.empty(len(atom))
         weight = self._log_ratio[atom] + np.einsum("dc,dc->d", normals, normals) / 2

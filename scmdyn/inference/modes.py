@@ -20,7 +20,9 @@ from scmdyn.inference.stages import Chain
 _EFFORTS = (1, 2)
 _LOOSER, _LEAST_DOUBT = 4.0, 0.3  # the second is in prior sd
 _MOST_MODES = 3
-_CLEAR_DRIFT = 0.005
+_CLEAR = 0.005  # a model error that is surely above this is no accident
+_MEASURED = 4.5  # the ratio of the ends of an interval that only many impacts give
+_SYSTEMATIC = 2.0
 _NEGLIGIBLE = 6.0  # log evidence below the best
 _CORRELATIONS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98)
 
@@ -56,7 +58,7 @@ def find_modes(
         proposal = _hindsight(best[0], best[1].fit)
     assert best is not None
     own, mode, others = best
-    own, mode = _with_drift(own, mode)
+    own, mode = _with_caution(own, mode)
     found = sorted([mode, *_kept(own, mode, others)], key=lambda each: -each.log_evidence)
     return Modes(own, [m for m in found if m.log_evidence > found[0].log_evidence - _NEGLIGIBLE])
 
@@ -103,15 +105,26 @@ def _with_correlation(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
     return chain, mode
 
 
-def _with_drift(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
-    """Data that clearly drift are not exact, so their impacts are not expected to be either."""
-    low = chain.scales.sds(mode.profiles.best - 2 * mode.profiles.widths)
-    if not chain.scales.default or low[chain.scales.group["drift"]] < _CLEAR_DRIFT:
+def _with_caution(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
+    """Data that clearly drift are not exact, so their impacts are not expected to be either.
+
+    And kicks that many impacts clearly show stand for some law that the graph lacks. Its effects do
+    not average out as those of independent kicks do, so they are taken to be larger than they look.
+    """
+    if not chain.scales.default:
         return chain, mode
-    chain = copy(chain)
-    chain.scales = scales = chain.scales.inexact()
-    scores = scales.scores_of(mode.fit.sds)
-    scores[-1] = max(scores[-1], -1.0)
+    best, widths = mode.profiles.best, mode.profiles.widths
+    (*_, drift, low), (*_, high) = chain.scales.sds(
+        np.array([best - 2 * widths, best + 2 * widths])
+    )
+    if low > _CLEAR and high < _MEASURED * low:
+        scales = chain.scales.inexact(_SYSTEMATIC * mode.fit.sds[-1])
+    elif drift > _CLEAR:
+        scales = chain.scales.inexact()
+    else:
+        return chain, mode
+    chain, scores = copy(chain), scales.scores_of(mode.fit.sds)
+    chain.scales, scores[-1] = scales, max(scores[-1], -1.0)
     return chain, tuned(chain, around(chain, chain.stages, mode.fit.path, scales.sds(scores)))
 
 

@@ -17,7 +17,7 @@ from scmdyn.inference.remeasuring import wrong_lengths
 from scmdyn.inference.sampler import SWEEPS, Sample, sample
 from scmdyn.inference.stages import Chain, Start
 
-_LEEWAY = 4.0  # a rough idea of the scales is enough for a band
+_LEEWAY = 8.0  # a rough idea of the scales is enough for a band
 
 
 def refined(

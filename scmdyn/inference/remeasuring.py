@@ -14,7 +14,7 @@ from scmdyn.inference.policy import Point
 from scmdyn.inference.search import cautious_sds
 from scmdyn.inference.stages import Chain
 
-_DOUBT, _WRONG = 0.25, 0.04  # of a radius: how far a length may move, and how far is a fault
+_DOUBT, _WRONG = 0.25, 0.05  # of a radius: how far a length may move, and how far is a fault
 _GAIN, _CURED = 12.0, 0.7  # the least fall in cost, and as a share of what noise leaves over
 
 
@@ -36,10 +36,8 @@ def wrong_lengths(chain: Chain, fit: Fit) -> Iterator[str]:
     moves = (loose.coordinates.values(after.path[1].vector[: count + len(added)]) - known)[columns]
     worst = int(np.argmax(np.abs(moves)))
     excess = before.cost - sum(len(stage.measurement) for stage in chain.stages) / 2
-    if (
-        before.cost - after.cost > max(_GAIN, _CURED * excess)
-        and abs(moves[worst]) > _WRONG * run.radius
-    ):
+    cured = before.cost - after.cost > max(_GAIN, _CURED * excess)
+    if cured and abs(moves[worst]) > _WRONG * run.radius:
         what, given = lengths[columns[worst]], known[columns[worst]]
         label = run.label if len(runs) == 1 else ""
         yield (

@@ -54,13 +54,7 @@ def sample(
     """
     count = CHAINS * _EACH
     for spread in (1.0, 0.1):  # the second is a last resort, which the chains must then outgrow
-        atoms = [mixture.draw_atoms(count, rng) for _ in range(_FIRST)]
-        first = _joined(
-            [
-                mixture.walkers(a, spread * rng.standard_normal((count, mixture.width)))
-                for a in atoms
-            ]
-        )
+        first = _joined([mixture.fresh(count, spread, rng) for _ in range(_FIRST)])
         if np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
             break
     else:

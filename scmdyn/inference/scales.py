@@ -81,9 +81,12 @@ class Scales:
         sds[..., self._free] = self._quantiles.at(scores)
         return sds
 
-    def inexact(self) -> "Scales":
-        """The default scales, once a drift has shown that the data do not follow the equations."""
-        other, (prior, table) = copy(self), _mixture(_DEFAULTS["model_error"][1:])
+    def inexact(self, kicks: float | None = None) -> "Scales":
+        """The default scales for data that are known not to be exact, with `kicks` of about that
+        size if it is given.
+        """
+        parts = [(1.0, kicks, 0.08)] if kicks else _DEFAULTS["model_error"][1:]
+        other, (prior, table) = copy(self), _mixture(parts)
         other.priors = self.priors | {"model_error": prior}
         other.unknown = self.unknown | {"model_error": prior}
         other._quantiles = Quantiles([*self._quantiles.table[:-1], table])
