@@ -1,6 +1,7 @@
 """Flat values and states as labelled xarray data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -31,11 +32,15 @@ def owners_along(scene: Scene, dimension: str) -> Sequence[Hashable]:
 
 def labelled_values(scene: Scene, values: Array, dims: tuple[str, ...]) -> xr.Dataset:
     """One variable for each parameter and each `Shared`. An owner that lacks one has NaN."""
-    padded = np.concatenate([values, np.full((*values.shape[:-1], 1), np.nan)], axis=-1)
-    data = xr.Dataset()
+    return labelled_by(scene, lambda at: np.where(at >= 0, values[..., at], np.nan), dims)
+
+
+def labelled_by(scene: Scene, pick: Callable[[Array], Array], dims: tuple[str, ...]) -> xr.Dataset:
+    """The same, where `pick(columns)` gives `values[..., columns]`, and NaN for the column -1."""
+    data: dict[str, Any] = {}
     for unknown in scene.unknowns:
         if unknown.shared and unknown.site not in scene.parameters:
-            drawn = values[..., [columns[0] for columns in unknown.columns]]
+            drawn = pick(np.array([columns[0] for columns in unknown.columns]))
             if drawn.shape[-1] == 1:
                 data[unknown.site] = dims, drawn[..., 0]
             else:
@@ -52,8 +57,8 @@ def labelled_values(scene: Scene, values: Array, dims: tuple[str, ...]) -> xr.Da
             columns = columns[..., 0]
         else:
             own.append("axis" if parameter.size == AXES else f"{name}_component")
-        data[name] = (*dims, *own), padded[..., columns]
-    return _with_coordinates(scene, data)
+        data[name] = (*dims, *own), pick(columns)
+    return _with_coordinates(scene, xr.Dataset(data))
 
 
 def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Dataset:

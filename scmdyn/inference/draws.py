@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn.graph.labels import key_array, labelled_states, labelled_values
+from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelled_values
 from scmdyn.graph.prior import Prior
 from scmdyn.inference.course import Course
 from scmdyn.inference.opening import Opening
@@ -89,15 +89,21 @@ def labelled_unknowns(
     runs: Sequence[Run], unknowns: Sequence[Array], episodes: Sequence[Hashable] | None
 ) -> xr.Dataset:
     """The parameters alone, from each run's `unknowns[draw, component]`."""
-    scene, count = runs[0].scene, len(unknowns[0])
-    prior, values = Prior(scene), np.empty((len(runs), count, len(scene.known)))
-    for own, run, drawn in zip(values, runs, unknowns, strict=True):
-        own[...] = run.scene.known
-        own[:, prior.source >= 0] = drawn[:, prior.source[prior.source >= 0]]
-    values = values.reshape(len(runs), math.gcd(count, 4), -1, len(scene.known))
-    data = labelled_values(scene, values, ("episode", "chain", "draw")).transpose(
-        "chain", "draw", ...
-    )
+    scene, chains = runs[0].scene, math.gcd(len(unknowns[0]), 4)
+    drawn = np.stack(unknowns, axis=1).reshape(chains, len(unknowns[0]) // chains, len(runs), -1)
+    known = np.array([np.append(run.scene.known, np.nan) for run in runs])
+    source = np.append(Prior(scene).source, -1)
+
+    def pick(columns: Array) -> Array:
+        """What repeats is a view, which keeps thousands of episodes small."""
+        sources, found = source[columns], known[:, columns]
+        if sources.min() == sources.max() >= 0:
+            found = drawn[..., np.full([1] * columns.ndim, sources.max())]
+        elif sources.max() >= 0:
+            found = np.where(sources >= 0, drawn[..., sources], found)
+        return np.broadcast_to(found, (*drawn.shape[:-1], *columns.shape))
+
+    data = labelled_by(scene, pick, ("chain", "draw", "episode"))
     data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in ("chain", "draw")})
     return over_episodes(data, [run.episode for run in runs], episodes)
 

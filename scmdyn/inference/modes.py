@@ -114,9 +114,7 @@ def _with_caution(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
     if not chain.scales.default:
         return chain, mode
     best, widths = mode.profiles.best, mode.profiles.widths
-    (*_, drift, low), (*_, high) = chain.scales.sds(
-        np.array([best - 2 * widths, best + 2 * widths])
-    )
+    (*_, drift, low), (*_, high) = chain.scales.sds(best + np.outer([-2, 2], widths))
     if low > _CLEAR and high < _MEASURED * low:
         scales = chain.scales.inexact(_SYSTEMATIC * mode.fit.sds[-1])
     elif drift > _CLEAR:
