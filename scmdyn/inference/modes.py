@@ -21,7 +21,7 @@ _EFFORTS = (1, 2)
 _LOOSER, _LEAST_DOUBT = 4.0, 0.3  # the second is in prior sd
 _MOST_MODES = 3
 _CLEAR = 0.005  # a model error that is surely above this is no accident
-_MEASURED = 4.5  # the ratio of the ends of an interval that only many impacts give
+_MANY, _MEASURED = 5, 4.5  # impacts, and the ratio of the ends of the kicks' interval
 _SYSTEMATIC = 2.0
 _NEGLIGIBLE = 6.0  # log evidence below the best
 _CORRELATIONS = (0.3, 0.5, 0.7, 0.82, 0.9, 0.95, 0.98)
@@ -115,10 +115,10 @@ def _with_caution(chain: Chain, mode: Tuned) -> tuple[Chain, Tuned]:
         return chain, mode
     best, widths = mode.profiles.best, mode.profiles.widths
     (*_, drift, low), (*_, high) = chain.scales.sds(best + np.outer([-2, 2], widths))
-    if low > _CLEAR and high < _MEASURED * low:
+    if low > _CLEAR and high < _MEASURED * low and mode.fit.contacts.sum() >= _MANY:
         scales = chain.scales.inexact(_SYSTEMATIC * mode.fit.sds[-1])
     elif drift > _CLEAR:
-        scales = chain.scales.inexact()
+        scales = chain.scales.inexact(drift=mode.fit.sds[-2])
     else:
         return chain, mode
     chain, scores = copy(chain), scales.scores_of(mode.fit.sds)

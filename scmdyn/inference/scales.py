@@ -42,6 +42,7 @@ _RIGID = {
     "model_error": ((1.0, 0.06, 0.8),),
 }
 _CAUTIOUS = 0.02
+_SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
 
 
 class Learned(dict[str, Distribution]):
@@ -81,11 +82,13 @@ class Scales:
         sds[..., self._free] = self._quantiles.at(scores)
         return sds
 
-    def inexact(self, kicks: float | None = None) -> "Scales":
-        """The default scales for data that are known not to be exact, with `kicks` of about that
-        size if it is given.
+    def inexact(self, kicks: float | None = None, drift: float = 0.0) -> "Scales":
+        """The default scales for data that are known not to be exact.
+
+        `kicks` is their size, if that is known. If not, a large `drift` leads one to expect more.
         """
-        parts = [(1.0, kicks, 0.08)] if kicks else _DEFAULTS["model_error"][1:]
+        _, median, spread = _DEFAULTS["model_error"][1]
+        parts = [(1.0, kicks, 0.08) if kicks else (1.0, max(median, _SLOPPY * drift), spread)]
         other, (prior, table) = copy(self), _mixture(parts)
         other.priors = self.priors | {"model_error": prior}
         other.unknown = self.unknown | {"model_error": prior}
