@@ -39,6 +39,15 @@ def asked(scm: sd.SCM, factual, **values):
     return scm.simulate(TIME, restitution=factual.restitution, **known, **values).position
 
 
+def obeying(scm: sd.SCM, factual, **values):
+    """The same scenes and noise in a world that obeys `scm`, and their counterfactuals."""
+    start = factual.isel(time=0, drop=True)
+    known = {"position": start.true_position, "velocity": start.velocity, "mass": factual.mass}
+    exact = scm.simulate(TIME, restitution=factual.restitution, **known, **values).position
+    seen = exact + factual.position - factual.true_position
+    return seen.to_dataset(name="position"), asked(scm, factual, **values)
+
+
 def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each scene: the RMSE of the mean forecast, the coverage and the CPU time."""
     rows = []
@@ -77,16 +86,12 @@ def main() -> None:
         f"{with_:.4f} with, ratio {with_ / without:.2f}"
     )
 
-    # What abduction and chaos alone leave: the same scenes, in a world that obeys the network.
     factual = factual.isel(episode=slice(arguments.scenes))
-    start = factual.isel(time=0, drop=True)
-    known = {"position": start.true_position, "velocity": start.velocity, "mass": factual.mass}
-    obedient = neural.simulate(TIME, restitution=factual.restitution, **known, **best).position
-    obedient = (obedient + factual.position - factual.true_position).to_dataset(name="position")
     cases = {
         "without a NeuralForce": (standard_scm(), factual, truth),
         "with it": (neural, factual, truth),
-        "if it were exact": (neural, obedient, asked(neural, factual, **best)),
+        "if it were exact": (neural, *obeying(neural, factual, **best)),
+        "no force in the world or the model": (standard_scm(), *obeying(standard_scm(), factual)),
     }
     print(f"abduct, do and predict, {arguments.scenes} scenes:")
     scores = {name: score(*case) for name, case in cases.items()}
