@@ -12,11 +12,17 @@ from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.io.arrays import trajectory
 from scmdyn.io.cophy import read_cophy
 from scmdyn.io.tables import read_tracks
+from scmdyn.questions import outcomes
+from scmdyn.questions.attribution import Attribution, attribute
+from scmdyn.questions.blame import blame
+from scmdyn.questions.chain import contact_chain
+from scmdyn.questions.proposal import Proposal, what_would_it_take
 from scmdyn.scm import SCM
 from scmdyn.world import World
 
 __all__ = [
     "SCM",
+    "Attribution",
     "Ball",
     "Box",
     "Calibration",
@@ -31,15 +37,21 @@ __all__ = [
     "NeuralForce",
     "OneOf",
     "Pivot",
+    "Proposal",
     "Rod",
     "Shared",
     "Spring",
     "Wall",
     "World",
+    "attribute",
+    "blame",
+    "contact_chain",
+    "outcomes",
     "read_cophy",
     "read_tracks",
     "scale",
     "shift",
     "systems",
     "trajectory",
+    "what_would_it_take",
 ]

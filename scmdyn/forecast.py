@@ -16,6 +16,7 @@ from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientatio
 from scmdyn.inference.draws import over_episodes
 from scmdyn.inference.prediction import Counterfactual
 from scmdyn.inference.run import Run
+from scmdyn.inference.touching import TOUCHING, Touching
 from scmdyn.inference.unfolding import Unfolded
 
 if TYPE_CHECKING:
@@ -41,6 +42,13 @@ class Forecast:
     _impacts: tuple[Array, ...]
     _title: str
 
+    def __post_init__(self) -> None:
+        runs = zip(self._runs, self._values, self._cut, self._impacts, strict=False)
+        self.draws.encoding[TOUCHING] = tuple(
+            Touching(run, values[1], cut, impacts, self.draws.sizes["draw"])
+            for run, values, cut, impacts in runs
+        )
+
     @cached_property
     def mean(self) -> xr.Dataset:
         return with_unit_orientation(self.draws.mean("draw"))
@@ -61,7 +69,8 @@ class Forecast:
 
         >>> forecast.probability(lambda d: (d.position.sel(body=2, axis="x") > 0.8).any("time"))
 
-        An event sees frames only. Whether two things touch is in `contacts`.
+        An event sees frames only. Whether two things touch is in `contacts`, which the event
+        `sd.outcomes.touches(a, b)` reads.
         """
         if not callable(event):
             raise InputError("event must be a function of the draws, such as lambda draws: ....")

@@ -12,8 +12,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from scmdyn._arguments import check_room, checked_count, seed_sequence
+from scmdyn._arrays import Array
 from scmdyn._arviz import inference_data
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._outcome import Outcome, check_defined, evaluated
 from scmdyn._text import described, summary_lines
 from scmdyn.forecast import Forecast, forecast_of
 from scmdyn.graph.prior import Prior, pooled_components
@@ -145,14 +147,7 @@ class World:
         `noise=True` adds measurement noise, for comparing with measured data. `seed` draws the
         disturbances that the factual run does not tell; by default it follows from `abduct`'s.
         """
-        first = self._draws[0]
-        frames = np.unique(np.concatenate([run.time for run in self._runs]))
-        times = frames if time is None else checked_time(np.atleast_1d(time), 1)
-        if times[0] < frames[0] - 1e-6 * first.run.frame_time:
-            raise InputError(
-                f"time starts at {times[0]:g}, before the run does. Give times from {frames[0]:g} "
-                "on, on the data's own clock."
-            )
+        first, times = self._draws[0], self._times(time)
         numbers = len(self._draws) * len(first) * len(times) * first.run.seen[0].size
         check_room(numbers, "Ask for fewer times or draws, or take fewer episodes at a time.")
         entropy = (self._seed if seed is None else seed_sequence(seed)).generate_state(4)
@@ -163,6 +158,26 @@ class World:
         return forecast_of(
             self._counterfactuals, motions, times, self._episodes, described(self._calls)
         )
+
+    def effect(
+        self, outcome: Outcome, /, *, time: ArrayLike | None = None, **interventions: Any
+    ) -> xr.DataArray:
+        """The outcome after `do(**interventions)` less the outcome in this world, over `draw`.
+
+        >>> world.effect(sd.outcomes.position(2, "x"), mass={1: 3.0}).quantile([0.05, 0.95])
+
+        Both sides of a draw have the same unknowns and disturbances. `outcome` maps
+        `forecast.draws` to one value for each draw, and true counts as 1. `time` is `predict`'s.
+        """
+        changed = self.do(**interventions)
+        factual = evaluated(outcome, self.predict(time).draws).astype(float)
+        check_defined(factual, "of the factual run")
+        other = evaluated(outcome, changed.predict(time).draws).astype(float)
+        check_defined(other, f"after {described([interventions])}")
+        effect = (other - factual).rename("effect")
+        if self._episodes is None:
+            return effect
+        return effect.where(effect["episode"].isin([run.episode for run in self._runs]))
 
     def to_arviz(self) -> Any:
         """The factual run's posterior for ArviZ, with the unknowns only.
@@ -185,6 +200,17 @@ class World:
         lines += [f"! {problem}" for problem in problems[:3]] + ["! ..."] * (len(problems) > 3)
         return "\n  ".join([f"World({head}; {'not ok' if problems else 'ok'})", *lines])
 
+    def _times(self, time: ArrayLike | None) -> Array:
+        first = self._draws[0]
+        frames = np.unique(np.concatenate([run.time for run in self._runs]))
+        times = frames if time is None else checked_time(np.atleast_1d(time), 1)
+        if times[0] < frames[0] - 1e-6 * first.run.frame_time:
+            raise InputError(
+                f"time starts at {times[0]:g}, before the run does. Give times from {frames[0]:g} "
+                "on, on the data's own clock."
+            )
+        return times
+
     @property
     def _runs(self) -> list[Run]:
         return [each.run for each in self._found]
@@ -198,9 +224,13 @@ class World:
         return int(self._seed.generate_state(5)[-1])
 
     @cached_property
+    def _seeds(self) -> list[np.random.SeedSequence]:
+        return np.random.SeedSequence([2, *self._seed.generate_state(4)]).spawn(len(self._draws))
+
+    @cached_property
     def _counterfactuals(self) -> list[Counterfactual]:
-        seeds = np.random.SeedSequence([2, *self._seed.generate_state(4)]).spawn(len(self._draws))
-        return [Counterfactual(d, self._calls, s) for d, s in zip(self._draws, seeds, strict=True)]
+        pairs = zip(self._draws, self._seeds, strict=True)
+        return [Counterfactual(draws, self._calls, seed) for draws, seed in pairs]
 
 
 def abducted(

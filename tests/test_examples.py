@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{n}.md" for n in ("declaring", "data", "three-steps", "checking"))]
+PAGES.append("docs/asking-why.md")
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -37,6 +38,17 @@ class Draws:
 
     def __len__(self) -> int:
         return len(self.start)
+
+    def take(self, rows: Array) -> Self:
+        """These draws alone, in that order. A row may repeat."""
+        return replace(
+            self,
+            unknowns=self.unknowns[rows],
+            start=self.start[rows],
+            disturbance=None if self.disturbance is None else self.disturbance[rows],
+            scales={name: values[rows] for name, values in self.scales.items()},
+            log_density=self.log_density[rows],
+        )
 
     @cached_property
     def course(self) -> Course:

@@ -36,7 +36,7 @@ class Counterfactual:
         self, draws: Draws, calls: Sequence[Mapping[str, Any]], seed: np.random.SeedSequence
     ) -> None:
         self.draws, self._seed, run = draws, seed, draws.run
-        self._interventions = [parse(run.scene, _for_episode(call, run.episode)) for call in calls]
+        self._interventions = [parse(run.scene, for_episode(call, run.episode)) for call in calls]
         for each in self._interventions:
             if each.at is not None and not each.at >= run.time[0] - 1e-6 * run.frame_time:
                 raise InputError(
@@ -172,7 +172,7 @@ def add_noise(draws: Draws, states: Array, time: Array, rng: np.random.Generator
         own[...] = turned(own, errors) if name == "orientation" else own + errors
 
 
-def _for_episode(call: Mapping[str, Any], episode: Any) -> Mapping[str, Any]:
+def for_episode(call: Mapping[str, Any], episode: Any) -> Mapping[str, Any]:
     initial = call.get("initial")
     if episode is None or not isinstance(initial, xr.Dataset) or "episode" not in initial.dims:
         return call

@@ -77,6 +77,8 @@ def unfold(
         if own is None:
             forcing = course.forcing(_fresh(course, noise), span)
         elif factual is None:
+            if noise.rng is not None:  # keep in step with a counterfactual, to pair past the data
+                _fresh(course, noise), _fresh(course, noise)
             forcing = course.forcing(own, span)
         else:
             was = _advance(course, factual, frame, frames, course.forcing(own, span), False)

@@ -4,8 +4,9 @@ A body that is on its factual path gets that path's departure from the equations
 has strayed gets fresh disturbances in its place.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyro.distributions as dist
@@ -43,6 +44,11 @@ class AnchoredDraws(Draws):
     paths: Array = field(kw_only=True)
     which: Array = field(kw_only=True)
     offsets: Array = field(kw_only=True)
+
+    def take(self, rows: Array) -> Self:
+        used, which = np.unique(self.which[rows], return_inverse=True)
+        taken = super().take(rows)
+        return replace(taken, paths=self.paths[used], which=which, offsets=self.offsets[rows])
 
     @cached_property
     def course(self) -> Course:

@@ -1,0 +1,1 @@
+"""Questions about why a run went as it did, each answered with `do` and `predict`."""

@@ -1,0 +1,158 @@
+"""The average causal effect of each variable on an outcome."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from scmdyn._arguments import checked_count
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn._outcome import Outcome, check_defined, evaluated
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import Scene
+from scmdyn.questions.events import Event, first_touches
+from scmdyn.questions.outcomes import _Position
+from scmdyn.questions.trials import one_run, plain, thinned, tried
+from scmdyn.questions.variables import Variable, Vary, call_of, chosen, variables_of
+from scmdyn.world import World
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TAILS = {"lower": 0.05, "upper": 0.95}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Attribution:
+    """What `attribute` returns.
+
+    `curves` has, over `(variable, point)`, the `value` that was set, the average causal `effect`,
+    and the `lower` and `upper` ends of its 90% band. Over `variable` it has the `baseline` and the
+    `factual` value. `ranking` has each variable's `strength`, the mean size of its effect, with a
+    90% interval. The strongest comes first in both.
+    """
+
+    curves: xr.Dataset
+    ranking: pd.DataFrame
+    _title: str
+
+    def plot(
+        self, ax: "Axes | None" = None, *, variable: str | None = None, most: int = 12
+    ) -> "Axes":
+        """The `most` strongest variables in order, or the curve of one `variable`."""
+        from scmdyn.plots.attribution import plot_curve, plot_ranking
+
+        if variable is None:
+            return plot_ranking(self.ranking.head(checked_count("most", most)), self._title, ax)
+        if variable not in self.ranking.index:
+            raise not_among("variable", variable, self.ranking.index)
+        return plot_curve(self.curves.sel(variable=variable), self._title, ax)
+
+    def __repr__(self) -> str:
+        table = self.ranking.head(10).to_string(float_format="{:.3g}".format, index_names=False)
+        return f"Attribution({self._title}; {len(self.ranking)} variables)\n{table}"
+
+
+def attribute(
+    world: World,
+    outcome: Outcome,
+    vary: Vary | None = None,
+    *,
+    points: int = 9,
+    draws: int = 100,
+    time: ArrayLike | None = None,
+    episode: Hashable | None = None,
+) -> Attribution:
+    """Each variable's average causal effect: E[outcome | do(x = α)] less its mean over α.
+
+    >>> sd.attribute(world, sd.outcomes.position(2, "x")).plot()
+    >>> sd.attribute(world, outcome, vary={"mass[1]": (0.5, 3.0), "velocity[0]": None})
+
+    α takes `points` values across the given range, or else across the prior, or else around the
+    factual value. `vary` defaults to every unknown, mass, first position and velocity, and the
+    values of the contacts that were made. Values that `do` refuses are left out, as NaN.
+    """
+    if checked_count("points", points) < 2:
+        raise InputError("A curve needs two points or more. Give a larger points=.")
+    whole = one_run(world, episode)
+    world = thinned(whole, draws)
+    factual = world.predict(time).draws
+    check_defined(evaluated(outcome, factual), "of the factual run")
+    scene = world._runs[0].scene
+    variables = _usual(whole, plain(factual)) if vary is None else chosen(whole, vary)
+    values = np.array([_grid(scene, variable, points) for variable in variables])
+    calls = [
+        call_of([(variable, _setting(scene, variable, value))])
+        for variable, grid in zip(variables, values, strict=True)
+        for value in grid.tolist()
+    ]
+    outcomes = xr.DataArray(
+        tried(world, calls, outcome, time).reshape(*values.shape, -1),
+        {"variable": [variable.label for variable in variables]},
+        ("variable", "point", "draw"),
+    )
+    if outcomes.isnull().all():
+        world.do(**calls[0])  # which says why, if it refuses them
+        check_defined(outcomes, "at the values that were tried")
+    baseline = outcomes.mean("point").where(outcomes.count("point") > 1)
+    effect = outcomes - baseline
+    curves = _summary(effect, "effect").assign(
+        value=(("variable", "point"), values),
+        baseline=baseline.mean("draw"),
+        factual=("variable", [variable.centre for variable in variables]),
+    )
+    ranking = _summary(abs(effect).mean("point"), "strength").to_dataframe()
+    ranking = ranking.sort_values("strength", ascending=False, kind="stable")
+    title = repr(outcome) if isinstance(outcome, Event | _Position) else "the outcome"
+    return Attribution(curves.sel(variable=list(ranking.index)), ranking, title)
+
+
+def _usual(world: World, factual: xr.Dataset) -> list[Variable]:
+    scene = world._runs[0].scene
+    touched = (first_touches(factual) < np.inf).any("draw").values
+    made = {scene.edges[c.edge or 0] for c, hit in zip(scene.contacts, touched, strict=True) if hit}
+    prior = Prior(scene)
+    shared = {i for u in scene.unknowns if u.shared for i in range(len(prior))[prior.sites[u.site]]}
+
+    def usual(variable: Variable) -> bool:
+        if variable.source >= 0:
+            return variable.name == "shared" or variable.source not in shared
+        if variable.name in ("restitution", "friction"):
+            return variable.key in made and variable.centre > 0
+        return variable.name in ("mass", "position", "velocity", "angular_velocity")
+
+    return [each for each in variables_of(world) if usual(each) and (each.unit or each.source >= 0)]
+
+
+def _grid(scene: Scene, variable: Variable, points: int) -> Array:
+    """Values that are equally likely, so that their plain mean is the baseline."""
+    if variable.limits is not None:
+        return np.linspace(*variable.limits, points)
+    scores = ndtri((np.arange(points) + 0.5) / points)
+    if variable.source < 0:
+        return variable.value(scores)
+    prior = Prior(scene)
+    return prior.at(np.repeat(scores[:, None], len(prior), axis=1))[:, variable.source]
+
+
+def _setting(scene: Scene, variable: Variable, value: float) -> Any:
+    """A parameter is set. A state, or a mass with no unit, means something only within a draw."""
+    fixed = variable.name == "shared" or variable.name in scene.parameters
+    unitless = variable.name == "mass" and not scene.has_known_mass
+    return value if fixed and not unitless else variable.change(value)
+
+
+def _summary(values: xr.DataArray, name: str) -> xr.Dataset:
+    by_draw = pd.DataFrame(values.values.reshape(-1, values.sizes["draw"]))
+    mean = values.mean("draw")
+    ends = {
+        end: mean.copy(data=by_draw.quantile(share, axis=1).to_numpy().reshape(mean.shape))
+        for end, share in _TAILS.items()
+    }
+    return xr.Dataset({name: mean, **ends})

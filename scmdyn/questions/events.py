@@ -1,0 +1,95 @@
+"""Events that know when they happen, and what they read from a forecast's draws."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.rotations import vector_of
+from scmdyn.inference.touching import TOUCHING, Touching
+
+
+@dataclass(frozen=True, repr=False)
+class Event:
+    """It is about the nodes `_about`, and `_when` gives its first time, or infinity."""
+
+    _words: str
+    _about: tuple[Hashable, ...]
+    _when: Callable[[xr.Dataset], xr.DataArray]
+
+    def __call__(self, draws: xr.Dataset) -> xr.DataArray:
+        return self._when(draws) < np.inf
+
+    def __repr__(self) -> str:
+        return self._words
+
+
+def recorded(draws: xr.Dataset) -> list[Touching]:
+    """What the forecast behind `draws` recorded, for each of its runs."""
+    if TOUCHING not in getattr(draws, "encoding", ()):
+        raise InputError(
+            "This outcome needs more than positions. Give it forecast.draws, or a selection from "
+            "them."
+        )
+    return list(draws.encoding[TOUCHING])
+
+
+def track(draws: xr.Dataset, body: Hashable) -> xr.DataArray:
+    """The positions of one body, which must have been in the factual run."""
+    if not isinstance(draws, xr.Dataset):
+        raise InputError(f"An outcome takes forecast.draws, not a {type(draws).__name__}.")
+    if body not in (bodies := draws["body"].values.tolist()):
+        raise not_among("body", body, bodies)
+    runs = [each.run for each in draws.encoding.get(TOUCHING, ())]
+    if runs and not any(run.present[:, run.scene.body_index(body)].any() for run in runs):
+        raise never_there(body)
+    return draws["position"].isel(body=bodies.index(body), drop=True)
+
+
+def never_there(body: Hashable) -> InputError:
+    return InputError(
+        f"Body {body!r} was never in the scene: the run marks it as absent in every frame. Ask "
+        "about a body that was there."
+    )
+
+
+def first_touches(draws: xr.Dataset) -> xr.DataArray:
+    """Over `(draw, contact)`, after any `episode`: when its ends first touch, or infinity."""
+    records, time = recorded(draws), draws["time"].values
+    if "episode" not in draws.dims:
+        own = draws["episode"].item() if "episode" in draws.coords else records[0].run.episode
+        first = np.full((draws.sizes["draw"], len(records[0].run.scene.contacts)), np.inf)
+        for record in (each for each in records if each.run.episode == own):
+            first = record.first_impacts()[draws["draw"].values]
+            first[resting(record, draws)] = time[0]
+        first[first > time[-1]] = np.inf
+        return xr.DataArray(first, {"draw": draws["draw"].values}, ("draw", "contact"))
+    each = [first_touches(draws.isel(episode=i)) for i in range(draws.sizes["episode"])]
+    return xr.concat(each, draws["episode"])
+
+
+def resting(record: Touching, draws: xr.Dataset) -> Array:
+    """`[draw, contact]`: whether its ends lie against each other in one run's first frame."""
+    frame = draws.isel(time=0)
+    if frame.sizes["body"] < len(record.run.scene.bodies):
+        raise InputError("To tell what touches, give the draws of all the bodies.")
+    turns = None
+    if "orientation" in frame:
+        turns = vector_of(frame["orientation"].fillna(0.5).values)
+    return record.resting(frame["position"].values, turns)
+
+
+def numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """An argument as floats of that shape."""
+    try:
+        found = np.asarray(value, float)
+    except (TypeError, ValueError):
+        found = np.array(np.nan)
+    if found.shape != shape or np.isnan(found).any():
+        wanted = f"{shape[0]} numbers" if shape else "a number"
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
+    return found

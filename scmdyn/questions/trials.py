@@ -1,0 +1,108 @@
+"""Tries many interventions on the same few draws of one run, in one pass of the engine."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from scmdyn._arguments import checked_count
+from scmdyn._arrays import Array
+from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._outcome import Outcome, evaluated
+from scmdyn.forecast import forecast_of
+from scmdyn.inference.prediction import Counterfactual
+from scmdyn.inference.unfolding import Act, Setting
+from scmdyn.world import World
+
+_BATCH = 4_000_000  # numbers in the forecast of one pass
+
+
+def one_run(world: World, episode: Hashable | None) -> World:
+    """The world of one episode, which may go unnamed if there is no other."""
+    if not isinstance(world, World):
+        raise InputError(
+            f"The first argument must be the World that abduct returns, not {type(world).__name__}."
+        )
+    labels = [run.episode for run in world._runs]
+    if episode is None and len(labels) > 1:
+        raise InputError(
+            f"This world has {len(labels)} episodes, and the question is about one run. Name it, "
+            f"as in episode={labels[0]!r}."
+        )
+    if episode is not None and episode not in labels:
+        raise not_among("episode", episode, [label for label in labels if label is not None])
+    index = 0 if episode is None else labels.index(episode)
+    episodes = None if world._episodes is None else (labels[index],)
+    return replace(world, _found=(world._draws[index],), _episodes=episodes)
+
+
+def thinned(world: World, draws: int) -> World:
+    """A world of one run with at most that many draws, from all of its chains."""
+    (own,) = world._draws
+    count = min(checked_count("draws", draws), len(own))
+    return replace(world, _found=(own.take(np.arange(count) * len(own) // count),))
+
+
+def plain(draws: xr.Dataset) -> xr.Dataset:
+    """The draws of one run, with no `episode` dimension."""
+    return draws.isel(episode=0) if "episode" in draws.dims else draws
+
+
+def tried(
+    world: World,
+    calls: Sequence[Mapping[str, Any]],
+    outcome: Outcome,
+    time: ArrayLike | None,
+) -> Array:
+    """`[call, draw]`: the outcome after each call of `do`, and NaN where `do` would refuse it.
+
+    The calls set values and first states. Each meets the same fresh disturbances.
+    """
+    (draws,), times = world._draws, world._times(time)
+    openings = {}
+    for index, call in enumerate(calls):
+        try:
+            openings[index] = Counterfactual(draws, [*world._calls, call], world._seeds[0]).opening
+        except InputError:
+            continue
+    found, possible = np.full((len(calls), len(draws)), np.nan), list(openings)
+    step = max(_BATCH // (len(draws) * len(times) * draws.run.seen[0].size), 1)
+    for first in range(0, len(possible), step):
+        batch = possible[first : first + step]
+        stacked = _Stacked(world, [openings[index] for index in batch])
+        motion = stacked.predict(times, False, _Repeating(world._seeds[0], len(batch)))
+        with warnings.catch_warnings():  # a trial that cannot be integrated is just NaN
+            warnings.simplefilter("ignore", InferenceWarning)
+            forecast = forecast_of([stacked], [motion], times, world._episodes, "")
+        found[batch] = evaluated(outcome, forecast.draws).values.reshape(len(batch), -1)
+    return found
+
+
+class _Stacked(Counterfactual):
+    """A copy of the draws for each of several settings of the first frame."""
+
+    def __init__(self, world: World, openings: Sequence[Setting]) -> None:
+        (draws,) = world._draws
+        copies = draws.take(np.tile(np.arange(len(draws)), len(openings)))
+        super().__init__(copies, [*world._calls, {}], world._seeds[0])
+        scenes, values, states = zip(*openings, strict=True)
+        self._start = Setting(scenes[0], np.concatenate(values), np.concatenate(states))
+
+    def _script(self, warn: bool) -> tuple[Setting, list[Act]]:
+        return self._start, super()._script(warn)[1]
+
+
+class _Repeating(np.random.Generator):
+    """Gives each copy of the draws the same normal numbers."""
+
+    def __init__(self, seed: np.random.SeedSequence, copies: int) -> None:
+        super().__init__(np.random.PCG64(seed))
+        self._copies = copies
+
+    def standard_normal(self, size: Any) -> Array:  # type: ignore[override]
+        one = super().standard_normal((size[0] // self._copies, *size[1:]))
+        return np.concatenate([one] * self._copies)
