@@ -18,7 +18,7 @@ from scmdyn.questions.variables import Variable, Vary, call_of, chosen
 from scmdyn.world import World
 
 _REACH = 4.0  # steps to either side, for a variable with no range
-_ROUNDS = 4  # after the first success; without one there are twice as many
+_ROUNDS = 4  # after the first success; without one there are as many more, twice as large
 _LOCAL = 0.4  # the share of a round's candidates that lie around the best so far
 # A round weeds its candidates on few draws, then on more: (draws, candidates that go on).
 _HEATS = ((4, 10), (32, 2))
@@ -126,8 +126,9 @@ class _Search:
         rng = np.random.default_rng(self.world._next_seed)
         passed: list[Array] = []
         best, highest, refined = list[Array](), 0.0, 0
-        for _ in range(2 * _ROUNDS):
-            candidates = self._candidates(rng, tries, passed[-1:], best, 0.3 * 0.6**refined)
+        for done in range(2 * _ROUNDS):
+            count = tries * (1 if passed or done < _ROUNDS else 2)
+            candidates = self._candidates(rng, count, passed[-1:], best, 0.3 * 0.6**refined)
             for draws, places in _HEATS:
                 candidates = self._leaders(candidates, draws, places, bool(passed))
             shares = self.shares(candidates, _FINAL)
