@@ -11,6 +11,7 @@ from scmdyn.graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, 
 from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.io.arrays import trajectory
 from scmdyn.io.cophy import read_cophy
+from scmdyn.io.saved.files import load
 from scmdyn.io.tables import read_tracks
 from scmdyn.questions import outcomes
 from scmdyn.questions.attribution import Attribution, attribute
@@ -46,6 +47,7 @@ __all__ = [
     "attribute",
     "blame",
     "contact_chain",
+    "load",
     "outcomes",
     "read_cophy",
     "read_tracks",

@@ -9,6 +9,8 @@ from scmdyn._errors import InputError
 
 #: The most numbers in one result: 4 GB of them.
 MOST_NUMBERS = 500_000_000
+MOST_BODIES, MOST_EDGES = 1_000, 200_000  # in one graph
+MOST_FRAMES, MOST_DRAWS = 10_000_000, 1_000_000
 
 
 def seed_sequence(seed: Any) -> np.random.SeedSequence:
@@ -22,6 +24,21 @@ def checked_count(name: str, count: Any) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
         raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")
     return int(count)
+
+
+def checked_draws(draws: Any) -> int:
+    count = checked_count("draws", draws)
+    check_limit(count, MOST_DRAWS, "draws", "Ask for fewer.")
+    return count
+
+
+def check_limit(count: int, most: int, what: str, cure: str) -> None:
+    if count > most:
+        raise InputError(f"{count:,} {what} are over the limit of {most:,}. {cure}")
+
+
+def check_bodies(count: int) -> None:
+    check_limit(count, MOST_BODIES, "bodies", "Declare only those that affect the answer.")
 
 
 def check_room(numbers: int, cure: str) -> None:

@@ -1,5 +1,6 @@
 """A forecast: draws of the motion in a world, and what can be read from them."""
 
+import os
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -139,6 +140,12 @@ class Forecast:
         from scmdyn.plots.film import animate
 
         return animate(self._picture(level, axes, bodies, episode), ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the draws, the contacts and what `plot` shows to one file, for `sd.load`."""
+        from scmdyn.io.saved.files import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         sizes, time = self.draws.sizes, self.draws["time"].values

@@ -1,5 +1,6 @@
 """The structural causal model that users declare."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -12,7 +13,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from scmdyn._arguments import checked_count, seed_sequence
+from scmdyn._arguments import checked_count, checked_draws, seed_sequence
 from scmdyn._errors import InputError
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.calibration import Calibration, calibrate
@@ -203,9 +204,7 @@ class SCM:
         `pool` says that they share all unknowns (True) or some (a set of names). Separate episodes
         run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
         """
-        abduction = Abduction(
-            self._encoder, checked_count("draws", draws), refine, noise, model_error, pool
-        )
+        abduction = Abduction(self._encoder, checked_draws(draws), refine, noise, model_error, pool)
         return abducted(abduction, self._scene_of(factual), factual, seed, executor)
 
     def calibrate(
@@ -227,9 +226,7 @@ class SCM:
         The forecast is that under the interventions `do`, at `time`. With neither, it carries each
         run on for half as long again. The other arguments go to `abduct`.
         """
-        abduction = Abduction(
-            self._encoder, checked_count("draws", draws), refine, noise, model_error
-        )
+        abduction = Abduction(self._encoder, checked_draws(draws), refine, noise, model_error)
         runs, count = runs_of(self._scene_of(like), like, {}), checked_count("scenes", scenes)
         return calibrate(abduction, runs, count, do, time, seed_sequence(seed), executor)
 
@@ -320,6 +317,12 @@ class SCM:
         Bodies that they all lack are under "remove". It is None before a fit on pairs.
         """
         return deepcopy(self._intervention)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph, all that `fit` learned and the encoder to one file, for `sd.load`."""
+        from scmdyn.io.saved.files import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         scene = self._scene

@@ -9,7 +9,7 @@ import numpy as np
 import pyro.distributions as dist
 from torch.distributions import Distribution
 
-from scmdyn._arguments import checked_count
+from scmdyn._arguments import check_bodies, checked_count
 from scmdyn._errors import InputError
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.domains import LENGTH
@@ -177,7 +177,8 @@ def _on_floor(graph: nx.Graph, restitution: Value, friction: Value, floor_fricti
 
 def _for_each(n: int, **arguments: Any) -> list[dict[str, Any]]:
     """One set of arguments for each body, from values that are for all or for each."""
-    each: list[dict[str, Any]] = [{} for _ in range(checked_count("n", n))]
+    check_bodies(checked_count("n", n))
+    each: list[dict[str, Any]] = [{} for _ in range(n)]
     for name, value in arguments.items():
         listed = size_of(value) is not None and not isinstance(value, Distribution | Shared)
         if listed and (len(value) != n or isinstance(value, dict)):

@@ -1,5 +1,6 @@
 """A world: what one has learned about an observed run, and what one has done to it."""
 
+import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -11,7 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from scmdyn._arguments import check_room, checked_count, seed_sequence
+from scmdyn._arguments import check_room, checked_draws, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._arviz import inference_data
 from scmdyn._errors import InferenceWarning, InputError
@@ -110,7 +111,7 @@ class World:
         learned = source.learned if isinstance(source, Draws) else None
         abduction = Abduction(
             old.encoder,
-            old.draws if draws is None else checked_count("draws", draws),
+            old.draws if draws is None else checked_draws(draws),
             old.refine if refine is None else refine,
             noise,
             (learned or old.model_error) if model_error is None else model_error,
@@ -187,6 +188,12 @@ class World:
         """
         rng = np.random.default_rng(self._seed)
         return inference_data(self._draws, self._episodes, self._abduction.prior, rng)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the world, with its data, system and interventions, to one file, for `sd.load`."""
+        from scmdyn.io.saved.files import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         first, count = self._found[0], len(self._episodes or ())

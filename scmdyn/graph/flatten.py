@@ -96,6 +96,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         mend_frames=bool(graph.graph.get("mend_frames")),
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
         by_episode=columns.by_episode,
+        graph=graph,
     )
 
 

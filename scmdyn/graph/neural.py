@@ -29,6 +29,7 @@ from numbers import Integral
 
 import numpy as np
 
+from scmdyn._arguments import check_limit
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.parts import Part
@@ -47,6 +48,7 @@ LATENT_NAME = "neural_force_latent"
 DEVIATION_NAME = "neural_deviation"
 MODES = 8
 
+_MOST_LATENTS = 1000
 _FIELDS = ("time", "position", "velocity", "mass")
 
 
@@ -74,6 +76,7 @@ class NeuralForce(Part):
             raise InputError(f"conservative must be True or False, not {self.conservative!r}.")
         if not isinstance(self.latent, Integral) or self.latent < 0:
             raise InputError(f"latent must be a whole number, zero or more, not {self.latent!r}.")
+        check_limit(int(self.latent), _MOST_LATENTS, "latents", "A few are usually enough.")
         if self.inputs is None:
             return
         single = isinstance(self.inputs, str) or not isinstance(self.inputs, Iterable)

@@ -89,6 +89,7 @@ class Scene:
     start: str = "scattered"  # how random first states are arranged, and their typical `speed`
     speed: float = 1.0
     mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
+    graph: nx.Graph = field(kw_only=True)  # as declared, which is what is saved
 
     @cached_property
     def shapes(self) -> list[tuple[Body, Placement]]:

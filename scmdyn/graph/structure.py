@@ -5,6 +5,7 @@ from typing import Any
 
 import networkx as nx
 
+from scmdyn._arguments import MOST_EDGES, check_bodies, check_limit
 from scmdyn._errors import InputError
 from scmdyn.graph.parts import AXES, Ball, Body, Joint, Part, Pivot, Wall, size_of
 
@@ -15,6 +16,8 @@ def checked_copy(graph: nx.Graph) -> nx.Graph:
             f"An SCM needs an undirected networkx.Graph, not a {type(graph).__name__}. "
             "To put several parts on one edge, give a tuple: part=(Contact(...), Spring(...))."
         )
+    check_bodies(sum(isinstance(p, Body) for own in graph.nodes.values() for p in parts_of(own)))
+    check_limit(graph.number_of_edges(), MOST_EDGES, "edges", "Join only things that can meet.")
     for node, attributes in graph.nodes(data=True):
         _check_node(f"Node {node!r}", attributes)
     if not any(kind_of(graph, node) is Body for node in graph):

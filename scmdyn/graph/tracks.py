@@ -1,11 +1,13 @@
 """Checks a user's Dataset against a scene, and lays it out as the scene's states are."""
 
 import warnings
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from scmdyn._arguments import MOST_FRAMES, check_limit
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, vector_of
@@ -26,6 +28,7 @@ def field_slices(scene: Scene) -> dict[str, slice]:
 
 def checked_time(time: Any, least: int) -> Array:
     """`time` as floats that increase."""
+    check_limit(length_hint(time), MOST_FRAMES, "frames", "Take a shorter time, or fewer of them.")
     time = np.asarray(time)
     if time.dtype.kind not in "iuf" or time.ndim != 1:
         raise InputError(

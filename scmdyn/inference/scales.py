@@ -65,6 +65,22 @@ class Scales:
                 self.priors[name], tables[name] = _mixture(parts)
             else:
                 self.priors[name] = _checked(given, "model_error")
+        self._arrange(tables)
+
+    @classmethod
+    def restored(cls, priors: Mapping[str, float | Distribution], default: bool) -> "Scales":
+        """The scales that had these `priors`, whatever the defaults have become since."""
+        scales, tables = cls.__new__(cls), {}
+        scales.priors, scales.default = dict(priors), default
+        for name, prior in priors.items():
+            each = getattr(prior, "component_distribution", None)
+            if isinstance(prior, dist.MixtureSameFamily) and isinstance(each, dist.LogNormal):
+                parts = [prior.mixture_distribution.probs, each.loc.exp(), each.scale]
+                tables[name] = _mixture(torch.stack(parts, dim=1).tolist())[1]
+        scales._arrange(tables)
+        return scales
+
+    def _arrange(self, tables: dict[str, Array]) -> None:
         #: Whether the equations are taken to hold exactly.
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}

@@ -1,0 +1,1 @@
+"""Saved SCMs, worlds and forecasts. docs/saving.md describes the format."""

@@ -1,0 +1,153 @@
+"""An observed run, and what was abducted from it, as records."""
+
+from collections.abc import Hashable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.scene import Scene
+from scmdyn.graph.tracks import checked_time
+from scmdyn.inference.anchored.course import AnchoredDraws
+from scmdyn.inference.draws import Draws
+from scmdyn.inference.encoded import Encoded
+from scmdyn.inference.opening import Opening
+from scmdyn.inference.run import Run
+from scmdyn.inference.scales import Scales
+from scmdyn.io.saved.systems import Record
+from scmdyn.io.saved.values import labelled, unlabelled
+
+_SEED = ("entropy", "spawn_key", "pool_size")
+
+
+def seed_record(seed: np.random.SeedSequence) -> Record:
+    return {name: np.asarray(getattr(seed, name), object).tolist() for name in _SEED}
+
+
+def seed_from(record: Record) -> np.random.SeedSequence:
+    if record["pool_size"] > 256:
+        raise ValueError("its seed is too long")
+    return np.random.SeedSequence(**{name: record[name] for name in _SEED})
+
+
+def run_record(run: Run, scene: Scene) -> Record:
+    """`scene` is the whole system's, of which the run has one episode's known values."""
+    return {
+        "episode": run.episode,
+        "values_of": _values_of(run, scene),
+        "time": labelled("time", run.time),
+        "seen": _state_record(scene, "time", run.seen),
+        "present": labelled("time body", run.present),
+        "knots": labelled("knot", run.knots),
+    }
+
+
+def run_from(record: Record, scene: Scene) -> Run:
+    time = checked_time(unlabelled(record["time"], time=None), 3)
+    knots = unlabelled(record["knots"], int, knot=None)
+    if knots[0] != 0 or knots[-1] != len(time) - 1 or (np.diff(knots) <= 0).any():
+        raise ValueError("the stretches of a run do not cover it")
+    return Run(
+        scene.of_episode(record["values_of"]),
+        time,
+        _state_from(scene, record["seen"], time=len(time)),
+        unlabelled(record["present"], bool, time=len(time), body=len(scene.bodies)),
+        record["episode"],
+        knots,
+    )
+
+
+def draws_record(draws: Draws | Encoded) -> Record:
+    scene, record = draws.run.scene, {"unknowns": labelled("draw unknown", draws.unknowns)}
+    if isinstance(draws, Encoded):
+        given = {"noise": draws.noise, "model_error": draws.model_error}
+        return {"method": "encoder", **record, **given, "seed": seed_record(draws.seed)}
+    more: Record = {
+        "initial_state": _state_record(scene, "draw", draws.state),
+        "initial_scores": labelled("draw score", draws.start),
+        "scales": {name: labelled("draw", sds) for name, sds in draws.scales.items()},
+        "scale_priors": draws.scale_priors.priors,
+        "default_scale_priors": draws.scale_priors.default,
+        "log_density": labelled("draw", draws.log_density),
+        "noise_correlation": float(draws.correlation),
+    }
+    if draws.disturbance is not None:
+        more["drift"] = labelled("draw stretch body freedom", draws.disturbance[:, :, 0])
+        more["kick"] = labelled("draw stretch body freedom", draws.disturbance[:, :, 1])
+    if not isinstance(draws, AnchoredDraws):
+        return {"method": "sampled", **record, **more}
+    more["paths"] = _state_record(scene, "path time", draws.paths)
+    more["path"] = labelled("draw", draws.which)
+    more["shape_offset"] = labelled("draw body axis", draws.offsets[:, 0])
+    more["balance_offset"] = labelled("draw body axis", draws.offsets[:, 1])
+    return {"method": "anchored", **record, **more}
+
+
+def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | Encoded:
+    """`order` puts the saved unknowns in the scene's order, and `count` is the number of draws."""
+    scene, bodies = run.scene, len(run.scene.bodies)
+    unknowns = unlabelled(record["unknowns"], draw=count, unknown=len(order)).take(order, axis=1)
+    if record["method"] == "encoder":
+        seed = seed_from(record["seed"])
+        return Encoded(run, unknowns, record["noise"], record["model_error"], seed)
+
+    def paired(first: str, second: str, place: int, **sizes: int) -> Array:
+        return np.stack(
+            [unlabelled(record[k], draw=count, **sizes) for k in (first, second)], place
+        )
+
+    sizes = {"stretch": len(run.knots) - 1, "body": bodies, "freedom": scene.freedoms}
+    state = _state_from(scene, record["initial_state"], draw=count)
+    common = (
+        run,
+        unknowns,
+        unlabelled(record["initial_scores"], draw=count, score=None),
+        paired("drift", "kick", 2, **sizes) if "drift" in record else None,
+        {name: unlabelled(sds, draw=count) for name, sds in record["scales"].items()},
+        Scales.restored(record["scale_priors"], record["default_scale_priors"]),
+        unlabelled(record["log_density"], draw=count),
+        float(record["noise_correlation"]),
+    )
+    if record["method"] == "sampled":
+        return _starting_at(state, Draws(*common))
+    paths = _state_from(scene, record["paths"], path=None, time=len(run.time))
+    which = unlabelled(record["path"], int, draw=count)
+    if not np.array_equal(np.unique(which), np.arange(len(paths))):
+        raise ValueError("its draws and its paths do not match")
+    offsets = paired("shape_offset", "balance_offset", 1, body=bodies, axis=scene.axes)
+    return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets)
+
+
+def _starting_at(state: Array, draws: Draws) -> Draws:
+    """The state is what counts. Its saved scores are kept only while they still lead to it."""
+    opening = Opening(draws.run)
+    if draws.start.shape[1] != len(opening) or not np.allclose(draws.state, state, 1e-9, 0):
+        vars(draws)["start"] = opening.scores_of(state)
+    vars(draws)["state"] = state
+    return draws
+
+
+def _values_of(run: Run, scene: Scene) -> Hashable | None:
+    """The episode whose known values a run has. A run that came alone does not say."""
+    for label in chain([run.episode], *scene.by_episode.values()):
+        if all(each.get(label) == run.scene.known[c] for c, each in scene.by_episode.items()):
+            return label
+    raise AssertionError("every run has the known values of some episode")
+
+
+def _fields(scene: Scene) -> dict[str, slice]:
+    names = ("position", "angle", "velocity", "angular_velocity")
+    return {name: getattr(scene, name) for name in (names if scene.spins else names[::2])}
+
+
+def _state_record(scene: Scene, dims: str, states: Array) -> Record:
+    return {k: labelled(f"{dims} body axis", states[..., at]) for k, at in _fields(scene).items()}
+
+
+def _state_from(scene: Scene, record: Mapping[str, Any], **sizes: Any) -> Array:
+    fields = [
+        unlabelled(record[name], **sizes, body=len(scene.bodies), axis=at.stop - at.start)
+        for name, at in _fields(scene).items()
+    ]
+    return np.concatenate(fields, axis=-1)
