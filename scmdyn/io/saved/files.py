@@ -47,7 +47,7 @@ def load(
             raise Unheard(f"a {kind!r}")
         missing = [name for name in description["functions"] if name not in given]
         if kind == "Forecast" or not missing:
-            every = {**given, **{name: _StandIn(name) for name in missing}}
+            every = dict[str, Any](given) | {name: _StandIn(name) for name in missing}
             reader = Reader(arrays, description["objects"], every)
             return _KINDS[kind][2](reader(description["content"]))
     except Unheard as error:

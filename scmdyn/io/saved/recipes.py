@@ -117,7 +117,7 @@ def recipes() -> dict[str, Recipe]:
     return found
 
 
-def _parts(kind: type) -> Iterator[Any]:
+def _parts(kind: Any) -> Iterator[Any]:
     for each in kind.__subclasses__():
         if is_dataclass(each) and each.__module__.startswith("scmdyn."):
             yield each

@@ -133,7 +133,9 @@ def scene_from(record: Record) -> Scene:
 
 
 def encoder_record(encoder: Encoder | None) -> Record | None:
-    return encoder and {"settings": encoder.settings, "weights": encoder.weights()}
+    if encoder is None:
+        return None
+    return {"settings": encoder.settings, "weights": encoder.weights()}
 
 
 def encoder_from(record: Record | None) -> Encoder | None:

@@ -216,7 +216,7 @@ def labelled(dims: str, values: Array) -> xr.Variable:
     return xr.Variable(dims.split(), values)
 
 
-def unlabelled(variable: xr.Variable, dtype: type = float, **sizes: int | None) -> Array:
+def unlabelled(variable: xr.Variable, dtype: type = float, /, **sizes: int | None) -> Array:
     """The values with their dimensions in the order of `sizes`, where None allows any size."""
     values = variable.transpose(*sizes).values
     if any(size not in (None, own) for size, own in zip(sizes.values(), values.shape, strict=True)):
