@@ -227,6 +227,7 @@ def test_a_forecast_keeps_its_contacts_and_its_picture(reloaded, world):
     forecast = world.do(radius={7: 0.05}, restitution=0.5).predict()
     loaded = reloaded(forecast)
     assert len(loaded.contacts) == 40
+    assert loaded.probability(sd.outcomes.touches(7, "$x_1$")) == 1
     pd.testing.assert_frame_equal(forecast.contacts, loaded.contacts)
     pictures = []
     for each in (forecast, loaded):
