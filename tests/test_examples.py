@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(f"docs/{n}.md" for n in ("declaring", "data", "three-steps", "checking"))]
-PAGES.append("docs/asking-why.md")
+HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs")
+PAGES = ["README.md", *(f"docs/{name}.md" for name in (*HOW_TO, "asking-why"))]
 
 
 @pytest.fixture(autouse=True)
