@@ -131,3 +131,12 @@ def test_an_impact_that_lasts_many_frames():
     mass = world.posterior.mass.sel(body=1)
     assert world.diagnostics.ok and "lasts several frames" in " ".join(world.diagnostics.notes)
     assert covers(mass, 2.0, 0.9) and mass.std() < 0.15
+
+
+def test_a_scene_too_large_to_sample_is_approximated_and_flagged(monkeypatch):
+    monkeypatch.setattr("scmdyn.inference.refinement._LARGEST_STATE", 8)
+    run = relay(SCM)
+    with pytest.warns(sd.InferenceWarning, match="approximation"):
+        world = SCM.abduct(run, draws=300, seed=0)
+    assert covers(world.posterior.mass, run.mass) and world.posterior.mass[..., 1].std() < 0.15
+    assert abs(world.predict().mean.position - run.true_position).max() < 0.005

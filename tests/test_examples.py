@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs")
-PAGES = ["README.md", *(f"docs/{name}.md" for name in (*HOW_TO, "asking-why"))]
+HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs", "saving", "asking-why")
+PAGES = ["README.md", *(f"docs/{name}.md" for name in HOW_TO)]
 
 
 @pytest.fixture(autouse=True)

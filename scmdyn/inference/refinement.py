@@ -13,10 +13,14 @@ from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.misfit import leaning, misfits
 from scmdyn.inference.mixture import Mixture, Walkers
 from scmdyn.inference.modes import find_modes
+from scmdyn.inference.paths import travel, width_of
 from scmdyn.inference.remeasuring import wrong_lengths
 from scmdyn.inference.sampler import SWEEPS, Sample, sample
+from scmdyn.inference.search import search
 from scmdyn.inference.stages import Chain, Start
 
+_LARGEST_STATE = 100  # numbers: 25 balls in two axes
+_BATCH = 200
 _LEEWAY = 8.0  # a rough idea of the scales is enough for a band
 
 
@@ -28,6 +32,8 @@ def refined(
     tick: Callable[[], object],
 ) -> tuple[list[Draws], Diagnostics]:
     """With no `draws` it only looks for misfits."""
+    if chain.runs[0].seen[0].size > _LARGEST_STATE:
+        return _approximated(chain, draws, proposal, rng)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
         chain, modes = find_modes(chain, proposal, rng, tick)
         run, fit, result = chain.runs[0], modes[0].fit, None
@@ -56,7 +62,31 @@ def refined(
         float(fit.sds[chain.scales.group["noise"]] / run.noise_guess("position")),
         result.pareto_k,
     )
-    return list(_by_run(chain, walkers, mixture.sds[walkers.atom])), diagnostics
+    sds = mixture.sds[walkers.atom]
+    return list(_by_run(chain, walkers.controls, walkers.log_density, sds)), diagnostics
+
+
+def _approximated(
+    chain: Chain, draws: int, proposal: Gaussian | None, rng: np.random.Generator
+) -> tuple[list[Draws], Diagnostics]:
+    """The proposal's own draws at cautious scales. Among so many bodies, weights single out one."""
+    with np.errstate(all="ignore"):
+        fit, batches = search(chain, rng, proposal, effort=0), []
+        for _ in range(-(-draws // _BATCH)):
+            normals = rng.standard_normal((_BATCH * 5 // 4, width_of(chain.stages)))
+            paths = travel(chain, chain.stages, fit.policy, normals)
+            kept = np.sort(np.argsort(paths.cost - np.square(normals).sum(axis=1) / 2)[:_BATCH])
+            batches.append((np.hstack(paths.controls)[kept], -paths.cost[kept]))
+    problem = (
+        f"{chain.runs[0].label}With this many bodies the posterior is an approximation around one "
+        "explanation, so its intervals may be too narrow. Abduct a shorter run or fewer bodies, or "
+        "compare with refine=False."
+    )
+    diagnostics = Diagnostics((problem, *misfits(chain, fit)))
+    if not draws:
+        return [], diagnostics
+    controls, density = (np.concatenate(each)[:draws] for each in zip(*batches, strict=True))
+    return list(_by_run(chain, controls, density, np.tile(fit.sds, (draws, 1)))), diagnostics
 
 
 def _softness(chain: Chain) -> Iterator[str]:
@@ -112,9 +142,9 @@ def _rivalry(chain: Chain, modes: list[Tuned], chosen: Array) -> Iterator[str]:
             )
 
 
-def _by_run(chain: Chain, walkers: Walkers, sds: Array) -> Iterator[Draws]:
+def _by_run(chain: Chain, drawn: Array, log_density: Array, sds: Array) -> Iterator[Draws]:
     ends = np.cumsum([len(stage.groups) for stage in chain.stages])
-    controls = iter(np.split(walkers.controls, ends, axis=1))
+    controls = iter(np.split(drawn, ends, axis=1))
     coordinates = np.zeros((len(sds), len(chain.coordinates)))
     for start in (stage for stage in chain.stages if isinstance(stage, Start)):
         run, shape = start.course.run, start.course.shape
@@ -129,6 +159,6 @@ def _by_run(chain: Chain, walkers: Walkers, sds: Array) -> Iterator[Draws]:
             disturbance.reshape(len(sds), -1, *shape),
             chain.scales.named(sds),
             chain.scales,
-            walkers.log_density,
+            log_density,
             chain.correlation,
         )

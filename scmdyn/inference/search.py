@@ -38,7 +38,10 @@ _BLUR = 0.01
 def search(
     chain: Chain, rng: np.random.Generator, proposal: Gaussian | None = None, effort: int = 1
 ) -> Fit:
-    """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts."""
+    """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts.
+
+    At an effort of 0 it takes the first plausible turn each time, and never looks back.
+    """
     stages: list[Stage] = list(chain.stages)
     seeker, settled, fit = _Seeker(chain, rng, effort), list[Point](), None
     blank = np.zeros(len(chain.sizes))
@@ -49,8 +52,8 @@ def search(
             fit = seeker.opened(first, stages)
         elif fit is not None and _frames(fit.stages) < done + stage.frames:
             fit = seeker.grown(fit, stages, done + stage.frames)
-            if len(fit.stages) > _MOST_STAGES:
-                old = len(fit.stages) - _KEPT_STAGES
+            if len(fit.stages) > (_MOST_STAGES if effort else 3):
+                old = len(fit.stages) - (_KEPT_STAGES if effort else 1)
                 settled += fit.path[bool(settled) : old]
                 stages[:old] = [summary := _summary(chain, fit, old)]
                 path = [Point(blank, np.zeros(len(summary.mean))), *fit.path[old:]]
@@ -74,13 +77,14 @@ class _Seeker:
 
     def opened(self, start: Start, stages: Sequence[Stage]) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
-        chain, frames, count = self.chain, len(start.course.run.time), 16 * self.effort
+        chain, frames, count = self.chain, len(start.course.run.time), 16 * self.effort or 1
         guess = np.zeros(len(start.owns)) if start.proposal is None else start.proposal.mean
         point = Point(np.zeros(len(chain.sizes)), np.append(start.opening.guess, guess))
         blind = around(chain, [start], [point], self.sds).policy
         size, found, histories = len(start.opening), list[Fit](), []
         spread = np.eye(len(guess)) if start.proposal is None else start.proposal.cholesky
-        for anchor in [a for a in _ANCHORS if a == 0 or (a + LINE <= frames and len(chain.jolts))]:
+        anchors = [a for a in _ANCHORS if a + LINE <= frames and len(chain.jolts) and self.effort]
+        for anchor in anchors or [0]:
             known = min(found, key=lambda fit: fit.cost).path[0].control[size:] if found else guess
             normals = np.linspace(0, 1, count)[:, None] * self.rng.normal(size=(count, len(guess)))
             line, errors = state_on_line(start.course.run, anchor)
@@ -94,7 +98,7 @@ class _Seeker:
             if any(self._explains(fit, window, paths, best) for fit in found):
                 continue
             fit = descend(chain, at(chain, window, paths, best, self.sds))
-            self.earlier, self.strain, self.patience = [], 0.0, 1.0
+            self.earlier, self.strain, self.patience = [], 0.0, min(self.effort, 1.0)
             found.append(self.grown(fit, stages, min(_TRIAL, frames)))
             histories.append(self.earlier)
         best = int(np.argmin([fit.cost for fit in found]))
@@ -118,7 +122,7 @@ class _Seeker:
             if longer is None and stride > _STRIDE:
                 stride = _STRIDE
                 continue
-            longer = longer or self._scouted(fit, window, _SCOUTS * self.effort)
+            longer = longer or self._scouted(fit, window, _SCOUTS * max(self.effort, 1))
             if not _suffices(longer, fit) and stride > _LEAST_STRIDE and self.patience > 0:
                 stride = max(stride // 2, _LEAST_STRIDE)
                 continue
@@ -160,8 +164,8 @@ class _Seeker:
         chain, width = self.chain, width_of(stages)
         normals = self.rng.standard_normal((count, width)) * np.linspace(0, 1.5, count)[:, None]
         scouts = travel(chain, stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
-        found = [] if known is None else [known]
-        for draw in scouts.promising(np.square(normals).sum(axis=1) / 2, 2 + self.effort):
+        found, tries = [] if known is None else [known], 2 + self.effort if self.effort else 1
+        for draw in scouts.promising(np.square(normals).sum(axis=1) / 2, tries):
             if known is None or not np.array_equal(scouts.contacts()[draw], known.contacts):
                 start = at(chain, stages, scouts, draw, self.sds)
                 found.append(descend(chain, start, enough=1, steps=6))
