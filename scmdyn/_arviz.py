@@ -46,8 +46,8 @@ def inference_data(
             prior_values[name] = xr.DataArray(scores[None], dims=_DRAWN).expand_dims(
                 {"episode": key_array(held)} if held else {}, axis=2 if held else None
             )
-    for name, values in list(posterior.items()) if len(runs) > 1 else ():
-        if (values == values.isel(episode=0, drop=True)).all():  # it is pooled
+    for name in list(map(str, posterior)) if len(runs) > 1 else ():
+        if (posterior[name] == posterior[name].isel(episode=0, drop=True)).all():  # it is pooled
             for group in (posterior, prior_values):
                 group[name] = group[name].isel(episode=0, drop=True)
     observed, predicted, likelihood = zip(*(_checks(draws, rng) for draws in runs), strict=True)

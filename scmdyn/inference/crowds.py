@@ -11,11 +11,11 @@ _SOON = 2.5  # frames
 
 
 class Crowd(NamedTuple):
-    """`count` impacts from `time` on, each soon after another on one of its `bodies`."""
+    """`size` impacts from `time` on, each soon after another on one of its `bodies`."""
 
     stage: int
     time: float
-    count: int
+    size: int
     bodies: frozenset[int]
 
 
@@ -44,8 +44,8 @@ def crowds(chain: Chain, fit: Fit) -> list[Crowd]:
                 own.append(Crowd(index, time, 0, ends))
             place = min(joined, default=len(own) - 1)
             own[place] = own[place]._replace(
-                count=own[place].count + 1, bodies=own[place].bodies | ends
+                size=own[place].size + 1, bodies=own[place].bodies | ends
             )
             latest |= dict.fromkeys(ends, (time, place))
-        found += [crowd for crowd in own if crowd.count > 1 and len(crowd.bodies) > 1]
-    return sorted(found, key=lambda crowd: -crowd.count)
+        found += [crowd for crowd in own if crowd.size > 1 and len(crowd.bodies) > 1]
+    return sorted(found, key=lambda crowd: -crowd.size)

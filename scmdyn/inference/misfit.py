@@ -40,7 +40,7 @@ def misfits(chain: Chain, fit: Fit) -> list[str]:
     if not found and (crowd := tangle(chain, fit)):
         run = chain.stages[crowd.stage].course.run
         found.append(
-            f"{run.label}From t = {crowd.time:.4g}, {crowd.count} impacts of "
+            f"{run.label}From t = {crowd.time:.4g}, {crowd.size} impacts of "
             f"{_bodies(run, sorted(crowd.bodies))} come too fast for the frames to tell apart, and "
             "the fit leans on the model's error, so it may have misread them. Compare with the "
             "frames before or after them alone, or record at a higher rate."
@@ -63,9 +63,9 @@ def leaning(chain: Chain, fit: Fit, excused: Iterable[int] = ()) -> bool:
 
 def tangle(chain: Chain, fit: Fit) -> Crowd | None:
     """A crowd of impacts that may have been misread, since it alone calls for the model's error."""
-    found = [c for c in crowds(chain, fit) if c.count > 2] if leaning(chain, fit) else []
+    found = [c for c in crowds(chain, fit) if c.size > 2] if leaning(chain, fit) else []
     if not found or leaning(chain, fit, [crowd.stage for crowd in found]):
-        return next((crowd for crowd in found if crowd.count > _HOPELESS), None)
+        return next((crowd for crowd in found if crowd.size > _HOPELESS), None)
     return max(found, key=lambda crowd: fit.strains[crowd.stage])
 
 
