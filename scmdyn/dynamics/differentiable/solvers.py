@@ -49,7 +49,8 @@ class _Implicit(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        found = cones.differentiate(*ctx.problem, ctx.impulse, _on_host(gradient))
+        given = *ctx.problem, ctx.impulse, _on_host(gradient)
+        found = cones.differentiate(*given)
         of_matrix = found[0][:, :, None] * ctx.impulse[:, None, :]
         return *(gradient.new_tensor(x) for x in (of_matrix, *found)), None, None
 
