@@ -21,7 +21,7 @@ from scmdyn.dynamics.choice import engine_for
 from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.prior import Prior
 
-SCM, DRAWS = standard_scm(), 1000
+SCM, DRAWS, SIMULATIONS = standard_scm(), 1000, 20_000
 PRIOR, ENGINE = Prior(SCM._scene), engine_for(SCM._scene)
 # A peer maps positions to draws of (the 5 unknowns' normal scores, the first state's 20 numbers).
 Peer = Callable[[np.ndarray], np.ndarray]
@@ -114,7 +114,7 @@ def neural_posterior(seconds: float) -> Peer:
         return torch.from_numpy(both.reshape(len(seen), -1, 20).mT.copy()).float()
 
     end = process_time() + seconds
-    runs = SCM.simulate(TIME, episodes=20_000, noise=NOISE, seed=0)
+    runs = SCM.simulate(TIME, episodes=SIMULATIONS, noise=NOISE, seed=0)
     scores = PRIOR.scores_of(np.column_stack([runs.mass[:, 1:], runs.bounce]))
     summary = nn.Sequential(
         *(nn.Conv1d(20, 64, 4, 2), nn.ReLU(), nn.Conv1d(64, 64, 1), nn.ReLU()),
@@ -171,7 +171,7 @@ def score(name: str, peer: Peer | None, seed: int) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenes", type=int, default=30)
+    parser.add_argument("--scenes", type=int, default=20)
     parser.add_argument("--seconds", type=float, default=2.0)
     given = parser.parse_args()
     warnings.simplefilter("ignore")

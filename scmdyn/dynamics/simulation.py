@@ -37,9 +37,9 @@ def simulate(
     numbers = episodes * len(time) * len(scene.bodies) * 2 * scene.freedoms
     check_room(numbers, "Ask for fewer episodes or frames.")
     given, drawing = parse(scene, arguments), Drawing(rng, np.arange(episodes))
-    values, labels = Prior(scene).sample(episodes, rng), list(range(episodes))
+    values, labels = Prior(scene).sample(episodes, rng), list[Any](range(episodes))
     for column, known in scene.by_episode.items():
-        labels = list(next(iter(scene.by_episode.values())))
+        labels = [*next(iter(scene.by_episode.values()))]
         if len(labels) != episodes or known.keys() != set(labels):
             raise InputError(
                 f"The graph has values for the episodes {labels}. Simulate just those."
