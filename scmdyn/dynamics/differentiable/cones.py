@@ -9,6 +9,8 @@ Arrays are `matrix[row, i, j]`, `velocity[row, i]`, `friction[row, slot]`, `floo
 `counts[row]`, the number of slots in use. Index i runs over slots, then directions.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -16,7 +18,7 @@ from scmdyn._arrays import Array
 
 _ROUNDS = 24
 _NEWTON_STEPS = 6
-_compiled = njit(cache=True, error_model="numpy")
+_compiled: Any = njit(cache=True, error_model="numpy")
 
 
 @_compiled
