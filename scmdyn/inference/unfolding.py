@@ -137,6 +137,7 @@ def _fresh(course: Course, noise: Noise) -> Array:
     return noise.sds[..., None, None] * noise.rng.standard_normal((len(noise.sds), *course.shape))
 
 
+@np.errstate(over="ignore")  # a draw that flew off keeps nothing
 def _blended(run: Run, own: Array, fresh: Array, strayed: Array) -> Array:
     """What the model misses depends on where a body is and how it moves. It is taken to change
     over a diameter, and over half the typical speed.
