@@ -122,10 +122,13 @@ class Forecast:
         """The scene, the paths that were seen, and the forecast's paths with their bands.
 
         `axes` picks the view, such as `("x", "z")` or `("time", "y")`, and `bodies` the paths.
+        `("x", "y", "z")` is in three dimensions, and the default for boxes and cylinders.
         """
         from scmdyn.plots.paths import plot_paths
+        from scmdyn.plots.space import plot_space
 
-        return plot_paths(self._picture(level, axes, bodies, episode), ax)
+        picture = self._picture(level, axes, bodies, episode)
+        return (plot_space if picture.solid else plot_paths)(picture, ax)
 
     def animate(
         self,
@@ -138,8 +141,10 @@ class Forecast:
     ) -> "FuncAnimation":
         """The same as a film. It plays in Jupyter, and `.save("forecast.gif")` writes it."""
         from scmdyn.plots.film import animate
+        from scmdyn.plots.space import animate_space
 
-        return animate(self._picture(level, axes, bodies, episode), ax)
+        picture = self._picture(level, axes, bodies, episode)
+        return (animate_space if picture.solid else animate)(picture, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the draws, the contacts and what `plot` shows to one file, for `sd.load`."""
@@ -172,7 +177,7 @@ class Forecast:
         paths = own.median["position"], own.band(level)["position"]
         title = run.label + (self._title or "No intervention")
         return picture_of(
-            run, self._values[index], self._cut[index], *paths, level, title, axes, bodies
+            run, self._values[index], self._cut[index], *paths, level, title, axes, bodies, draws
         )
 
 

@@ -1,5 +1,6 @@
 """A forecast as a film."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
@@ -8,11 +9,12 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.patches import Ellipse, Patch
+from matplotlib.patches import Ellipse, Patch, Polygon
 
 from scmdyn._arrays import Array
 from scmdyn.plots.picture import Picture
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
+from scmdyn.plots.shapes import shapes_of
 
 _MOST_FRAMES = 100
 
@@ -43,6 +45,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
     ax.add_collection(rods, False)
     clock = ax.text(0.02, 0.98, "", transform=ax.transAxes, va="top", zorder=6)
     actors = {body: _actor(picture, ax, body) for body in picture.shown}
+    outline = _outlines(picture, ax) if picture.scene.rigid and picture.view[1] else None
 
     def show(frame: int) -> list[Artist]:
         time, (lower, upper) = picture.time[frame], picture.band[:, frame]
@@ -57,11 +60,18 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
             for artist in (band, ball, name):
                 artist.set_visible(bool(np.isfinite(picture.median[frame, body]).all()))
             ghost.set_visible(bool(np.isfinite(was[body]).all()))
+            if outline is not None:
+                outline(body, frame, int(nearest), ball, ghost)
         rods.set_segments(list(links(picture, picture.median[frame])))
         clock.set_text(f"t = {time:.4g}")
         return []
 
-    frames = np.unique(np.linspace(0, len(picture.time) - 1, _MOST_FRAMES).round().astype(int))
+    return played(ax, show, len(picture.time), given)
+
+
+def played(ax: Axes, show: Callable[[int], list[Artist]], count: int, given: bool) -> Film:
+    """A film of `count` frames, on axes that the user has `given` or that were made for it."""
+    frames = np.unique(np.linspace(0, count - 1, _MOST_FRAMES).round().astype(int))
     figure = ax.get_figure(root=True)
     assert figure is not None
     film = Film(figure, show, frames=frames.tolist(), interval=50)
@@ -79,6 +89,26 @@ def _actor(picture: Picture, ax: Axes, body: int) -> tuple[Ellipse, Ellipse, Ell
         ax.add_patch(patch)
     name = str(picture.scene.bodies[body])
     return band, ball, ghost, ax.text(0, 0, name, ha="center", va="center", parse_math=False)
+
+
+def _outlines(picture: Picture, ax: Axes) -> Callable[[int, int, int, Patch, Patch], None]:
+    """A function that shows a body's own outlines in place of its two circles."""
+    assert picture.poses is not None
+    (seen, draws), drawn = picture.poses, dict[Patch, Polygon]()
+    was, now = (shapes_of(picture.scene, values) for values in picture.values)
+
+    def show(body: int, frame: int, nearest: int, ball: Patch, ghost: Patch) -> None:
+        for circle, shapes, pose in ((ball, now, draws[0, frame]), (ghost, was, seen[nearest])):
+            if circle not in drawn:
+                drawn[circle] = Polygon(np.zeros((3, 2)))
+                drawn[circle].update_from(circle)
+                drawn[circle].set_transform(ax.transData)
+                ax.add_artist(drawn[circle])
+            drawn[circle].set_xy(shapes[body].outline(pose[body], picture.view))
+            drawn[circle].set_visible(circle.get_visible())
+            circle.set_visible(False)
+
+    return show
 
 
 def _on_a_line(paths: Array) -> Array:

@@ -4,13 +4,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from matplotlib.patches import Circle, Patch, PathPatch
+from matplotlib.patches import Circle, Patch, PathPatch, Polygon
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
 from scmdyn._arrays import Array
 from scmdyn.plots.picture import Picture
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
+from scmdyn.plots.shapes import shapes_of
 
 _TURN = np.linspace(0, 2 * np.pi, 25)
 _DIRECTIONS = np.stack([np.cos(_TURN), np.sin(_TURN)], axis=1)
@@ -46,7 +47,13 @@ def plot_paths(picture: Picture, ax: Axes | None) -> Axes:
                 path_effects=[withStroke(linewidth=2.5, foreground="white")],
                 zorder=6,
             )
-        if picture.spatial:  # each ball is drawn to size where it ends
+        if picture.spatial and picture.scene.rigid and picture.poses:
+            both = picture.poses.seen[:, body], picture.poses.draws[0, :, body]
+            for poses, values, style in zip(both, picture.values, (DASHED, "-"), strict=True):
+                for pose in poses[np.isfinite(poses).all(axis=1)][-1:]:
+                    outline = shapes_of(picture.scene, values)[body].outline(pose, picture.view)
+                    ax.add_patch(Polygon(outline, fill=False, color=own, linestyle=style))
+        elif picture.spatial:  # each ball is drawn to size where it ends
             ends = zip((seen, median), picture.radii[:, body], (DASHED, "-"), strict=True)
             for path, radius, style in ends:
                 if len(path):

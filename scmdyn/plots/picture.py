@@ -2,14 +2,28 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.inference.run import Run
+
+_DRAWN = 40  # draws in a picture in three axes
+
+
+class Poses(NamedTuple):
+    """Positions and rotation vectors: `seen[time, body, 6]`, and `draws[draw, time, body, 6]`.
+
+    The draws are some of those nearest to the median, and the first is the nearest of all.
+    """
+
+    seen: Array
+    draws: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +44,8 @@ class Picture:
     band: Array
     level: float
     title: str
+    poses: Poses | None = None
+    solid: bool = False  # whether it is drawn in three axes
 
     @property
     def spatial(self) -> bool:
@@ -38,7 +54,7 @@ class Picture:
     @property
     def radii(self) -> Array:
         """`[factual or not, body]`."""
-        return self.values[:, self.scene.of_bodies("radius")]
+        return self.scene.radii(self.values)
 
 
 def picture_of(
@@ -51,10 +67,13 @@ def picture_of(
     title: str,
     view: Sequence[str] | None,
     bodies: Iterable[Hashable] | None,
+    draws: xr.Dataset | None = None,
 ) -> Picture:
     scene, time = run.scene, median["time"].values
     names = ["time", *AXIS_NAMES[: scene.axes]]
-    if view is None:
+    solid = scene.rigid if view is None else tuple(view) == AXIS_NAMES
+    solid &= scene.axes == 3 and draws is not None
+    if view is None or solid:
         falls_in_z = scene.axes == 3 and values[1, scene.parameters["gravity"].columns[None][2]]
         view = ("time", "x") if scene.axes == 1 else ("x", "z" if falls_in_z else "y")
     if len(view) != 2 or view[0] == view[1] or view[1] == "time":
@@ -80,4 +99,17 @@ def picture_of(
         viewed(time, band.values),
         level,
         title,
+        _poses(run, draws, median, level) if draws is not None and scene.axes == 3 else None,
+        solid,
     )
+
+
+def _poses(run: Run, draws: xr.Dataset, median: xr.DataArray, level: float) -> Poses:
+    distance = np.nansum(np.square(draws["position"].values - median.values), axis=(1, 2, 3))
+    within = np.argsort(distance)[: max(round(level * len(distance)), 1)]
+    draws = draws.isel(draw=within[:: -(-len(within) // _DRAWN)])
+    position = draws["position"].values
+    if not run.scene.rigid:
+        return Poses(*(np.concatenate([x, 0 * x], -1) for x in (run.seen[..., :3], position)))
+    poses = np.concatenate([position, vector_of(draws["orientation"].values)], axis=-1)
+    return Poses(np.concatenate([run.seen[..., :3], np.nan_to_num(run.seen[..., 3:6])], -1), poses)

@@ -27,7 +27,8 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
         _, ax = plt.subplots(figsize=(6.4, 6.0 if picture.spatial else 4.4), layout="constrained")
     paths = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
     points = np.concatenate([*paths, *(place[None] for place in _pivots(picture).values())])
-    reach = picture.radii[:, picture.shown].max() * np.array([picture.spatial, True])
+    widest = picture.scene.halves(picture.values)[:, picture.shown].max()
+    reach = widest * (1.4 if picture.scene.rigid else 1.0) * np.array([picture.spatial, True])
     low, high = np.nanmin(points, axis=0) - reach, np.nanmax(points, axis=0) + reach
     walls = _walls(picture)
     for point, normal in walls:  # take in a wall that is near
@@ -51,7 +52,12 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
         ax.plot(*place, marker="^", color=INK, zorder=5)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set(xlabel=picture.view[0], ylabel=picture.view[1])
-    ax.set_title(picture.title, parse_math=False, pad=26)
+    headed(ax, picture.title, key)
+    return ax
+
+
+def headed(ax: Axes, title: str, key: Sequence[Artist]) -> None:
+    ax.set_title(title, parse_math=False, pad=26)
     ax.legend(
         handles=key,
         loc="lower center",
@@ -62,7 +68,6 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
         borderaxespad=0.1,
         columnspacing=1.2,
     )
-    return ax
 
 
 def links(picture: Picture, position: Array) -> Array:

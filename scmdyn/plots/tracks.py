@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from matplotlib.patches import Circle, Patch
+from matplotlib.patches import Circle, Patch, Polygon
 from matplotlib.patheffects import withStroke
 
 from scmdyn._arrays import Array
@@ -22,6 +22,7 @@ from scmdyn.graph.tracks import checked_time
 from scmdyn.inference.run import Run
 from scmdyn.plots.picture import Picture, picture_of
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
+from scmdyn.plots.shapes import Shape
 
 _MOST_FRAMES, _MOST_NOTES = 5000, 4
 _ALLOWED = 0.15  # of a length: real rims give a little, and markers sit off centre
@@ -159,6 +160,12 @@ def _draw_bodies(ax: Axes, picture: Picture, run: Run) -> None:
             if np.isfinite(own).any():
                 nearest = picture.seen[own.min(axis=1).argmin(), body]
                 ax.add_patch(Circle(nearest, radius, fill=False, linestyle=DASHED, **style))
+    for body, (part, placement) in enumerate(scene.shapes if picture.spatial else []):
+        if not isinstance(part, Ball) and located[:, body].any():
+            shape = Shape(part, part._half(placement.own(run.typical_values)))
+            pose = np.nan_to_num(run.seen[located[:, body].argmax(), body, : scene.freedoms])
+            outline = shape.outline(pose, picture.view)
+            ax.add_patch(Polygon(outline, color=colour(body), alpha=0.25, linewidth=0, zorder=2))
     ax.add_collection(LineCollection(list(links(picture, starts)), colors=INK), False)
 
 
@@ -207,7 +214,9 @@ def _gravity(scene: Scene, values: Array) -> Array:
 def _gaps(run: Run, values: Array) -> tuple[Array, Array]:
     """`[time, contact]`, and the sum of the radii at each contact."""
     geometry, rows = Geometry(run.scene), np.tile(values, (len(run.time), 1))
-    return geometry.gaps(rows, run.seen[..., run.scene.position])[0], geometry.reaches(rows[:1])[0]
+    turns = run.seen[..., run.scene.orientation] if "orientation" in run.fields else None
+    gaps, _ = geometry.gaps(rows, run.seen[..., run.scene.position], turns)
+    return gaps, geometry.reaches(rows[:1])[0]
 
 
 def _extremes(scene: Scene) -> list[Array]:

@@ -1,0 +1,121 @@
+"""Unknowns with a few possible values."""
+
+import arviz as az
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro import poutine
+from scipy import stats
+
+import scmdyn as sd
+from scmdyn.graph.prior import Prior
+from scmdyn.inference.encoder.levels import Levelled
+from scmdyn.inference.gaussians import Gaussian
+
+pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+
+TIME = np.arange(50) * 0.02
+LIGHT_OR_HEAVY = sd.OneOf([1, 10], [3, 1])
+
+
+def balls(mass=LIGHT_OR_HEAVY, restitution=0.9):
+    return sd.systems.bouncing_balls(3, mass=mass, restitution=restitution, box=None)
+
+
+def hit(scm, **values):
+    """Ball 0 hits ball 1, and ball 2 meets neither."""
+    start = {"position": [[0, 0], [0.6, 0.05], [0, 3]], "velocity": [[1, 0], [0, 0], [0.3, 0]]}
+    return scm.simulate(TIME, noise=0.003, seed=0, **start, **values)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        LIGHT_OR_HEAVY,
+        dist.TransformedDistribution(dist.Bernoulli(0.25), dist.transforms.AffineTransform(1, 9)),
+        dist.Empirical(torch.tensor([1.0, 10, 1, 1]), torch.zeros(4)),
+    ],
+    ids=["OneOf", "Bernoulli", "Empirical"],
+)
+def test_draws_take_the_listed_values_only(prior):
+    mass = balls(prior).simulate([0.0], episodes=4000, seed=0).mass
+    assert set(np.unique(mass)) == {1, 10}
+    assert abs((mass == 10).mean() - 0.25) < 0.015
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        (lambda: sd.OneOf([0, 1]), "allows 0, but it must be above zero"),
+        (lambda: sd.OneOf([1, 1]), "different numbers"),
+        (lambda: sd.OneOf(["a"]), "list of numbers"),
+        (lambda: sd.OneOf([1, 2], [1]), "each of its 2 values"),
+        (lambda: sd.OneOf(range(1, 100)), "over 64 values"),
+        (lambda: dist.Poisson(3.0), "sd.OneOf"),
+    ],
+)
+def test_bad_priors(prior, message):
+    with pytest.raises(sd.InputError, match=message):
+        balls(prior())
+
+
+def test_equal_masses_are_weighed_by_their_prior():
+    world = balls().abduct(hit(balls(), mass=10.0), draws=2000, seed=0)
+    heavy = world.posterior.mass == 10
+    assert (heavy.sel(body=0) == heavy.sel(body=1)).all()
+    assert abs(heavy.sel(body=0).mean() - 0.25**2 / (0.25**2 + 0.75**2)) < 0.01
+    assert abs(heavy.sel(body=2).mean() - 0.25) < 0.03
+    data = world.to_arviz()
+    assert set(np.unique(data.prior.mass)) == {1, 10}
+    assert abs(az.summary(data).loc["mass[2]", "mean"] - 3.25) < 0.3
+
+
+def test_they_mix_with_continuous_unknowns_and_carry_over():
+    scm = balls(restitution=sd.Shared("bounce", dist.Uniform(0.2, 1.0)))
+    run = hit(scm, mass=[1.0, 10.0, 1.0], restitution=0.6)
+    world = scm.abduct(run, draws=400, seed=0)
+    posterior = world.posterior
+    assert (posterior.mass.sel(body=[0, 1]) == [1, 10]).all()
+    assert abs(posterior.bounce.mean() - 0.6) < 3 * posterior.bounce.std() < 0.15
+    factual, lighter = (each.predict().draws.position for each in (world, world.do(mass={1: 1.0})))
+    assert np.sqrt(np.square(factual - run.position).mean()) < 1.5 * 0.003
+    assert abs(lighter - factual).sel(time=slice(0, 0.35)).max() < 1e-9
+    truth = hit(scm, mass=1.0, restitution=0.6).true_position
+    assert abs(lighter.mean("draw") - truth).max() < 0.03
+    later = world.abduct(run.isel(time=slice(10))).posterior
+    assert (later.mass.sel(body=1) == 10).all() and later.bounce.std() < 0.06
+
+
+def test_pooling_shares_only_what_it_names():
+    scm = balls(restitution=sd.Shared("bounce", dist.Uniform(0.2, 1.0)))
+    mass = np.array([[1.0, 10, 1], [10, 1, 1]])
+    runs = hit(scm, mass=mass, restitution=0.6, episodes=2)
+    posterior = scm.abduct(runs, pool={"bounce"}, draws=200, seed=0).posterior
+    assert (posterior.mass.sel(body=[0, 1]) == mass[:, :2]).mean() > 0.99
+    assert (posterior.bounce.diff("episode") == 0).all()
+
+
+def test_a_gaussian_message_weighs_the_listed_values_by_bayes_rule():
+    prior = Prior(balls([LIGHT_OR_HEAVY, LIGHT_OR_HEAVY, dist.LogNormal(0.0, 1.0)])._scene)
+    slopes, (_, chances, levels) = np.array([1.0, -1.0, 0.5]), prior.levels(0)
+    covariance = np.linalg.inv(np.eye(3) + np.outer(slopes, slopes))  # seen as 1, with unit noise
+    drawn = Levelled(prior, Gaussian.of(covariance @ slopes, covariance)).sample(
+        20_000, np.random.default_rng(0)
+    )
+    likely = stats.norm(levels[:, None] - levels, np.hypot(1, 0.5)).pdf(1) * np.outer(
+        chances, chances
+    )
+    found = np.histogram2d(*drawn[:, :2].T, bins=2)[0]
+    np.testing.assert_allclose(found / found.sum(), likely / likely.sum(), atol=0.01)
+
+
+def test_the_encoder_and_the_guide_give_listed_values():
+    scm, run = balls(), hit(balls(), mass=[1.0, 10.0, 1.0])
+    scm.amortize(run, simulations=600, seed=0)
+    mass = scm.abduct(run, refine=False, seed=0).posterior.mass
+    assert set(np.unique(mass)) == {1, 10}
+    assert (mass.sel(body=[0, 1]) == [1, 10]).all("body").mean() > 0.9
+    guide = poutine.trace(scm.guide).get_trace(run)
+    model = poutine.trace(poutine.replay(scm.model, guide)).get_trace(run)
+    assert (model.log_prob_sum() - guide.log_prob_sum()).isfinite()

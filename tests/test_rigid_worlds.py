@@ -1,0 +1,204 @@
+"""The three steps and the six laws, with boxes and cylinders."""
+
+import os
+import subprocess
+import sys
+
+import arviz as az
+import matplotlib.pyplot as plt
+import networkx as nx
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+from test_rigid import on_floor, rotations
+
+import scmdyn as sd
+
+pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+
+TIME = np.arange(31) / 30
+NOISE = 0.002
+few = settings(max_examples=3)
+
+
+def shuffleboard(names=(0, 1, 2), order=(0, 1, 2), metre=1.0, second=1.0, kilogram=1.0):
+    """A box slides into a puck, while a second box tumbles by itself."""
+    graph = nx.Graph(gravity=(0, 0, -10 * metre / second**2))
+    mass = dist.LogNormal(float(np.log(kilogram)), 0.5)
+    parts = [
+        sd.Box((metre, metre, metre / 2), kilogram),
+        sd.Cylinder(metre / 2, metre / 2, mass),
+        sd.Box(metre, mass),
+    ]
+    graph.add_nodes_from((names[i], {"part": parts[i]}) for i in order)
+    graph.add_node("floor", part=sd.Wall((0, 0, 0), (0, 0, 1)))
+    grip = sd.Shared("grip", dist.Uniform(0.1, 0.5))
+    graph.add_edges_from(list(nx.non_edges(graph)), part=sd.Contact(0.4, grip))
+    return sd.SCM(graph)
+
+
+def shot(noise=NOISE, **changes):
+    return shuffleboard().simulate(
+        TIME,
+        position=[(0, 0, 0.25), (2, 0.2, 0.25), (0, 5, 1.5)],
+        velocity=[(4, 0, 0), (0, 0, 0), (1, 0, 0)],
+        angular_velocity={2: (2, 3, 1)},
+        noise=noise,
+        seed=0,
+        **{"mass": [1.0, 1.5, 1.0], "shared": {"grip": 0.25}} | changes,
+    )
+
+
+@pytest.fixture(scope="module")
+def world():
+    return shuffleboard().abduct(shot(), draws=100, seed=0)
+
+
+@pytest.fixture(scope="module")
+def factual(world):
+    return world.predict()
+
+
+def test_the_posterior_finds_the_truth(world):
+    posterior = world.posterior
+    assert world.diagnostics.ok
+    for draws, truth in ((posterior.mass.sel(body=1), 1.5), (posterior.grip, 0.25)):
+        assert abs(draws.mean() - truth) < 3 * draws.std() < 0.3 * truth
+    assert 0.8 < posterior.noise.median() / NOISE < 1.25
+    assert rotations(posterior.initial_orientation).magnitude().max() < 0.03
+    assert {"mass[1]", "grip", "orientation_noise"} <= set(az.summary(world.to_arviz()).index)
+
+
+def test_the_band_holds_the_true_counterfactual(world):
+    forecast, truth = world.do(mass={1: 0.3}).predict(), shot(0.0, mass=[1.0, 0.3, 1.0])
+    lower, upper = forecast.band(0.9).position.sel(body=[0, 1])
+    true = truth.position.sel(body=[0, 1])
+    assert ((lower <= true) & (true <= upper)).sel(time=slice(0.4, None)).mean() > 0.85
+    assert abs(forecast.mean.position - true).max() < 0.3 * abs(shot().position - true).max()
+    assert {0, 1} in [{a, b} for a, b in forecast.contacts[["a", "b"]].values]
+
+
+def test_consistency(factual):
+    run = shot()
+    assert np.sqrt(np.square(factual.draws.position - run.position).mean()) < 1.6 * NOISE
+    turns = rotations(factual.mean.orientation) * rotations(run.orientation).inv()
+    assert turns.magnitude().max() < 6 * NOISE / 0.25
+    assert_allclose(np.linalg.norm(factual.median.orientation, axis=-1), 1)
+
+
+@few
+@given(st.sampled_from(["mass", "velocity"]), st.floats(0.5, 0.9))
+def test_locality(world, factual, name, factor):
+    forecast = world.do(**{name: {0: sd.scale(factor)}}).predict()
+    apart = abs(forecast.draws.position - factual.draws.position)
+    assert apart.sel(body=2).max() == 0
+    assert apart.sel(body=1, time=slice(0, 0.24)).max() == 0
+    assert apart.sel(body=1).max(("time", "axis")).median() > 0.02
+
+
+@few
+@given(st.integers(0, 2), st.sampled_from([None, 0.21]))
+def test_removal_is_masking(world, body, at):
+    edges, others = list(shuffleboard().graph.edges(body)), [b for b in range(3) if b != body]
+    removed, cut = (
+        world.do(**mask, at=at).predict().draws.position
+        for mask in ({"remove": [body]}, {"cut": edges})
+    )
+    xr.testing.assert_allclose(removed.sel(body=others), cut.sel(body=others), atol=1e-9)
+    assert removed.sel(body=body, time=slice(at, None)).isnull().all()
+
+
+def test_symmetry_under_names_order_and_units(world):
+    names, run = ("b", 7, "a"), shot()
+    other = sd.trajectory(
+        run.position * 1e-3, (TIME + 5) * 100, orientation=run.orientation, bodies=names
+    )
+    scm = shuffleboard(names, (2, 0, 1), metre=1e-3, second=100, kilogram=1e4)
+    found = scm.abduct(other, draws=100, seed=1).do(mass={7: 3e3}).predict().draws.position
+    expected = world.do(mass={1: 0.3}).predict().draws.position.values[:, -1]
+    found = np.stack([found.sel(body=name).values[:, -1] for name in names], axis=1) * 1e3
+    assert (abs(found.mean(0) - expected.mean(0)) < 0.6 * expected.std(0) + 1e-3).all()
+    assert 0.6 < found.std(0).sum() / expected.std(0).sum() < 1.6
+
+
+def test_ignorance_shows(world):
+    loner = world.posterior.mass.sel(body=2).values.ravel()
+    assert stats.kstest(loner, stats.lognorm(0.5).cdf).pvalue > 0.01
+
+
+def answer(seed):
+    scm = sd.systems.cophy_collision()
+    world = scm.abduct(scm.simulate(TIME, seed=3), draws=64, seed=seed)
+    return world.do(mass={0: sd.scale(2)}).predict().draws.position.values
+
+
+def test_same_seed_same_answer_on_any_number_of_threads():
+    script = "import sys, test_rigid_worlds as t; sys.stdout.buffer.write(t.answer(0).tobytes())"
+    threaded = subprocess.check_output(
+        [sys.executable, "-W", "ignore", "-c", script],
+        cwd=os.path.dirname(__file__),
+        env=os.environ | {"NUMBA_NUM_THREADS": "3"},
+    )
+    assert threaded == answer(0).tobytes() != answer(1).tobytes()
+
+
+def test_do_sets_and_turns_an_orientation(world):
+    half = np.sqrt(0.5)
+    forecast = world.do(orientation={2: (half, half, 0, 0)}).do(
+        orientation={2: sd.shift((0, 0, np.pi / 2))}
+    )
+    first = forecast.predict(TIME[:2]).mean.orientation.sel(body=2, time=0)
+    assert_allclose(rotations(first).as_matrix()[0], [[0, 0, 1], [1, 0, 0], [0, 1, 0]], atol=1e-6)
+    with pytest.raises(sd.InputError, match="body 0 beyond the wall"):
+        world.do(orientation={0: (half, half, 0, 0)})
+    with pytest.raises(sd.InputError, match="cannot be scaled"):
+        world.do(orientation=sd.scale(2))
+
+
+def test_gaps_and_times_between_and_past_the_frames():
+    run, exact = shot()[["position", "orientation"]], shot(0.0)
+    run = run.where((run.body != 2) | (abs(run.time - 0.5) > 0.15))
+    forecast = shuffleboard().abduct(run, draws=40, seed=0).predict([0.11, 0.5, 1.0, 3.0])
+    expected = exact.position.interp(time=[0.11, 0.5, 1.0])
+    assert abs(forecast.median.position - expected).max() < 0.08
+    assert_allclose(forecast.median.position[-1, :, 2], (0.25, 0.25, 0.5), atol=0.01)
+
+
+def test_positions_alone_are_enough():
+    scm = on_floor(sd.Box(1.0, 1.0), contact=sd.Contact(0.0, dist.Uniform(0.05, 0.6)))
+    start = {"position": (0, 0, 0.5), "velocity": (3, 1, 0), "friction": 0.2}
+    run = scm.simulate(2 * TIME, noise=NOISE, seed=0, **start)
+    world = scm.abduct(run[["position"]], draws=60, seed=0)
+    assert abs(world.posterior.friction.median() - 0.2) < 0.02
+    assert "No orientation was measured" in " ".join(world.diagnostics.notes)
+
+
+@pytest.mark.parametrize("fault", ["no floor", "too large", "swapped"])
+def test_a_model_that_cannot_produce_the_data_is_flagged(fault):
+    graph, run = shuffleboard().graph, shot()[["position", "orientation"]]
+    if fault == "no floor":
+        graph.remove_edge(1, "floor")
+    elif fault == "too large":
+        graph.nodes[1]["part"] = sd.Cylinder(0.5, 0.7, 1.5)
+    else:
+        run.position.values[20:, :2] = run.position.values[20:, 1::-1]
+    problems = sd.SCM(graph).abduct(run, draws=8, seed=0).diagnostics.problems
+    assert any("body 1" in problem or fault == "swapped" for problem in problems)
+
+
+def test_pictures_and_films(world, factual, tmp_path):
+    ax = factual.plot()
+    assert ax.name == "3d" and {text.get_text() for text in ax.texts} == {"0", "1", "2"}
+    assert ax.get_zlim()[0] == 0 and ax.get_zlim()[1] > 1.5
+    assert len(factual.plot(axes=("x", "z")).patches) >= 9
+    with pytest.raises(sd.InputError, match='projection="3d"'):
+        factual.plot(plt.figure().add_subplot())
+    short = world.do(remove=[0]).predict([0.0, 1.1])
+    for axes in (None, ("x", "z")):
+        short.animate(axes=axes).save(tmp_path / "film.gif", writer="pillow", dpi=30)
+    plt.close("all")
