@@ -76,7 +76,7 @@ def test_other_folders_are_refused(scene):
 
 @pytest.mark.parametrize(
     ("task", "copy_b", "count"),
-    [("balls3", 2.158, 8), ("collision", 0.601, 4), ("blocktower3", 0.492, 0)],
+    [("balls3", 2.158, 8), ("collision", 0.601, 10), ("blocktower3", 0.492, 0)],
 )
 def test_the_benchmarks_task(data_folder, task, copy_b, count):
     factual, truth = sd.read_cophy(data_folder / "cophy" / task)

@@ -124,7 +124,7 @@ def test_tumbling_never_adds_energy_and_ends_on_a_face(seed):
     assert abs(rotations(run.orientation[-1]).as_matrix()[0, 2]).max() > 0.999
 
 
-@given(seeds, st.sampled_from(SHAPES), st.sampled_from(SHAPES))
+@given(seeds, st.sampled_from(list(SHAPES)), st.sampled_from(list(SHAPES)))
 def test_two_solids_keep_their_momentum(seed, first, second):
     scm = on_floor(
         SHAPES[first][0], SHAPES[second][0], contact=sd.Contact(0.5, 0.4), gravity=(0, 0, 0)

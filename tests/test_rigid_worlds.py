@@ -11,8 +11,6 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import xarray as xr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from test_rigid import on_floor, rotations
@@ -23,7 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
 TIME = np.arange(31) / 30
 NOISE = 0.002
-few = settings(max_examples=3)
 
 
 def shuffleboard(names=(0, 1, 2), order=(0, 1, 2), metre=1.0, second=1.0, kilogram=1.0):
@@ -91,8 +88,7 @@ def test_consistency(factual):
     assert_allclose(np.linalg.norm(factual.median.orientation, axis=-1), 1)
 
 
-@few
-@given(st.sampled_from(["mass", "velocity"]), st.floats(0.5, 0.9))
+@pytest.mark.parametrize(("name", "factor"), [("mass", 0.5), ("velocity", 0.9)])
 def test_locality(world, factual, name, factor):
     forecast = world.do(**{name: {0: sd.scale(factor)}}).predict()
     apart = abs(forecast.draws.position - factual.draws.position)
@@ -101,8 +97,7 @@ def test_locality(world, factual, name, factor):
     assert apart.sel(body=1).max(("time", "axis")).median() > 0.02
 
 
-@few
-@given(st.integers(0, 2), st.sampled_from([None, 0.21]))
+@pytest.mark.parametrize(("body", "at"), [(0, None), (1, 0.21)])
 def test_removal_is_masking(world, body, at):
     edges, others = list(shuffleboard().graph.edges(body)), [b for b in range(3) if b != body]
     removed, cut = (

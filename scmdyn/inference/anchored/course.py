@@ -132,12 +132,7 @@ class AnchoredCourse(Course):
         twin, had = traced(self, factual, *start, time)
         residuals = difference(scene, anchors[needed], twin.states)
 
-        ends = np.array([c.ends for c in scene.contacts], np.intp).reshape(-1, 2)
-        alike = ~self._changed(scene, values, _ALIKE)[: len(scene.nodes)].T
-        alike[:, : len(scene.bodies)] &= kept > 0.5
-        contacts = len(scene.nodes) + np.array([c.edge for c in scene.contacts], np.intp)
-        seen = (twin.hits[own] > 0) & alike[:, ends].all(axis=2)
-        seen &= ~self._changed(scene, values, _ALIKE)[contacts].T
+        seen = (twin.hits[own] > 0) & self._alike(scene, values, kept)
         fresh = np.sqrt(1 - kept**2)[..., None]
         pushes = Disturbance(drift * fresh, forcing.kick * fresh, forcing.kick, seen)
         off_centre = self._off_centre * fresh
@@ -191,6 +186,20 @@ class AnchoredCourse(Course):
             share = (times[1] - times[0]) / (times[2] - times[0])
             anchors[:, index] = moved(scene, states[:, 1], share * lacking)
         return anchors
+
+    def _alike(self, scene: Scene, values: Array, kept: Array) -> Array:
+        """`[draw, contact]`: whether an impact there is still the factual one."""
+        bodies, masses = len(scene.bodies), scene.of_bodies("mass")
+        unweighed = values.copy()  # a mass changes no impact on a fixed thing
+        unweighed[:, masses] = self._values[:, masses]
+        changed = [self._changed(scene, each, _ALIKE) for each in (values, unweighed)]
+        alike = np.zeros((len(values), len(scene.contacts)), bool)
+        for index, contact in enumerate(scene.contacts):
+            moving = [end for end in contact.ends if end < bodies]
+            owners = [*contact.ends, len(scene.nodes) + (contact.edge or 0)]
+            alike[:, index] = ~changed[len(moving) == 1][owners].any(axis=0)
+            alike[:, index] &= (kept[:, moving] > 0.5).all(axis=1)
+        return alike
 
     def _changed(self, scene: Scene, values: Array, share: float) -> Array:
         """`[node and then edge, draw]`: whether a value or a mask differs from the factual one."""

@@ -6,30 +6,34 @@ from scmdyn._arrays import Array
 from scmdyn.inference.anchored.shots import Shots
 
 # Errors beyond these are no longer corrections to the equations.
-_MOST_KICK, _MOST_DRIFT = 0.5, 0.15
-_FAR = 8.0  # sd
-_GROSS, _STEADY = 1.0, 0.05  # radii by which one stretch, or most stretches, may miss
+_MOST_KICK, _MOST_DRIFT = 0.4, 0.15
+_FAR = 5.0  # sd of a position, with the model's error at most half of those
+_GROSS, _STEADY = 1.5, 0.05  # radii by which one stretch, or many stretches, may miss
 
 
 def misfits(shots: Shots, misses: Array, drift: float, kick: float) -> tuple[list[str], float]:
     """The problems, and the typical miss in sds, from `misses[draw, stretch, body, 4]`."""
-    run, miss = shots.run, np.median(misses, axis=0)
-    scores = np.sqrt(shots.scores(miss[None], np.array([drift]), np.array([kick]))[0][0, ..., 0])
+    run, miss, scales = shots.run, np.median(misses, axis=0), np.array([[drift], [kick]])
+    scores = np.sqrt(shots.scores(miss[None], *scales)[0][0, ..., 0])
+    allowed = shots.variances(*np.minimum(scales, [[_MOST_DRIFT / 2], [_MOST_KICK / 2]]))
     off, there = miss[..., 0] / shots.radii, run.present[run.knots[:-1]]
-    stretch, body = np.unravel_index(np.argmax(off * (1e-6 + (scores > _FAR))), off.shape)
+    far = (miss[..., 0] ** 2 > _FAR**2 * allowed[..., 0, 0]) & (off > _STEADY)
+    stretch, body = np.unravel_index(np.argmax(off * (1e-6 + far)), off.shape)
     first, last = run.time[run.knots[[stretch, stretch + 1]]]
     who, when = f"body {run.scene.bodies[body]!r}", f"between t = {first:.4g} and {last:.4g}"
+    often = far.sum(axis=0) / np.maximum(there.sum(axis=0), 3)
     found = []
-    if scores[stretch, body] > _FAR and off[stretch, body] > _GROSS:
+    if often.max() > 0.4:
+        found.append(
+            f"The model keeps missing body {run.scene.bodies[often.argmax()]!r} by about "
+            f"{np.median(miss[:, often.argmax(), 0]):.2g}. Check its size and its contacts, the "
+            "place of the floor and walls, gravity and the units."
+        )
+    elif far[stretch, body] and off[stretch, body] > _GROSS:
         found.append(
             f"The model cannot follow {who} {when}, and misses by {miss[stretch, body, 0]:.2g}. "
             "Check the tracks there for swapped identities, and the graph for a missing wall or "
             "contact."
-        )
-    elif ((scores > _FAR) & (off > _STEADY)).sum(axis=0)[body] > there[:, body].sum() / 3:
-        found.append(
-            f"The model keeps missing {who} by about {np.median(miss[:, body, 0]):.2g}. Check its "
-            "size, the place of the floor and walls, gravity and the units."
         )
     elif kick > _MOST_KICK:
         found.append(

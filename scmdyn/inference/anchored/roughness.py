@@ -47,6 +47,7 @@ def _gaps(shots: Shots, values: Array) -> Array:
             lasting = (np.abs(gap[1:]) < _NEAR) & (np.abs(np.diff(gap)) < _LASTING)
             if lasting.sum() >= 3:
                 square = np.quantile(gap[1:][lasting] ** 2, 0.68)
-                noise = np.median(sd[1:, body, 0][lasting]) / shots.radii[body]
+                swing = np.linalg.norm(scene.halves(values)[body]) * sd[1:, body, scene.angle.start]
+                noise = np.median((sd[1:, body, 0] + swing)[lasting]) / shots.radii[body]
                 found.append((square + _ENGINE**2, noise**2))
     return np.reshape(found, (-1, 2))

@@ -74,10 +74,14 @@ class Shots:
         found = np.where(self._counts > 0, np.stack(misses, axis=1), 0.0)
         return Shot(np.nan_to_num(found, nan=1e6 * self.radii.max()), acted)
 
+    def variances(self, drift: Array, kick: Array) -> Array:
+        """`[stretch, body, 4, scale]`, of each component of a miss."""
+        variance = self._noise[..., None] + np.multiply.outer(self._drift, drift**2)
+        return variance + np.multiply.outer(self._kick, kick**2)
+
     def scores(self, misses: Array, drift: Array, kick: Array) -> tuple[Array, Array]:
         """The mean squared miss in sds `[draw, stretch, body, scale]`, and the sds' mean log."""
-        variance = self._noise[..., None] + np.multiply.outer(self._drift, drift**2)
-        variance += np.multiply.outer(self._kick, kick**2)
+        variance = self.variances(drift, kick)
         total = np.maximum(self._counts.sum(axis=-1, keepdims=True), 1)
         squares = np.moveaxis(misses**2, 0, 2) @ (1 / variance / total[..., None])
         log_sd = (np.log(variance) * self._counts[..., None]).sum(axis=2) / total / 2
@@ -132,7 +136,8 @@ class Shots:
         """Each stretch ends after some travel, at a frame whose velocities are well known."""
         pace = (self._speeds / self.radii).max(axis=1)
         travel = np.append(0.0, np.cumsum((pace[1:] + pace[:-1]) / 2 * np.diff(run.time)))
-        doubt = self._errors[..., 2].max(axis=1)
+        jolts = np.pad(self._jolts(run, slice(None, -1), slice(1, None)).max(axis=1), 1)
+        doubt = self._errors[..., 2].max(axis=1) + 0.3 * np.maximum(jolts[1:], jolts[:-1])
         doubt[np.isnan(self.path.mean[..., 0]).any(axis=1)] = np.inf
         changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
         knots, longest = [0], max(len(run.time) // 6, 5)
@@ -141,7 +146,7 @@ class Shots:
                 frames = int(
                     np.clip(np.searchsorted(travel, travel[first] + _TRAVEL) - first, 1, longest)
                 )
-                near = first + frames + np.arange(-(frames // 3), frames // 3 + 1)
+                near = first + frames + np.arange(-(frames // 3), (frames + 1) // 3 + 1)
                 knots.append(stop if near[-1] >= stop else int(near[doubt[near].argmin()]))
         return np.array(knots)
 
@@ -150,8 +155,8 @@ class Shots:
         scene, run, mean = self.scene, self.run, self.path.mean
         first, last = run.knots[:-1], run.knots[1:]
         span = (run.time[last] - run.time[first])[:, None]
-        along = np.add.reduceat(self._jolts(slice(None, -1), slice(1, None)), first)
-        jolt = np.maximum(along, self._jolts(first, last))
+        along = np.add.reduceat(self._jolts(run, slice(None, -1), slice(1, None)), first)
+        jolt = np.maximum(along, self._jolts(run, first, last))
         speed = np.add.reduceat(self._speeds[1:] + self._speeds[:-1], first)
         speed /= 2 * (last - first)[:, None]
         sizes = np.array([scene.axes, scene.spins] * 2)
@@ -160,10 +165,14 @@ class Shots:
         effect = np.stack([span**2 / 3, span**2, span**0, 3 * span**0], axis=-1)
         # An error at the start changes where a contact acts, and so what it does.
         begun = errors[first, :, :2].sum(-1) * (jolt / self.radii) ** 2
-        begun += 2 * errors[first, :, 2:].sum(-1)
+        begun += errors[first, :, 2:].sum(-1)
         begun += ((_STEPS if scene.rigid else TOUCH) * self.radii / span) ** 2
         begun += (_NEIGHBOURS * jolt.max(axis=1, keepdims=True)) ** 2
-        self._noise = errors[first] + errors[last] + 3 * effect * begun[..., None]
+        self._noise = (
+            errors[first]
+            + errors[last]
+            + np.stack([span**2, span**2, span**0, span**0], axis=-1) * begun[..., None]
+        )
         self._kick = effect * jolt[..., None] ** 2
         # However gentle a contact is, an error in where it acts displaces the body.
         displaced = np.minimum(OFF_CENTRE * self.radii, 2 * jolt * span)
@@ -173,13 +182,13 @@ class Shots:
         known[..., 1::2] &= scene.spinning[:, None]
         self._counts = known * sizes * (run.present[first] & run.present[last])[..., None]
 
-    def _jolts(self, first: Array | slice, last: Array | slice) -> Array:
+    def _jolts(self, run: Run, first: Array | slice, last: Array | slice) -> Array:
         """The changes of velocity, beyond noise, that neither free flight nor rest explains."""
-        scene, time, mean = self.scene, self.run.time, self.path.mean
+        scene, time, mean = self.scene, run.time, self.path.mean
         change = np.nan_to_num(mean[last] - mean[first])
-        gravity = self.run.typical_values[scene.parameters["gravity"].columns[None]]
+        gravity = run.typical_values[scene.parameters["gravity"].columns[None]]
         fallen = change[..., scene.velocity] - gravity * (time[last] - time[first])[:, None, None]
         _, _, plain, spin = np.moveaxis(at_the_rim(scene, change, self.radii), -1, 0)
         doubt = (self._errors[first] + self._errors[last])[..., 2:].sum(axis=-1)
         jolt = np.minimum(plain, np.linalg.norm(fallen, axis=-1)) + spin / 2
-        return np.maximum(jolt - doubt, 0) * (self.run.present[first] & self.run.present[last])
+        return np.maximum(jolt - doubt, 0) * (run.present[first] & run.present[last])

@@ -9,7 +9,9 @@ from scmdyn.graph.rotations import turned, unwound
 from scmdyn.inference.run import Run
 
 _WINDOWS = (5, 8, 13, 21, 34)  # frames
-_CAUTION = 1.5  # a parabola that passes the test may still be off by about its own error
+_STRAIGHT = 13  # frames that are enough to tell a straight path
+_CAUTION = 1.25  # a parabola that passes the test may still be off by about its own error
+_TORN = 4.0  # sd by which two rates must differ to be of different motions
 _VAGUE = 0.3  # of a radius, or radians: a pose that is less sure than this is not known
 
 
@@ -95,9 +97,15 @@ def _fitted(time: Array, track: Array, noise: float) -> _Fit | None:
         terms = inverse @ (design.mT @ track[window])
         squares = np.square((design @ terms - track[window]) / noise).sum(axis=(1, 2))
         freedoms, units = (size - least) * track.shape[1], np.hstack([unit**0, unit])
+        if size >= _STRAIGHT:  # a curvature that could be none is taken to be none
+            lever = inverse[..., 2:] / inverse[:, 2:, 2:]
+            bend = np.square(terms[:, 2:] / noise).sum(axis=2, keepdims=True) / inverse[:, 2:, 2:]
+            straight = bend < 2 + 2 * track.shape[1]
+            terms = terms - straight * lever * terms[:, 2:]
+            inverse = inverse - straight * lever * inverse[:, 2:]
         estimate, sd = np.zeros((len(time), 2, track.shape[1])), np.zeros((len(time), 2))
         estimate[:, :least] = terms[:, :2]
-        sd[:, :least] = noise * np.sqrt(np.einsum("fii->fi", inverse))[:, :2]
+        sd[:, :least] = noise * np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
         return _Fit(estimate / units[..., None], sd / units), fits
 
@@ -106,9 +114,14 @@ def _fitted(time: Array, track: Array, noise: float) -> _Fit | None:
     estimate = short[0].estimate
     disagreement = np.std([fit.estimate for fit in short], axis=0).max(axis=-1)
     sd = np.hypot(short[0].sd, disagreement)
-    for size in (size for size in _WINDOWS if size <= len(known)):
-        for before in (0, size // 2, size - 1):
-            fit, fits = parabolas(size, before)
-            better = fits & (_CAUTION * fit.sd[:, 1] < sd[:, 1])
-            estimate[better], sd[better] = fit.estimate[better], _CAUTION * fit.sd[better]
+    sizes = [size for size in _WINDOWS if size <= len(known)]
+    longer = [parabolas(size, before) for size in sizes for before in (0, size // 2, size - 1)]
+    for fit, fits in longer:
+        better = fits & (_CAUTION * fit.sd[:, 1] < sd[:, 1])
+        estimate[better], sd[better] = fit.estimate[better], _CAUTION * fit.sd[better]
+    # At an impact, the windows on either side both fit, and give different rates.
+    for fit, fits in longer:
+        apart = np.abs(fit.estimate[:, 1] - estimate[:, 1]).max(axis=1)
+        torn = fits & (apart > _TORN * np.hypot(fit.sd[:, 1], sd[:, 1]))
+        sd[torn, 1] = apart[torn]
     return _Fit(estimate, sd)
