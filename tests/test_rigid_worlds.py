@@ -160,7 +160,11 @@ def test_gaps_and_times_between_and_past_the_frames():
     run = run.where((run.body != 2) | (abs(run.time - 0.5) > 0.15))
     forecast = shuffleboard().abduct(run, draws=40, seed=0).predict([0.11, 0.5, 1.0, 3.0])
     expected = exact.position.interp(time=[0.11, 0.5, 1.0])
-    assert abs(forecast.median.position - expected).max() < 0.08
+    error = abs(forecast.median.position - expected).max("axis")
+    hidden = (error.body == 2) & (error.time == 0.5)  # the gap hides a bounce
+    assert (error < xr.where(hidden, 0.2, 0.01)).all()
+    spread = forecast.draws.position.std("draw").sel(body=2, axis="z")
+    assert spread.sel(time=0.5) > 3 * spread.sel(time=1.0)
     assert_allclose(forecast.median.position[-1, :, 2], (0.25, 0.25, 0.5), atol=0.01)
 
 

@@ -140,7 +140,8 @@ def _random_change(
     if scene.placed(Rod):
         state = geometry.settle(values, state)
     after, _ = geometry.gaps(values, state[..., scene.position], state[..., scene.orientation])
-    return state, gone, ((after > -near) & ((after < near) | (gaps >= near))).all(axis=1)
+    possible = (after > -near) & ((after < near) | (gaps >= near))
+    return state, gone, np.asarray(possible.all(axis=1))
 
 
 def _judged(

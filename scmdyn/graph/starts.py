@@ -34,7 +34,7 @@ def draw_states(
     position[...] = np.nan if given is None else given
     turns = state[..., scene.orientation]
     turns[...] = 0.0 if orientation is None else np.nan_to_num(orientation)
-    free = np.isnan(position).any(axis=-1)
+    free = np.asarray(np.isnan(position).any(axis=-1))
     links = _links(scene, held=set(np.flatnonzero(~free.any(axis=0))))
     group = np.arange(len(scene.nodes))
     for parent, child, _ in links:
@@ -45,7 +45,7 @@ def draw_states(
     culprit = np.where(movable[ends[:, 1]], ends[:, 1], ends[:, 0])
     blame = (group[culprit, None] == group[:bodies]) & movable[culprit, None]
     low, high = _region(scene, values)
-    rows, redraw = np.arange(len(values)), np.asarray(free)
+    rows, redraw = np.arange(len(values)), free
     for _ in range(_ATTEMPTS):
         anywhere = rng.uniform(low[rows], high[rows])
         places = geometry.places(

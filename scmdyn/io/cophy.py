@@ -49,7 +49,7 @@ def read_cophy(
     if fps is None and frames not in _RATES:
         raise InputError(f"{folder} has {frames} frames, as no CoPhy task does. Give fps=.")
     rate = _RATES[frames] if fps is None else checked_number(fps, POSITIVE, "fps")
-    present = states.any(axis=-1)
+    present = np.asarray(states.any(axis=-1))
     states[~present] = np.nan
     if planar is None:  # a forecast may know all of the first run and one frame of the second
         heights = states[0, ..., 2][present[0]]

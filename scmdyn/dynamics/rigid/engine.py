@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -64,19 +65,18 @@ class RigidEngine:
         """
         self._check_rods(values)
         still = np.zeros((*state.shape[:2], self._scene.freedoms))
-        off_centre = still[..., :3] if off_centre is None else off_centre * self._layout.untied
-        inputs = [values, state, off_centre, *(disturbance or Disturbance(still, still))]
+        arms = still[..., :3] if off_centre is None else off_centre * self._layout.untied
+        inputs: list[Any] = [values, state, arms, *(disturbance or Disturbance(still, still))]
         firsts, copies = _distinct([each for each in inputs if each is not None])
-        values, state, off_centre, *pushes = (
-            each if each is None else each[firsts] for each in inputs
-        )
+        inputs = [each if each is None else each[firsts] for each in inputs]
+        values, state, arms, *pushes = inputs
         time = np.array(time, float)
         with np.errstate(all="ignore"):
             nodes, pairs, links, length, mass = self._layout.tables(
-                values, _at(state, off_centre), off_centre, Disturbance(*pushes)
+                values, _at(state, arms), arms, Disturbance(*pushes)
             )
         found = np.empty((len(state), len(time), state.shape[1], 13))
-        sound = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
+        sound: Any = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
 
         def run(piece: slice) -> Array:
             arrays = (each[piece] for each in (sound, nodes, pairs, links, found))
@@ -93,7 +93,7 @@ class RigidEngine:
         found[..., :6] *= length[:, None, None, None]
         turns = vector_of(found[..., 9:])
         states = np.concatenate([found[..., :3], turns, found[..., 3:9]], axis=-1)
-        states = _at(states, -off_centre[:, None])
+        states = _at(states, -arms[:, None])
         states[:, 0] = state
         hits = np.zeros((len(state), len(self._scene.contacts)), np.int64)
         touched = np.full(hits.shape, np.inf)
@@ -190,8 +190,8 @@ def _store(world: World, states: Array) -> None:
         row[9] = node.real
         write(row, 10, 3, get(node.axis))
         if world.clock[0].failed:
-            for entry_ in range(len(row)):
-                row[entry_] = np.nan
+            for column in range(len(row)):
+                row[column] = np.nan
 
 
 def _compile(stamp: str) -> Callable[..., str]:

@@ -5,6 +5,7 @@ The Python bindings cost more for each call than a stage does. Layouts are read 
 """
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,19 @@ from mujoco.introspect import ast_nodes, structs
 from numba import types
 from numba.extending import intrinsic
 
-STAGES = ("setConst", "kinematics", "comPos", "tendon", "collision", "makeConstraint")
-STAGES += ("fwdConstraint",)
+STAGES = (
+    "setConst",
+    "kinematics",
+    "comPos",
+    "tendon",
+    "collision",
+    "makeConstraint",
+    "fwdConstraint",
+)
 _NUMBERS = {"mjtNum": "f8", "int": "i4", "float": "f4", "mjtBool": "u1", "mjtByte": "u1"}
 _NUMBERS |= dict.fromkeys(("mjtSize", "size_t", "uintptr_t", "uint64_t"), "i8")
+
+_intrinsic: Callable[[Any], Any] = intrinsic  # callers leave out its first argument
 
 
 def _layout(declared: Any) -> np.dtype:
@@ -48,7 +58,8 @@ CONTACT = _some_fields(
 
 
 def _view(address: int, dtype: np.dtype, count: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype)
 
 
 def header(data: mujoco.MjData) -> np.ndarray:
@@ -91,7 +102,7 @@ def _check_layouts() -> None:
         )
 
 
-@intrinsic
+@_intrinsic
 def call(_: Any, function: Any, model: Any, data: Any) -> Any:
     """Call the stage at the address `function`."""
 
@@ -107,7 +118,7 @@ def call(_: Any, function: Any, model: Any, data: Any) -> Any:
     return types.void(types.intp, types.intp, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def numbers_at(_: Any, address: Any) -> Any:
     """An address as a pointer to doubles."""
 

@@ -157,8 +157,8 @@ class Layout:
                 index,
             )
             pair["seen"] = True if disturbance.seen is None else disturbance.seen[:, index]
-            for name, own in contact.own(values).items():
-                pair[name] = own[:, 0]
+            for name, given in contact.own(values).items():
+                pair[name] = given[:, 0]
         pairs["touched"] = np.inf
         links = np.zeros((len(values), len(self._links)), LINK)
         for link, placement in zip(links.T, self._links, strict=True):

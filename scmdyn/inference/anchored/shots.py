@@ -53,7 +53,9 @@ class Shots:
         self.run = replace(run, splits=self._knots(run))
         self.course = Course(self.run)
         turns = np.isnan(self.path.mean[0, :, scene.angle]).any(axis=1)
-        self._unturned = np.flatnonzero(turns & [type(p) is not Ball for p, _ in scene.shapes])
+        self._unturned = np.flatnonzero(
+            turns & np.array([type(p) is not Ball for p, _ in scene.shapes])
+        )
         self._unspun = np.flatnonzero(np.isnan(self.path.mean[0, :, -1]))
         self.hidden = 3 * len(self._unturned) + scene.spins * len(self._unspun)
         self._weigh()

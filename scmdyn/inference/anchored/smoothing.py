@@ -107,6 +107,7 @@ def _fitted(time: Array, track: Array, noise: float) -> _Fit | None:
         estimate[:, :least] = terms[:, :2]
         sd[:, :least] = noise * np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
+        fits &= (lag[:, 0] <= 0) & (lag[:, -1] >= 0) | (np.arange(len(time)) < known[0])
         return _Fit(estimate / units[..., None], sd / units), fits
 
     # Where nothing longer fits, the shortest windows err by about as much as they disagree.
@@ -114,6 +115,8 @@ def _fitted(time: Array, track: Array, noise: float) -> _Fit | None:
     estimate = short[0].estimate
     disagreement = np.std([fit.estimate for fit in short], axis=0).max(axis=-1)
     sd = np.hypot(short[0].sd, disagreement)
+    # A gap that no window spans may hide an impact. The equations must fill it.
+    sd[np.isnan(track).any(axis=1) & (time > time[0])] = np.inf
     sizes = [size for size in _WINDOWS if size <= len(known)]
     longer = [parabolas(size, before) for size in sizes for before in (0, size // 2, size - 1)]
     for fit, fits in longer:
