@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs", "saving", "asking-why")
-PAGES = ["README.md", *(f"docs/{name}.md" for name in HOW_TO)]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in (*HOW_TO, "rigid-bodies"))]
 
 
 @pytest.fixture(autouse=True)
