@@ -69,11 +69,16 @@ class Measurement:
         angle = run.scene.angle
         self._angles = np.flatnonzero((angle.start <= self.entry) & (self.entry < angle.stop))
         self.carried = carried_shares(run, origin, last, correlation)[counted]
+        relative = run.relative_noise[origin : last + 1]
+        self.relative = relative[counted]
         self._earlier: Array | None = None
         if correlation:
             self._earlier = self._entries - seen[0].size * (frame > 0)
             self._seen_earlier = np.nan_to_num(seen.ravel()[self._earlier])
-        self.shrink = np.sqrt(1 - self.carried**2)
+            self._kept = self.carried * self.relative / relative.ravel()[self._earlier]
+        #: The sd of what is new in each error, over its variable's noise.
+        self.shrink = np.sqrt(1 - self.carried**2) * self.relative
+        self._even = run.position_sd is None
 
     def __len__(self) -> int:
         return len(self.seen)
@@ -83,9 +88,9 @@ class Measurement:
         return loops.errors(states.reshape(len(states), -1), self._entries, self.seen, self._angles)
 
     def innovations(self, states: Array) -> Array:
-        """The errors made independent, with their sd unchanged."""
+        """The errors made independent, each with its variable's noise as its sd."""
         errors, flat = self.errors(states), states.reshape(len(states), -1)
         if self._earlier is None:
-            return errors
+            return errors if self._even else errors / self.relative
         before = loops.errors(flat, self._earlier, self._seen_earlier, self._angles)
-        return (errors - self.carried * before) / self.shrink
+        return (errors - self._kept * before) / self.shrink

@@ -75,7 +75,7 @@ def residuals(chain: Chain, fit: Fit) -> Iterator[Array]:
     for stage, linear in zip(chain.stages, fit.policy.linear, strict=True):
         assert isinstance(stage, Start | Stretch) and linear.states is not None
         seen = stage.measurement
-        errors = seen.errors(linear.states[None])[0] / fit.sds[seen.group]
+        errors = seen.errors(linear.states[None])[0] / (fit.sds[seen.group] * seen.relative)
         scores[id(stage.course.run)][seen.frame, seen.body, seen.entry] = errors
     yield from scores.values()
 

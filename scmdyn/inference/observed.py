@@ -11,7 +11,7 @@ from scmdyn.inference.measurement import KNEE, LOG_AREA, errors_at
 
 
 class Observed(TorchDistribution):
-    """Measurements of `true[..., time, body, component]`, whose errors have the sd `sd[...]`.
+    """Measurements of `true[..., time, body, component]`, with an `sd` for each error.
 
     Each error keeps the share `carried[time, body, component]` of the one before. A value that is
     NaN was not measured, and does not count. `periodic` errors are angles.
@@ -21,7 +21,7 @@ class Observed(TorchDistribution):
     support = constraints.independent(constraints.real, 3)
 
     def __init__(self, true: Tensor, sd: Tensor, carried: Tensor, periodic: bool) -> None:
-        self.true, self.sd = torch.broadcast_tensors(true, sd[..., None, None, None])
+        self.true, self.sd = torch.broadcast_tensors(true, sd)
         self._carried, self._periodic = carried, periodic
         super().__init__(self.true.shape[:-3], self.true.shape[-3:], validate_args=False)
 
@@ -35,7 +35,8 @@ class Observed(TorchDistribution):
         errors = torch.where(seen, self.true - value.nan_to_num(), 0.0)
         if self._periodic:
             errors = errors - 2 * pi * torch.round(errors / (2 * pi))
-        squares = ((errors - self._carried * errors.roll(1, -3)) / (shrink * self.sd)).square()
+        errors = errors / self.sd
+        squares = ((errors - self._carried * errors.roll(1, -3)) / shrink).square()
         cost = squares.clamp(max=KNEE**2) + KNEE**2 * (squares / KNEE**2).clamp(min=1).log()
         density = -cost.nan_to_num(torch.inf) / 2 - (shrink * self.sd).log() - LOG_AREA
         return torch.where(seen, density, 0.0).sum((-3, -2, -1))

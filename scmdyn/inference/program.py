@@ -72,6 +72,7 @@ class Program:
         carried = torch.from_numpy(carried_shares(run, 0, len(run.time) - 1, self.correlation))
         for name, at in run.fields.items():
             sd, seen = causes.sds[NOISE_NAMES[name]], torch.from_numpy(run.seen[..., at].copy())
+            sd = sd[..., None, None, None] * torch.from_numpy(run.relative_noise[..., at])
             errors = Observed(states[..., at], sd, carried[..., at], name == "angle")
             pyro.sample(name, errors, obs=seen)
         return states

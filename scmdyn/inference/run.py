@@ -1,7 +1,7 @@
 """One observed run as arrays, with the rough sizes that make inference free of units."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,7 @@ class Run:
     present: Array
     episode: Hashable | None = None
     splits: Array | None = None  # in place of the usual `knots`
+    position_sd: Array | None = None  # [time, body, axis], as the tracker gave it
 
     @property
     def label(self) -> str:
@@ -96,7 +97,18 @@ class Run:
     @cached_property
     def rough_noise(self) -> dict[str, float]:
         """Each variable's noise, from each point's distance to the cubic through its neighbours."""
-        return {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
+        rough = {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
+        if self.position_sd is not None:  # a tracker's errors can be smooth
+            rough["position"] = max(rough["position"], float(np.nanmedian(self.position_sd)))
+        return rough
+
+    @cached_property
+    def relative_noise(self) -> Array:
+        """`[time, body, :]`: the sd of each measured number, over its variable's noise."""
+        relative, given = np.ones(self.seen.shape), self.position_sd
+        if given is not None:
+            relative[..., self.scene.position] = np.nan_to_num(given / np.nanmedian(given), nan=1.0)
+        return relative
 
     def noise_guess(self, name: str) -> float:
         """`rough_noise`, and above zero even for exact data."""
@@ -155,7 +167,8 @@ def runs_of(
     data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
     if "episode" not in data["position"].dims:
         own = data["episode"].item() if "episode" in data.coords else None
-        return [_checked(Run(scene.of_episode(own), time, *align(scene, data)))]
+        run = _checked(Run(scene.of_episode(own), time, *align(scene, data)))
+        return [_with_sd(run, data) if "position_sd" in data else run]
     labels = data["episode"].values.tolist()
     if not labels or len(set(labels)) < len(labels):
         raise InputError(f"The episodes {labels} need distinct labels, and at least one.")
@@ -167,7 +180,8 @@ def runs_of(
     for index, episode in enumerate(labels):
         try:
             seen, present = aligned[index] if aligned else align(scene, data.isel(episode=index))
-            runs.append(_checked(Run(scene.of_episode(episode), time, seen, present, episode)))
+            run = _checked(Run(scene.of_episode(episode), time, seen, present, episode))
+            runs.append(_with_sd(run, data.isel(episode=index)) if "position_sd" in data else run)
         except InputError as error:
             faults[episode] = label(episode) + str(error)
     if faults and (rejected is None or not runs):
@@ -175,6 +189,21 @@ def runs_of(
     if rejected is not None:
         rejected.update(faults)
     return runs
+
+
+def _with_sd(run: Run, data: xr.Dataset) -> Run:
+    given, position = data["position_sd"], data["position"]
+    if given.dtype.kind not in "iuf" or set(given.dims) - set(position.dims):
+        raise InputError("position_sd must hold numbers over some of position's dimensions.")
+    given = given.broadcast_like(position).where(np.isfinite(given))
+    sd = align(run.scene, given.to_dataset(name="position"))[0][..., run.scene.position]
+    measured = np.isfinite(run.seen[..., run.scene.position])
+    for frame, body, _ in np.argwhere(measured & ~(sd > 0)):
+        raise InputError(
+            f"The position_sd of body {run.scene.bodies[body]!r} in frame {frame} is not a finite "
+            "number above zero. Give one wherever there is a position, or drop position_sd."
+        )
+    return replace(run, position_sd=np.where(measured, sd, np.nan))
 
 
 def _checked(run: Run) -> Run:

@@ -44,7 +44,8 @@ def smoothed(run: Run, noise: dict[str, float]) -> Smoothed:
         for pose, rate in (("position", "velocity"), (turning, "angular_velocity")):
             place, pace = getattr(scene, pose), getattr(scene, rate)
             track = _continuous(pose, seen[:, place])
-            if pose in run.fields and (fit := _fitted(time, track, noise[pose])):
+            relative = run.relative_noise[frames, body, place]
+            if pose in run.fields and (fit := _fitted(time, track, noise[pose] * relative)):
                 vague = fit.sd[:, 0] > _VAGUE * (radii[body] if pose == "position" else 1.0)
                 vague &= np.isnan(track).any(axis=1) & (time > time[0])
                 fit.estimate[vague], fit.sd[vague] = np.nan, np.nan
@@ -81,31 +82,34 @@ def _nearest(time: Array, track: Array) -> Array:
     return known[np.searchsorted((time[known[1:]] + time[known[:-1]]) / 2, time)]
 
 
-def _fitted(time: Array, track: Array, noise: float) -> _Fit | None:
+def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
     """At each frame, of the windows that fit within the noise, the one with the surest rate."""
     known = np.flatnonzero(np.isfinite(track).all(axis=1))
     if not len(known):
         return None
     near, least = np.searchsorted(known, _nearest(time, track)), min(len(known), 3)
+    noises = np.broadcast_to(noise, track.shape)
+    weight = 1 / np.sqrt(np.square(noises).mean(axis=1, keepdims=True))  # of each frame
 
     def parabolas(size: int, before: int) -> tuple[_Fit, Array]:
         window = known[np.clip(near - before, 0, len(known) - size)[:, None] + np.arange(size)]
         lag = time[window] - time[:, None]
         unit = np.abs(lag).max(axis=1, keepdims=True) + (size == 1)
         design = (lag / unit)[..., None] ** np.arange(least)
-        inverse = np.linalg.inv(design.mT @ design)
-        terms = inverse @ (design.mT @ track[window])
-        squares = np.square((design @ terms - track[window]) / noise).sum(axis=(1, 2))
+        weighted = design * weight[window]
+        inverse = np.linalg.inv(weighted.mT @ weighted)
+        terms = inverse @ (weighted.mT @ (track[window] * weight[window]))
+        squares = np.square((design @ terms - track[window]) / noises[window]).sum(axis=(1, 2))
         freedoms, units = (size - least) * track.shape[1], np.hstack([unit**0, unit])
         if size >= _STRAIGHT:  # a curvature that could be none is taken to be none
             lever = inverse[..., 2:] / inverse[:, 2:, 2:]
-            bend = np.square(terms[:, 2:] / noise).sum(axis=2, keepdims=True) / inverse[:, 2:, 2:]
+            bend = np.square(terms[:, 2:]).sum(axis=2, keepdims=True) / inverse[:, 2:, 2:]
             straight = bend < 2 + 2 * track.shape[1]
             terms = terms - straight * lever * terms[:, 2:]
             inverse = inverse - straight * lever * inverse[:, 2:]
         estimate, sd = np.zeros((len(time), 2, track.shape[1])), np.zeros((len(time), 2))
         estimate[:, :least] = terms[:, :2]
-        sd[:, :least] = noise * np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
+        sd[:, :least] = np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
         fits &= (lag[:, 0] <= 0) & (lag[:, -1] >= 0) | (np.arange(len(time)) < known[0])
         return _Fit(estimate / units[..., None], sd / units), fits
