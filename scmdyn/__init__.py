@@ -4,6 +4,7 @@ from scmdyn import systems
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.calibration import Calibration
 from scmdyn.forecast import Forecast
+from scmdyn.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.neural import NeuralContact, NeuralForce
@@ -13,6 +14,8 @@ from scmdyn.io.arrays import trajectory
 from scmdyn.io.cophy import read_cophy
 from scmdyn.io.saved.files import load
 from scmdyn.io.tables import read_tracks
+from scmdyn.io.video.camera import Camera
+from scmdyn.io.video.derenderer import Derenderer
 from scmdyn.questions import outcomes
 from scmdyn.questions.attribution import Attribution, attribute
 from scmdyn.questions.blame import blame
@@ -27,8 +30,11 @@ __all__ = [
     "Ball",
     "Box",
     "Calibration",
+    "Camera",
+    "CoPhyNet",
     "Contact",
     "Cylinder",
+    "Derenderer",
     "Force",
     "Forecast",
     "InferenceWarning",
@@ -42,6 +48,7 @@ __all__ = [
     "Rod",
     "Shared",
     "Spring",
+    "TransCoPhy",
     "Wall",
     "World",
     "attribute",

@@ -62,3 +62,11 @@ def test_an_sd_that_is_no_size_is_refused(wrong):
     run["position_sd"][4] = wrong
     with pytest.raises(sd.InputError, match="position_sd of body 0 in frame 4"):
         three_balls().abduct(run)
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+def test_a_saved_world_keeps_the_sds(tmp_path):
+    run = uneven(three_balls()).isel(time=slice(8))
+    three_balls().abduct(run, draws=20, seed=0).save(tmp_path / "world.scmdyn")
+    (loaded,) = sd.load(tmp_path / "world.scmdyn")._runs
+    np.testing.assert_array_equal(loaded.position_sd[:, 1, 0], run.position_sd)

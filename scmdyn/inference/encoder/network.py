@@ -171,11 +171,20 @@ def blank_network(kind: str, width: int, depth: int) -> Network:
     return network.float().to_empty(device="cpu")
 
 
-def randomise(network: Network, rng: np.random.Generator) -> None:
-    """Starting weights, with which every message counts for a little less than it claims."""
+def randomise(
+    network: nn.Module,
+    rng: np.random.Generator,
+    *,
+    gain: float = 1.0,
+    silent: tuple[str, ...] = ("verdict",),
+) -> None:
+    """Starting weights, which are zero in the `silent` layers.
+
+    With those of a `Network`, every message counts for a little less than it claims.
+    """
     for name, weights in network.named_parameters():
-        silent = weights.ndim == 1 or name.startswith("verdict")
-        bound = 0.0 if silent else weights.shape[1] ** -0.5
+        zero = weights.ndim == 1 or name.startswith(silent)
+        bound = 0.0 if zero else gain * weights[0].numel() ** -0.5
         weights.data.copy_(torch.from_numpy(rng.uniform(-bound, bound, weights.shape)))
 
 

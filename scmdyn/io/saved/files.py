@@ -6,8 +6,10 @@ from typing import Any
 
 from scmdyn._errors import InputError
 from scmdyn.forecast import Forecast
+from scmdyn.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.io.saved import container, kinds
 from scmdyn.io.saved.values import Reader, Unheard, Writer
+from scmdyn.io.video.derenderer import Derenderer
 from scmdyn.scm import SCM
 from scmdyn.world import World
 
@@ -15,12 +17,15 @@ _KINDS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "SCM": (SCM, kinds.scm_record, kinds.scm_from),
     "World": (World, kinds.world_record, kinds.world_from),
     "Forecast": (Forecast, kinds.forecast_record, kinds.forecast_from),
+    "CoPhyNet": (CoPhyNet, CoPhyNet._stored, lambda record: CoPhyNet._restored(**record)),
+    "TransCoPhy": (TransCoPhy, TransCoPhy._stored, lambda record: TransCoPhy._restored(**record)),
+    "Derenderer": (Derenderer, Derenderer._stored, lambda record: Derenderer._restored(**record)),
 }
 # What reading raises when the description is not laid out as the format says.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-def save(thing: SCM | World | Forecast, path: str | os.PathLike[str]) -> None:
+def save(thing: object, path: str | os.PathLike[str]) -> None:
     file, writer = container.checked_path(path), Writer()
     kind = next(name for name, entry in _KINDS.items() if isinstance(thing, entry[0]))
     content = {name: writer(value, name) for name, value in _KINDS[kind][1](thing).items()}
@@ -31,7 +36,7 @@ def save(thing: SCM | World | Forecast, path: str | os.PathLike[str]) -> None:
 def load(
     path: str | os.PathLike[str], *, functions: Mapping[str, Callable[..., Any]] | None = None
 ) -> Any:
-    """The `SCM`, `World` or `Forecast` that `save` wrote. It gives the same draws for a seed.
+    """Whatever `save` wrote, such as an `SCM` or a `World`. It gives the same draws for a seed.
 
     A file holds no code. `functions` gives the function of each `Force` by its name, which the
     error lists if one is missing. A forecast needs none.

@@ -33,6 +33,7 @@ def seed_from(record: Record) -> np.random.SeedSequence:
 
 def run_record(run: Run, scene: Scene) -> Record:
     """`scene` is the whole system's, of which the run has one episode's known values."""
+    given = run.position_sd
     return {
         "episode": run.episode,
         "values_of": _values_of(run, scene),
@@ -40,7 +41,7 @@ def run_record(run: Run, scene: Scene) -> Record:
         "seen": _state_record(scene, "time", run.seen),
         "present": labelled("time body", run.present),
         "knots": labelled("knot", run.knots),
-    }
+    } | ({} if given is None else {"position_sd": labelled("time body axis", given)})
 
 
 def run_from(record: Record, scene: Scene) -> Run:
@@ -48,6 +49,7 @@ def run_from(record: Record, scene: Scene) -> Run:
     knots = unlabelled(record["knots"], int, knot=None)
     if knots[0] != 0 or knots[-1] != len(time) - 1 or (np.diff(knots) <= 0).any():
         raise ValueError("the stretches of a run do not cover it")
+    given, sizes = record.get("position_sd"), {"body": len(scene.bodies), "axis": scene.axes}
     return Run(
         scene.of_episode(record["values_of"]),
         time,
@@ -55,6 +57,7 @@ def run_from(record: Record, scene: Scene) -> Run:
         unlabelled(record["present"], bool, time=len(time), body=len(scene.bodies)),
         record["episode"],
         knots,
+        None if given is None else unlabelled(given, time=len(time), **sizes),
     )
 
 

@@ -1,0 +1,1 @@
+"""From runs to frames, and from frames back to runs."""

@@ -1,0 +1,1 @@
+"""CoPhyNet and TransCoPhy: forecasters that are learned from pairs of runs alone."""
