@@ -10,6 +10,7 @@ from scmdyn.inference.run import Run
 
 _WINDOWS = (5, 8, 13, 21, 34)  # frames
 _STRAIGHT = 13  # frames that are enough to tell a straight path
+_HOLE = 2  # frames: a longer gap may hide an impact, so no window spans it
 _CAUTION = 1.25  # a parabola that passes the test may still be off by about its own error
 _TORN = 4.0  # sd by which two rates must differ to be of different motions
 _VAGUE = 0.3  # of a radius, or radians: a pose that is less sure than this is not known
@@ -112,6 +113,7 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
         sd[:, :least] = np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
         fits &= (lag[:, 0] <= 0) & (lag[:, -1] >= 0) | (np.arange(len(time)) < known[0])
+        fits &= np.diff(window).max(axis=1, initial=1) <= _HOLE + 1
         return _Fit(estimate / units[..., None], sd / units), fits
 
     # Where nothing longer fits, the shortest windows err by about as much as they disagree.
@@ -119,7 +121,7 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
     estimate = short[0].estimate
     disagreement = np.std([fit.estimate for fit in short], axis=0).max(axis=-1)
     sd = np.hypot(short[0].sd, disagreement)
-    # A gap that no window spans may hide an impact. The equations must fill it.
+    # The equations must fill a gap that no window spans.
     sd[np.isnan(track).any(axis=1) & (time > time[0])] = np.inf
     sizes = [size for size in _WINDOWS if size <= len(known)]
     longer = [parabolas(size, before) for size in sizes for before in (0, size // 2, size - 1)]
