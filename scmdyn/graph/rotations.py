@@ -44,7 +44,7 @@ def unwound(orientation: Array) -> Array:
     It starts at the first orientation, and is NaN where that is.
     """
     known = np.isfinite(orientation).all(axis=-1, keepdims=True)
-    frames = np.arange(len(known)).reshape(-1, *[1] * (known.ndim - 1))
+    frames = np.arange(len(orientation)).reshape(-1, *[1] * (known.ndim - 1))
     latest = np.maximum.accumulate(np.where(known, frames, known.argmax(axis=0)), axis=0)
     held = np.take_along_axis(orientation, latest, axis=0)
     turns = np.concatenate([held[:1], turn_between(held[:-1], held[1:])])
