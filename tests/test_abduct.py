@@ -1,6 +1,7 @@
 """Abduction, against a grid, true values and weighed masses."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -136,7 +137,10 @@ def test_the_encoder_proposes_and_the_likelihood_refines(amortized):
     assert widths[1].mean() < widths[0].mean()
 
 
-def test_ctrl_c_leaves_the_scm_usable():
+def test_ctrl_c_leaves_the_scm_usable(request):
+    # A job in the background starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     scm = three_balls()
     run = relay(scm)
     before = scm.abduct(run, draws=100, seed=0).posterior
