@@ -90,7 +90,8 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
         return None
     near, least = np.searchsorted(known, _nearest(time, track)), min(len(known), 3)
     noises = np.broadcast_to(noise, track.shape)
-    weight = 1 / np.sqrt(np.square(noises).mean(axis=1, keepdims=True))  # of each frame
+    scale = noises.min()
+    weight = 1 / np.sqrt(np.square(noises / scale).mean(axis=1, keepdims=True))  # of each frame
 
     def parabolas(size: int, before: int) -> tuple[_Fit, Array]:
         window = known[np.clip(near - before, 0, len(known) - size)[:, None] + np.arange(size)]
@@ -104,13 +105,13 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
         freedoms, units = (size - least) * track.shape[1], np.hstack([unit**0, unit])
         if size >= _STRAIGHT:  # a curvature that could be none is taken to be none
             lever = inverse[..., 2:] / inverse[:, 2:, 2:]
-            bend = np.square(terms[:, 2:]).sum(axis=2, keepdims=True) / inverse[:, 2:, 2:]
+            bend = np.square(terms[:, 2:] / scale).sum(axis=2, keepdims=True) / inverse[:, 2:, 2:]
             straight = bend < 2 + 2 * track.shape[1]
             terms = terms - straight * lever * terms[:, 2:]
             inverse = inverse - straight * lever * inverse[:, 2:]
         estimate, sd = np.zeros((len(time), 2, track.shape[1])), np.zeros((len(time), 2))
         estimate[:, :least] = terms[:, :2]
-        sd[:, :least] = np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
+        sd[:, :least] = scale * np.sqrt(np.einsum("fii->fi", inverse)[:, :2])
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
         fits &= (lag[:, 0] <= 0) & (lag[:, -1] >= 0) | (np.arange(len(time)) < known[0])
         fits &= np.diff(window).max(axis=1, initial=1) <= _HOLE + 1
