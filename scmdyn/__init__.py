@@ -5,6 +5,7 @@ from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.calibration import Calibration
 from scmdyn.forecast import Forecast
 from scmdyn.forecasters import CoPhyNet, TransCoPhy
+from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.neural import NeuralContact, NeuralForce
@@ -31,6 +32,7 @@ __all__ = [
     "Box",
     "Calibration",
     "Camera",
+    "CausalPrior",
     "CoPhyNet",
     "Contact",
     "Cylinder",

@@ -28,14 +28,15 @@ from scmdyn.graph.structure import checked_copy, declared_axes
 from scmdyn.graph.tracks import axes_of, checked_time
 from scmdyn.inference.abduction import Abduction
 from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.encoder.training import train_encoder
 from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.guide import guide
 from scmdyn.inference.program import Program, parameters
 from scmdyn.inference.run import runs_of
 from scmdyn.inference.scales import Scales
 from scmdyn.learning.fitting import Fitted, fit
+from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
+from scmdyn.learning.replay import amortized
 from scmdyn.world import World, abducted
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class SCM:
         self._encoder: Encoder | None = None
         self._fitted: Fitted | None = None
         self._intervention: dict[str, Any] | None = None
+        self._memories = {"fit": Memory(), "amortize": Memory()}
 
     @property
     def graph(self) -> nx.Graph:
@@ -161,15 +163,23 @@ class SCM:
         simulations: int | None = None,
         seed: int | None = None,
         executor: Any = None,
+        memory: int | None = None,
     ) -> "SCM":
         """Train the encoder on simulated runs that resemble `like`, in place.
 
         `encoder` is "transformer" or "gru", or another SCM whose trained encoder is to be used.
         An `executor` runs the simulations. If training is interrupted, the SCM stays as it was.
+
+        With `memory`, that many runs are kept. A later call then trains the same encoder on, with
+        counterfactuals of those among its simulations. `memory=0` forgets them and starts afresh.
         """
         runs, executor = runs_of(self._scene_of(like), like, {}), checked_executor(executor)
+        kept = self._memories["amortize"].resized(memory, runs[0].scene)
+        rng = np.random.default_rng(seed_sequence(seed))
         if not isinstance(encoder, SCM):
-            self._encoder = train_encoder(
+            self._encoder = amortized(
+                self._encoder,
+                kept,
                 runs,
                 kind=encoder,
                 simulations=simulations,
@@ -180,6 +190,7 @@ class SCM:
             raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")
         else:
             self._encoder = encoder._encoder
+        self._memories["amortize"] = kept.after(runs, [run.scene.known for run in runs], rng)
         return self
 
     def abduct(
@@ -266,6 +277,8 @@ class SCM:
         validation: float = 0.2,
         solver: str | None = None,
         device: Any = None,
+        memory: int | None = None,
+        rehearsals: int = 8,
     ) -> "SCM":
         """Learn the neural parts and the pooled unknowns from runs, in place.
 
@@ -276,6 +289,10 @@ class SCM:
         Training takes at most `steps` steps on those, and stops early on the share `validation`
         of the data. A `solver` ("fast" or "cvxpylayers") or a torch `device` runs it on the
         differentiable engine. If it fails or is interrupted, the SCM stays as it was.
+
+        With `memory`, that many runs are kept, from this and all later calls. Each later call
+        replays them, with up to `rehearsals` counterfactuals of each, so that the neural parts keep
+        what they learned. `memory=0` forgets them.
 
         With a `counterfactual` run for each episode, it is Algorithm 1 of Liu, Sun and Lim, on
         windows of four frames by default. Changed initial states and removed bodies are found in
@@ -290,11 +307,18 @@ class SCM:
             )
         scene = self._scene_of(data)
         runs = runs_of(scene, data)
+        kept, count = self._memories["fit"].resized(memory, scene), checked_rehearsals(rehearsals)
+        if counterfactual is not None and kept.size:
+            raise InputError(
+                "A fit on pairs replays no memory. Pass memory=0 to forget it, or fit on one set "
+                "of runs at a time."
+            )
         options: dict[str, Any] = {"pool": pool, "seed": seed_sequence(seed), "window": window}
         options |= {"steps": steps, "validation": validation, "solver": solver, "device": device}
         try:
             if counterfactual is None:
-                self._scene, self._fitted = fit(scene, runs, **options)
+                options |= {"memory": kept, "rehearsals": count}
+                self._scene, self._fitted, kept = fit(scene, runs, **options)
             else:
                 self._scene, self._fitted, self._intervention = fit_pairs(
                     scene, runs, counterfactual, changed=changed, difference=difference, **options
@@ -302,7 +326,13 @@ class SCM:
         except BaseException as error:
             error.add_note("fit did not finish, so the SCM keeps its earlier weights and priors.")
             raise
+        self._memories["fit"] = kept
         return self
+
+    @property
+    def memory(self) -> dict[str, list[xr.Dataset]]:
+        """The runs that "fit" and "amortize" each remember, as they were measured."""
+        return {name: memory.datasets() for name, memory in self._memories.items()}
 
     @property
     def fitted(self) -> Fitted | None:

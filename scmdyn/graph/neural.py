@@ -23,7 +23,7 @@ of a sum of terms √(1 + sⱼ²). Restitution is the logistic function of its o
 (`GRIP` × (1 + output))².
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -32,6 +32,7 @@ import numpy as np
 from scmdyn._arguments import check_limit
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn.graph.causal_priors import CausalPrior, checked_priors
 from scmdyn.graph.parts import Part
 
 WIDTH = 32
@@ -62,16 +63,19 @@ class NeuralForce(Part):
     `neural_force_latent`, which stand for whatever else makes bodies differ.
 
     `inputs` names what it reads, from "position", "velocity", "mass" and "time". By default that
-    is all but time, and a conservative force never reads velocity.
+    is all but time, and a conservative force never reads velocity. `fit` holds it to its
+    `priors`, which are `CausalPrior`s.
     """
 
     conservative: bool = False
     latent: int = 0
     inputs: Iterable[str] | None = None
+    priors: Sequence[CausalPrior] = ()
     _places = ("node", "edge")
     _repeats = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "priors", checked_priors(self.priors))
         if not isinstance(self.conservative, bool | np.bool_):
             raise InputError(f"conservative must be True or False, not {self.conservative!r}.")
         if not isinstance(self.latent, Integral) or self.latent < 0:
@@ -96,17 +100,21 @@ class NeuralForce(Part):
         return field in self.inputs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class NeuralContact(Part):
     """A contact whose restitution and friction `SCM.fit` learns, as functions of approach speed.
 
     The impulse comes from the same problem as that of `Contact`, with a restitution that cannot
     leave 0 to 1, so it conserves momentum and adds no energy whatever the weights are. One object
-    on several edges is one law.
+    on several edges is one law. `fit` holds it to its `priors`, which are `CausalPrior`s.
     """
 
+    priors: Sequence[CausalPrior] = ()
     _places = ("edge",)
     _touches = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "priors", checked_priors(self.priors))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from scmdyn.graph.neural import OUTPUT, POWER
 from scmdyn.learning.least_squares import Linearisation
 from scmdyn.learning.misfit import FAR, Estimate, Misfit, Problem, stacked
 from scmdyn.learning.networks import ASIDE
+from scmdyn.learning.penalty import HELD, NearPenalty, Penalty
 from scmdyn.learning.windows import Stretch, Windows, cut, rough_path
 
 _FIRST_FRAMES = 16  # the first windows have between half this many frames and all of them
@@ -25,6 +26,7 @@ _OPENINGS = (0.5, 0.65, 0.8, 1.0)  # a window is fitted a little further each ti
 _POOR = 1.25  # times the median window's mean square
 _TRIES = 3
 _PATIENCE = 3
+_TIGHTENINGS = 10
 _SETTLED = 0.5  # a fall in cost that means nothing: the cost is a log probability
 _ASTRAY = 10.0  # times what a body travels in a frame
 _NOTHING = np.zeros(0, np.intp)
@@ -50,11 +52,12 @@ class Descent:
     ) -> None:
         self._rng = rng
         self._problem, self._stretches, self._progress = problem, stretches, progress
+        self.penalty = Penalty(problem, stretches, rng)
         pooled, free = problem.pooled_count, problem.spread > 0
         places = np.zeros(free.shape, np.intp)
         places[free] = pooled + np.arange(free.sum())
         outputs = [slice(n.first + OUTPUT, n.first + POWER) for n in problem.scene.networks]
-        self._outputs = [places[rows][free[rows]] for rows in outputs]
+        self._outputs = [places[rows][free[rows]] for rows in outputs if free[rows].any()]
         asides = [places[n.rows][problem.spread[n.rows] == ASIDE] for n in problem.scene.networks]
         # Weights of a kind share a prior precision. A force may be faint, but no input is shut out.
         self._kinds = [(kind, 1e8) for kind in self._outputs] + [(kind, 100.0) for kind in asides]
@@ -118,15 +121,27 @@ class Descent:
             if waited >= _PATIENCE or fall < _SETTLED:
                 break
         self.estimate, self.precision = best
+        self._hold(1)
         if not held_out.any():
             return None
         error = self.error(held_out)
         self._step(self._every, 2)  # having chosen where to stop, held-out data may now count
+        self._hold(2)
         return error
 
     def curvature(self) -> Array:
-        """That of the whole cost in the shared values, the prior included."""
-        return self._linearise(self._every).curvature.sum(axis=0) + np.diag(self.precision)
+        """That of the whole cost in the shared values, the priors included."""
+        by_data = self._linearise(self._every).curvature.sum(axis=0)
+        by_effects = NearPenalty(self.penalty, self.estimate.shared, self._every).curvature
+        return by_data + np.diag(self.precision) + by_effects
+
+    def values(self) -> dict[int, Array]:
+        """The best values `[column]` of each run, by its `id`."""
+        problem, windows = self._problem, self.windows
+        values = problem.values(windows, problem.scores(stacked(windows, self.estimate)))[0]
+        return {
+            id(self._stretches[windows.stretch[i]].run): values[i] for i in range(len(values))[::-1]
+        }
 
     def error(self, chosen: Array) -> float:
         """The root mean square error of a coordinate in the median of the `chosen` windows."""
@@ -137,6 +152,13 @@ class Descent:
         problem = self._problem
         relative = np.sqrt(self._misfit().persistent) * problem.noise[0] / problem.size[0]
         return float(np.mean(relative > _LOST))
+
+    def _hold(self, sides: int) -> None:
+        """Steps on, under a rising penalty, while some causal prior does not hold."""
+        for _ in range(_TIGHTENINGS):
+            if (self.penalty.misses(self.estimate.shared) <= HELD).all():
+                return
+            self._step(self._every, sides)
 
     def _errors(self) -> Array:
         windows, at = self.windows, self._problem.scene.position
@@ -211,7 +233,15 @@ class Descent:
 
     def _step(self, free: Array, sides: int) -> float:
         near = self._linearise(free)
-        self.estimate, fall, reach = near.stepped(self.precision, self._reach, sides)
+        if not len(free):  # only the starts and each episode's own unknowns are left
+            before = near.relaxed(self.estimate, 0)[1]
+            self.estimate, after = near.relaxed(self.estimate, 3)
+            self._repair()
+            self.steps += 1
+            return float(np.sum(before - after))
+        if self.steps:
+            self.penalty.tighten(self.estimate.shared)
+        self.estimate, fall, reach = near.stepped(self.precision, self.penalty, self._reach, sides)
         self._reach = reach if fall > 0 else self._reach
         self._weigh_priors(near, sides)
         self._repair()

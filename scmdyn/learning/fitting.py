@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,22 @@ from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import with_priors, with_training
-from scmdyn.graph.neural import MODES
+from scmdyn.graph.neural import MODES, Network
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
 from scmdyn.learning.descent import Descent
+from scmdyn.learning.memory import Memory
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.posterior import ensemble, narrowed
+from scmdyn.learning.replay import rehearsed
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.windows import Stretch, sizes_and_noise, stretches_of
 
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
+_BROKEN = 0.03  # a miss of a causal prior, as `Penalty.misses` measures it
+_STRAINED = 1.5  # times the noise
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Fitted:
     `priors` holds the new distribution of each pooled unknown. `error` is the root mean square
     error of a coordinate in the median window, which lasts about `window`. `validation_error` is
     the same on held-out data at the step that early stopping chose, or None if none was held out.
+    `effects` holds the least and the greatest slope of each effect that has a `CausalPrior`.
     """
 
     priors: Mapping[str, Distribution]
@@ -44,6 +49,7 @@ class Fitted:
     validation_error: float | None
     window: float
     steps: int
+    effects: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def fit(
@@ -57,10 +63,18 @@ def fit(
     validation: float = 0.2,
     solver: str | None = None,
     device: Any = None,
-) -> tuple[Scene, Fitted]:
+    memory: Memory = Memory(),  # noqa: B008
+    rehearsals: int = 0,
+    frozen: Sequence[Network] = (),
+) -> tuple[Scene, Fitted, Memory]:
     """The scene with trained weights and new priors. `SCM.fit` describes the arguments."""
     window, steps, validation = checked_options(window, steps, validation)
-    rng = np.random.default_rng(seed)
+    rng, earlier = np.random.default_rng(seed), scene
+    if memory.size and not scene.networks:
+        raise InputError(
+            "memory= is for neural parts, and the graph has none. The fitted priors already keep "
+            "what earlier runs taught, so leave it out."
+        )
     if scene.networks:
         scene = with_training(scene, first_training(scene, runs, rng))
     pooled = pooled_components(scene, pool)
@@ -69,10 +83,19 @@ def fit(
             "There is nothing to fit: the graph has no neural part and no pooled unknown. Add a "
             "NeuralForce, give a parameter a distribution, or name some unknowns in pool=."
         )
-    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(runs))
+    every = [*runs, *(each.run for each in memory.kept)]
+    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every), frozen)
     # Without networks the priors leave nothing to overfit.
-    stretches = stretches_of(runs, validation if scene.networks else 0.0, rng)
-    return solved(problem, stretches, rng, window, steps)
+    stretches = stretches_of(runs, validation if problem.spread.any() else 0.0, rng)
+    if memory.kept and stretches:
+        first, shared = stretches[-1].group + 1, pooled_components(earlier, pool)
+        again = rehearsed(earlier, memory, shared, rehearsals, rng)
+        stretches += [stretch._replace(group=first + stretch.group) for stretch in again]
+    scene, fitted, values = solved(problem, stretches, rng, window, steps)
+    if memory.size:
+        used = [run for run in runs if id(run) in values]
+        memory = memory.after(used, [values[id(run)] for run in used], rng)
+    return scene, fitted, memory
 
 
 def solved(
@@ -81,8 +104,9 @@ def solved(
     rng: np.random.Generator,
     window: float | None,
     steps: int,
-) -> tuple[Scene, Fitted]:
-    if all(stretch.held_out for stretch in stretches):
+) -> tuple[Scene, Fitted, dict[int, Array]]:
+    """Also gives the values that each run is found to have, by its `id`."""
+    if all(stretch.held_out or stretch.replayed for stretch in stretches):
         raise InputError("No bodies stay present for three frames on end. Give longer runs.")
     with threadpool_limits(1, "blas"), tqdm(desc="fit", unit="step", disable=None) as progress:
         descent = Descent(problem, stretches, rng, progress)
@@ -97,8 +121,10 @@ def solved(
             InferenceWarning,
             stacklevel=4,
         )
-    error = descent.error(np.ones(len(descent.windows), bool))
-    return scene, Fitted(priors, error, validation_error, descent.windows.duration, descent.steps)
+    error, effects = descent.error(~descent.windows.replayed), _effects(problem, descent)
+    duration = descent.windows.duration
+    fitted = Fitted(priors, error, validation_error, duration, descent.steps, effects)
+    return scene, fitted, descent.values()
 
 
 def checked_options(window: Any, steps: Any, validation: Any) -> tuple[float | None, int, float]:
@@ -133,6 +159,30 @@ def new_priors(scene: Scene, pooled: Array, found: Array, level: int) -> dict[st
     return priors
 
 
+def _effects(problem: Problem, descent: Descent) -> dict[str, tuple[float, float]]:
+    """The slopes that the causal priors are about. Warns of one that is in doubt."""
+    penalty, best = descent.penalty, descent.estimate.shared
+    if not penalty:
+        return {}
+    worst = penalty.effects[penalty.misses(best).argmax()].name
+    strain = descent.error(~descent.windows.replayed) / problem.noise[0]
+    if penalty.misses(best).max() > _BROKEN:
+        doubt = f"The prior on the {worst} could not be held: see scm.fitted.effects."
+    elif strain > _STRAINED and penalty.cost(best) > 1:
+        doubt = (
+            f"Held to its causal priors, the model misses the runs by {strain:.3g} × their noise."
+        )
+    else:
+        return penalty.ranges(best)
+    warnings.warn(
+        f"{doubt} The priors may contradict the runs or one another. Check their signs and units, "
+        "or give them a tolerance=.",
+        InferenceWarning,
+        stacklevel=5,
+    )
+    return penalty.ranges(best)
+
+
 def _conclude(
     problem: Problem, descent: Descent, rng: np.random.Generator
 ) -> tuple[Scene, dict[str, Distribution]]:
@@ -142,7 +192,7 @@ def _conclude(
     sd, alone = np.sqrt(np.diag(_inverse(curvature))), np.diag(curvature) ** -0.5
     priors = new_priors(scene, problem.pooled, np.array([best, sd, alone])[:, :count], 6)
     scene = with_priors(scene, priors)
-    if scene.training is None:
+    if scene.training is None or not problem.spread.any():
         return scene, priors
     # Outputs are linear in the last layer, so only that varies. It takes on the hidden layer's
     # share of the uncertainty, which goes by the number of weights that the data determined.

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 
 from scmdyn._arrays import Array
 from scmdyn.learning.misfit import Estimate, Misfit, Problem, stacked
+from scmdyn.learning.penalty import NearPenalty, Penalty
 from scmdyn.learning.windows import Windows
 
 _STEP = 1e-6
@@ -17,6 +18,7 @@ _JUMP = 1e4  # a slope above this, in sizes, is a contact that the step made or 
 _NUMBERS = 10_000_000  # in the rollouts of one piece of the Jacobian
 _SHARES = (1.0, 0.4, 0.1)  # of a step, which each window or episode chooses from
 _BENDS = 3
+_BOUNDS = 4  # times that a step is planned again, for causal priors that it would break
 _UNLUCKY = 0.1  # no group's loss counts for more than this quantile's
 _EDGE = 6.0  # scores stay within the prior's table
 
@@ -89,24 +91,34 @@ class Linearisation:
             residuals = found[best[windows.group], every]
         return estimate, self._costs(estimate, residuals)
 
-    def stepped(self, precision: Array, reach: float, sides: int) -> tuple[Estimate, float, float]:
+    def stepped(
+        self, precision: Array, penalty: Penalty, reach: float, sides: int
+    ) -> tuple[Estimate, float, float]:
         """A better estimate, the fall in cost, and how far the next step may `reach`.
 
         `precision` is that of each shared value's prior. With two `sides` held-out data count too.
         """
         stay, before = self.relaxed(self.estimate, 2)
-        curvature = self.curvature[:sides].sum(axis=0) + np.diag(precision[self.free])
-        slope = self._shared_slope(stay, precision, sides)
-        strengths, axes = np.linalg.eigh(curvature)
-        strengths = np.maximum(strengths, precision[self.free].min())
-        furthest = float(np.linalg.norm(slope @ axes / strengths))
+        plain = self.curvature[:sides].sum(axis=0) + np.diag(precision[self.free])
+        by_data = self.shared_slope(stay, precision, sides)
         for attempt in range(6):
+            if not attempt or penalty.one_sided:
+                near = NearPenalty(penalty, stay.shared, self.free)
+                for tried in range(1 + _BOUNDS):
+                    curvature, slope = plain + near.curvature, by_data + near.slope(stay.shared)
+                    strengths, axes = np.linalg.eigh(curvature)
+                    strengths = np.maximum(strengths, precision[self.free].min())
+                    damped = strengths + _damping(slope @ axes, strengths, reach)
+                    if tried == _BOUNDS or not near.expect(-axes @ (slope @ axes / damped)):
+                        break
+            furthest = float(np.linalg.norm(slope @ axes / strengths))
             inverse = axes / (strengths + _damping(slope @ axes, strengths, reach)) @ axes.T
             step = -inverse @ slope
             promised, expected = -step @ (slope + curvature @ step / 2), slope + curvature @ step
             # A network's valleys are narrow and curved. Cheap corrections bend the step along them.
             for _ in range(_BENDS):
-                found = self._shared_slope(self._moving(stay, step), precision, sides)
+                moved = self._moving(stay, step)
+                found = self.shared_slope(moved, precision, sides) + near.slope(moved.shared)
                 bend = inverse @ (expected - found)
                 step = step + bend * min(1.0, reach / max(float(np.linalg.norm(bend)), _STEP))
             moved, after = self.relaxed(self._moving(stay, step), 2)
@@ -114,6 +126,7 @@ class Linearisation:
             # An impact that comes or goes can cost one group much, which fresh slopes win back.
             falls = np.maximum(falls, min(np.quantile(falls, _UNLUCKY, method="lower"), 0.0))
             fall = float(falls.sum() + precision @ (stay.shared**2 - moved.shared**2) / 2)
+            fall += penalty.cost(stay.shared) - penalty.cost(moved.shared)
             if fall > 0:
                 trusted = fall > 0.5 * promised and not attempt and reach < furthest
                 return moved, fall, reach * (2.0 if trusted else 1.0)
@@ -122,7 +135,7 @@ class Linearisation:
             reach = min(reach, furthest) / 2.5
         return stay, 0.0, reach
 
-    def _shared_slope(self, estimate: Estimate, precision: Array, sides: int) -> Array:
+    def shared_slope(self, estimate: Estimate, precision: Array, sides: int) -> Array:
         """The slope of the cost in the free values, once starts and own unknowns have followed."""
         windows, residuals = self._windows, self._problem.residuals_of(self._windows, estimate)[0]
         growth = self.misfit.growth(residuals)

@@ -1,10 +1,12 @@
 """How far the windows' rollouts lie from the data, and what that costs."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.rollouts import Rollouts
@@ -28,9 +30,19 @@ class Estimate(NamedTuple):
 
 
 class Problem:
-    """Residuals are `[window, frame × body × measured entry]`, in units of the noise."""
+    """Residuals are `[window, frame × body × measured entry]`, in units of the noise.
 
-    def __init__(self, rollouts: Rollouts, pooled: Array, size: Array, noise: Array) -> None:
+    The `frozen` networks keep their weights.
+    """
+
+    def __init__(
+        self,
+        rollouts: Rollouts,
+        pooled: Array,
+        size: Array,
+        noise: Array,
+        frozen: Iterable[Network] = (),
+    ) -> None:
         self.scene = scene = rollouts.scene
         self.prior, self.pooled, self.size, self.noise = Prior(scene), pooled, size, noise
         self.pooled_count = int(pooled.sum())
@@ -38,6 +50,8 @@ class Problem:
         self._rollouts = rollouts
         self._anchor = np.zeros((0, 0)) if scene.training is None else scene.training.weights
         self.spread = prior_spread(scene) if scene.networks else self._anchor
+        for network in frozen:
+            self.spread[network.rows] = 0.0
 
     def weights(self, shared: Array) -> Array:
         """`[..., row, unit]`"""
@@ -47,13 +61,20 @@ class Problem:
 
     def values(self, windows: Windows, scores: Array) -> Array:
         """`[variant, window, column]`"""
-        return self.prior.values(scores)
+        values, known = self.prior.values(scores), windows.known
+        np.copyto(values[..., : known.shape[1]], known, where=np.isfinite(known))
+        return values
 
-    def states(self, windows: Windows, variants: Estimate) -> Array:
-        """`[variant, window, frame, body, :]`. Here `own` runs over windows, not groups."""
+    def scores(self, variants: Estimate) -> Array:
+        """`[variant, window, unknown]`. Here `own` runs over windows, not groups."""
         scores = np.empty((*variants.starts.shape[:2], len(self.prior)))
         scores[..., ~self.pooled] = variants.own
         scores[..., self.pooled] = variants.shared[:, None, : self.pooled_count]
+        return scores
+
+    def states(self, windows: Windows, variants: Estimate) -> Array:
+        """`[variant, window, frame, body, :]`"""
+        scores = self.scores(variants)
         starts = variants.starts.reshape(*scores.shape[:2], -1, len(self.size)) * self.size
         values, weights = self.values(windows, scores), self.weights(variants.shared)
         return self._rollouts(values, starts, weights, windows.time, windows.present)
@@ -89,6 +110,7 @@ class Misfit:
 
     def __init__(self, windows: Windows, residuals: Array) -> None:
         self.count = np.maximum(np.isfinite(windows.seen).sum(axis=(1, 2, 3)), 1)
+        self._floor = _FLOOR + windows.exact  # simulated runs count as if they had the noise
         self.mean_square = self._mean_square(residuals)
         by_frame = residuals.reshape(len(windows), windows.time.shape[1], -1)
         lagged = (by_frame[:, 1:] * by_frame[:, :-1]).sum(axis=(1, 2)) / self.count
@@ -106,4 +128,4 @@ class Misfit:
         return self._mean_square(residuals) / self.mean_square
 
     def _mean_square(self, residuals: Array) -> Array:
-        return np.einsum("...r,...r->...", residuals, residuals) / self.count + _FLOOR
+        return np.einsum("...r,...r->...", residuals, residuals) / self.count + self._floor

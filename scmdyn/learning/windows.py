@@ -17,12 +17,17 @@ _LOOK_AHEAD = 3  # frames over which a first velocity is taken
 
 
 class Stretch(NamedTuple):
-    """Frames in which the same bodies are present. A `group` shares the unknowns of an episode."""
+    """Frames in which the same bodies are present. A `group` shares the unknowns of an episode.
+
+    A `replayed` one comes from memory, and an `exact` one is simulated with no noise.
+    """
 
     run: Run
     frames: slice
     group: int
     held_out: bool
+    replayed: bool = False
+    exact: bool = False
 
 
 def stretches_of(runs: Sequence[Run], validation: float, rng: np.random.Generator) -> list[Stretch]:
@@ -81,6 +86,9 @@ class Windows:
     frames: Array
     group: Array
     held_out: Array
+    replayed: Array
+    exact: Array
+    known: Array  # [window, column], NaN for what is to be learned
     present: Array  # [window, body]
     time: Array  # [window, frame]
     seen: Array  # [window, frame, body, :]
@@ -115,7 +123,7 @@ def cut(stretches: Sequence[Stretch], length: float) -> Windows:
     longest = max(frames for _, _, frames in places)
     rows = []
     for index, first, frames in places:
-        run, whole, group, held_out = stretches[index]
+        run, whole, *marks = stretches[index]
         own = slice(whole.start + first, whole.start + first + frames)
         step = np.diff(run.time[own]).min()
         time = np.append(
@@ -123,5 +131,7 @@ def cut(stretches: Sequence[Stretch], length: float) -> Windows:
         )
         seen = np.full((longest, *run.seen.shape[1:]), np.nan)
         seen[:frames] = run.seen[own]
-        rows.append((index, first, frames, group, held_out, run.present[own.start], time, seen))
+        rows.append(
+            (index, first, frames, *marks, run.scene.known, run.present[own.start], time, seen)
+        )
     return Windows(*map(np.array, zip(*rows, strict=True)))

@@ -1,6 +1,7 @@
 """Trains an encoder by forward KL: the log density that it gives the scores behind each run."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,9 @@ def train_encoder(
     simulations: int | None,
     seed: np.random.SeedSequence,
     simulate_map: Map = map,
+    earlier: Encoder | None = None,
 ) -> Encoder:
-    """An encoder for runs like `like`, which share a scene.
+    """An encoder for runs like `like`, which share a scene. It starts from `earlier`'s weights.
 
     `simulate_map(function, tasks)` must give `function(task)` for each task in order, as `map`
     and an executor's `map` do. Both can be pickled. The weights depend on the seed alone.
@@ -59,6 +61,8 @@ def train_encoder(
     rng = np.random.default_rng(seed.generate_state(4))
     network = blank_network(kind, _WIDTH, _DEPTH)
     randomise(network, rng)
+    if earlier is not None:
+        network = deepcopy(earlier.network)
     tasks = _tasks(like, total, batch_size(first, _RUNS_A_LESSON), rng)
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), fused=True)
     traits, done = [], 0
@@ -83,9 +87,9 @@ def train_encoder(
         )
     settings = {
         "kind": kind,
-        "width": _WIDTH,
-        "depth": _DEPTH,
-        "simulations": done,
+        "width": _WIDTH if earlier is None else earlier.settings["width"],
+        "depth": _DEPTH if earlier is None else earlier.settings["depth"],
+        "simulations": done + (0 if earlier is None else earlier.settings["simulations"]),
         "ranges": ranges_of(np.concatenate(traits)),
         "contents": contents_of(like[0].scene),
     }

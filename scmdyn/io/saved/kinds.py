@@ -33,10 +33,12 @@ from scmdyn.io.saved.systems import (
 )
 from scmdyn.io.saved.values import labelled, unlabelled
 from scmdyn.learning.fitting import Fitted
+from scmdyn.learning.memory import Memory, Remembered
 from scmdyn.scm import SCM
 from scmdyn.world import World
 
 _SETTINGS = ("draws", "refine", "noise", "model_error", "pool")
+_MARKS = ("condition", "out_of", "outdated")
 
 
 def scm_record(scm: SCM) -> Record:
@@ -45,6 +47,11 @@ def scm_record(scm: SCM) -> Record:
         "encoder": encoder_record(scm._encoder),
         "fitted": scm._fitted and _fields_of(scm._fitted),
         "fitted_intervention": scm._intervention,
+        "memories": {
+            name: _memory_record(memory, scm)
+            for name, memory in scm._memories.items()
+            if memory.size
+        },
     }
 
 
@@ -54,6 +61,8 @@ def scm_from(record: Record) -> SCM:
     scm._scene, scm._encoder = scene, encoder_from(record["encoder"])
     scm._fitted = record["fitted"] and Fitted(**record["fitted"])
     scm._intervention = record["fitted_intervention"]
+    for name, memory in record.get("memories", {}).items():
+        scm._memories[name] = _memory_from(memory, scm)
     return scm
 
 
@@ -138,6 +147,39 @@ def forecast_from(record: Record) -> Forecast:
         tuple(_impacts_from(run["impacts"], contacts) for run in runs),
         record["title"],
     )
+
+
+def _memory_record(memory: Memory, scm: SCM) -> Record:
+    scene = scm._scene_in(memory.kept[0].run.scene.axes)
+    return {
+        "size": memory.size,
+        "axes": scene.axes,
+        "parameters": Labels(scene).of_columns,
+        "runs": [
+            run_record(each.run, scene)
+            | {"values": labelled("parameter", each.values)}
+            | {name: getattr(each, name) for name in _MARKS}
+            for each in memory.kept
+        ],
+    }
+
+
+def _memory_from(record: Record, scm: SCM) -> Memory:
+    if record["axes"] not in (1, 2, 3) or not 0 < len(record["runs"]) <= record["size"]:
+        raise ValueError("its memory has the wrong size")
+    scene = scm._scene_in(record["axes"])
+    order = Labels(scene).column_order(record["parameters"])
+    kept = (
+        Remembered(
+            run_from(each, scene),
+            unlabelled(each["values"], parameter=len(order))[order],
+            int(each["condition"]),
+            int(each["out_of"]),
+            bool(each["outdated"]),
+        )
+        for each in record["runs"]
+    )
+    return Memory(int(record["size"]), tuple(kept))
 
 
 def _fields_of(thing: Any) -> Record:

@@ -11,6 +11,7 @@ import pyro.distributions
 import torch.distributions
 from torch.distributions import Distribution, Transform, constraints, transforms
 
+from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.parts import Part, Shared
@@ -83,6 +84,7 @@ _TRANSFORMS = {
 }
 _OTHERS: dict[str, tuple[Any, str]] = {
     "Shared": (Shared, "name distribution"),
+    "CausalPrior": (CausalPrior, "of slope sign on effect through baseline tolerance"),
     "OneOf": (OneOf, "values probs"),
     "BoundedNormal": (BoundedNormal, "loc=base_dist.loc scale=base_dist.scale support"),
     "Relative": (Relative, "verb amount"),

@@ -56,7 +56,14 @@ def fit_pairs(
     # Without networks the priors leave nothing to overfit.
     options: dict[str, Any] = {"validation": validation if scene.networks else 0.0}
     options |= {"window": window, "steps": steps, "solver": solver, "device": device}
-    if measured(runs):
+    # Only the fit for single runs knows causal priors, and values that differ between episodes.
+    plain = not scene.by_episode and not any(network.part.priors for network in scene.networks)
+    if difference == "network" and not plain:
+        raise InputError(
+            'difference="network" takes no causal priors and no known values over episode. '
+            "Leave difference out."
+        )
+    if plain and measured(runs):
         found = train(scene, pairs, changes, pooled, rng, difference=difference, **options)
     elif difference == "network":
         raise InputError(

@@ -50,7 +50,7 @@ def shoot(
         *sizes_and_noise([run for pair in pairs for run in pair]),
     )
     problem.changes, problem.counterfactual = changes, sides
-    wider, fitted = solved(problem, stretches, rng, window, steps)
+    wider, fitted, _ = solved(problem, stretches, rng, window, steps)
     unknowns = tuple(unknown for unknown in wider.unknowns if unknown.site not in names)
     priors = {site: prior for site, prior in fitted.priors.items() if site not in names}
     found = [fitted.priors[name] for name in names]
