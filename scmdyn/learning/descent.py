@@ -26,7 +26,7 @@ _OPENINGS = (0.5, 0.65, 0.8, 1.0)  # a window is fitted a little further each ti
 _POOR = 1.25  # times the median window's mean square
 _TRIES = 3
 _PATIENCE = 3
-_TIGHTENINGS = 10
+_TIGHTENINGS = 20
 _SETTLED = 0.5  # a fall in cost that means nothing: the cost is a log probability
 _ASTRAY = 10.0  # times what a body travels in a frame
 _NOTHING = np.zeros(0, np.intp)
@@ -239,11 +239,10 @@ class Descent:
             self._repair()
             self.steps += 1
             return float(np.sum(before - after))
-        if self.steps:
-            self.penalty.tighten(self.estimate.shared)
         self.estimate, fall, reach = near.stepped(self.precision, self.penalty, self._reach, sides)
         self._reach = reach if fall > 0 else self._reach
         self._weigh_priors(near, sides)
+        self.penalty.tighten(self.estimate.shared, fall)
         self._repair()
         self.steps += 1
         error = np.sqrt(np.median(near.misfit.mean_square)) * self._problem.noise[0]

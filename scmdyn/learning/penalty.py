@@ -16,9 +16,10 @@ from scmdyn.learning.windows import Stretch
 
 _POINTS = 256
 _NUDGE = 1e-6
-_FIRST, _TIGHTER, _TIGHTEST = 10.0, 3.0, 1e6  # a residual is this times a relative miss
+_FIRST, _TIGHTER, _TIGHTEST = 3.0, 3.0, 1e5  # a residual is this times a relative miss
 #: A prior holds if its slopes miss by this share of the output's size over the input's spread.
-HELD = 0.003
+HELD = 0.01
+_SLOW, _SETTLED = 0.3, 10.0  # a fall in cost, as a share of the penalty or in itself
 _FAINT = 0.01  # no output counts as smaller than this share of the network's scale
 
 
@@ -80,8 +81,13 @@ class Penalty:
             found.append(_rms(miss) * effect.spread / size)
         return np.array(found)
 
-    def tighten(self, shared: Array) -> None:
-        """Weighs the priors that do not hold yet more heavily."""
+    def tighten(self, shared: Array, fall: float) -> None:
+        """Weighs the priors that do not hold yet more heavily, once the cost's `fall` is slow.
+
+        A penalty that rises faster than the steps can follow leaves them no room for the data.
+        """
+        if fall > max(_SLOW * self.cost(shared), _SETTLED):
+            return
         loose = (self.misses(shared) > HELD) & (self._weights < self._most)
         self._weights = self._weights * np.where(loose, _TIGHTER, 1.0)
 
