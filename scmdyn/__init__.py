@@ -21,6 +21,7 @@ from scmdyn.questions import outcomes
 from scmdyn.questions.attribution import Attribution, attribute
 from scmdyn.questions.blame import blame
 from scmdyn.questions.chain import contact_chain
+from scmdyn.questions.change import Change, what_changed
 from scmdyn.questions.proposal import Proposal, what_would_it_take
 from scmdyn.scm import SCM
 from scmdyn.world import World
@@ -33,6 +34,7 @@ __all__ = [
     "Calibration",
     "Camera",
     "CausalPrior",
+    "Change",
     "CoPhyNet",
     "Contact",
     "Cylinder",
@@ -64,5 +66,6 @@ __all__ = [
     "shift",
     "systems",
     "trajectory",
+    "what_changed",
     "what_would_it_take",
 ]

@@ -190,7 +190,8 @@ class SCM:
             raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")
         else:
             self._encoder = encoder._encoder
-        self._memories["amortize"] = kept.after(runs, [run.scene.known for run in runs], rng)
+        kept = kept.after(runs, [run.scene.known for run in runs], rng)
+        self._memories = self._memories | {"amortize": kept}
         return self
 
     def abduct(
@@ -326,7 +327,7 @@ class SCM:
         except BaseException as error:
             error.add_note("fit did not finish, so the SCM keeps its earlier weights and priors.")
             raise
-        self._memories["fit"] = kept
+        self._memories = self._memories | {"fit": kept}
         return self
 
     @property

@@ -59,7 +59,11 @@ def main() -> None:
                 scm.fit(runs, seed=seed, **options or {})
             spent = time.process_time() - start
             errors = [
-                float(np.sqrt(((scm.simulate(TIME, **t, neural_deviation=0).position - e) ** 2).mean()))
+                float(
+                    np.sqrt(
+                        ((scm.simulate(TIME, **t, neural_deviation=0).position - e) ** 2).mean()
+                    )
+                )
                 for t, e in zip(tests, exact, strict=True)
             ]
             found[name].append([*errors, spent])
@@ -69,7 +73,8 @@ def main() -> None:
         *errors, spent = np.mean(rows, axis=0)
         ratios = np.array(rows)[:, 0] / joint[:, 0]
         print(
-            f"{name}: RMSE {np.round(errors, 5)}, ratios {np.round(errors / joint.mean(0)[:3], 2)}, "
+            f"{name}: RMSE {np.round(errors, 5)}, ratios "
+            f"{np.round(errors / joint.mean(axis=0)[:3], 2)}, "
             f"the first from {ratios.min():.2f} to {ratios.max():.2f} by seed, {spent:.1f} s"
         )
 

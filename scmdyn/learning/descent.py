@@ -26,6 +26,7 @@ _OPENINGS = (0.5, 0.65, 0.8, 1.0)  # a window is fitted a little further each ti
 _POOR = 1.25  # times the median window's mean square
 _TRIES = 3
 _PATIENCE = 3
+_SETTLING = 6
 _TIGHTENINGS = 20
 _SETTLED = 0.5  # a fall in cost that means nothing: the cost is a log probability
 _ASTRAY = 10.0  # times what a body travels in a frame
@@ -135,6 +136,19 @@ class Descent:
         by_effects = NearPenalty(self.penalty, self.estimate.shared, self._every).curvature
         return by_data + np.diag(self.precision) + by_effects
 
+    def settle(self, precision: Array) -> None:
+        """Moves to the best estimate under a prior of this `precision` for each shared value."""
+        self.precision, self._reach = precision, max(self._reach, 1.0)
+        for _ in range(_SETTLING):
+            if self._step(self._every, 2) < _SETTLED * max(1, 0.1 * len(self._every)):
+                break
+
+    def likelihood(self) -> tuple[Array, Array]:
+        """The curvature of the log likelihood in the shared values, and its slope at their zero."""
+        near = self._linearise(self._every)
+        best, curvature = near.relaxed(self.estimate, 1)[0], near.curvature.sum(axis=0)
+        return curvature, curvature @ best.shared - near.shared_slope(best, 0 * best.shared, 2)
+
     def values(self) -> dict[int, Array]:
         """The best values `[column]` of each run, by its `id`."""
         problem, windows = self._problem, self.windows
@@ -160,13 +174,19 @@ class Descent:
                 return
             self._step(self._every, sides)
 
-    def _errors(self) -> Array:
+    def errors_of_bodies(self) -> tuple[Array, Array]:
+        """`[window, body]`: the root mean square error of a coordinate, and how many were seen."""
         windows, at = self.windows, self._problem.scene.position
         states = self._problem.states(windows, stacked(windows, self.estimate))[0]
         seen = np.isfinite(windows.seen[..., at])
         far = FAR * self._problem.size[0]
         errors = np.fmin(np.abs(states - windows.seen)[..., at], far) * seen
-        return np.sqrt((errors**2).sum(axis=(1, 2, 3)) / np.maximum(seen.sum(axis=(1, 2, 3)), 1))
+        counts = seen.sum(axis=(1, 3))
+        return np.sqrt((errors**2).sum(axis=(1, 3)) / np.maximum(counts, 1)), counts
+
+    def _errors(self) -> Array:
+        errors, counts = self.errors_of_bodies()
+        return np.sqrt((errors**2 * counts).sum(axis=1) / np.maximum(counts.sum(axis=1), 1))
 
     def _misfit(self) -> Misfit:
         return Misfit(self.windows, self._problem.residuals_of(self.windows, self.estimate)[0])

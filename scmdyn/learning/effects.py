@@ -42,20 +42,9 @@ class Effect(NamedTuple):
         return rise[:, list(self.outputs.values())] / (2 * _STEP * self.spread)
 
     def by_weights(self, weights: Array, nudges: Array) -> Array:
-        """`[row, unit, point, output]`: how the slopes change when one weight gets its nudge.
-
-        The outputs are sums over units, so one evaluation nudges a whole row.
-        """
-        law, found = self.law, np.zeros((*weights.shape, len(self.above), len(self.outputs)))
-        for inputs, sign in ((self.above, 1), (self.below, -1)):
-            terms = law.terms(weights, inputs)
-            sums = terms.sum(axis=-1, keepdims=True)
-            for row in np.flatnonzero(nudges.any(axis=1)):
-                nudged = weights.copy()
-                nudged[row] += nudges[row]
-                rise = law.linked(sums + (law.terms(nudged, inputs) - terms)) - law.linked(sums)
-                found[row] += sign * rise[:, list(self.outputs.values())].transpose(2, 0, 1)
-        return found / (2 * _STEP * self.spread)
+        """`[row, unit, point, output]`: how the slopes change when one weight gets its nudge."""
+        above, below = (self.law.rises(weights, at, nudges) for at in (self.above, self.below))
+        return (above - below)[..., list(self.outputs.values())] / (2 * _STEP * self.spread)
 
 
 def effects_of(

@@ -16,7 +16,7 @@ from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import with_priors, with_training
-from scmdyn.graph.neural import MODES, Network
+from scmdyn.graph.neural import MODES
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
@@ -65,7 +65,6 @@ def fit(
     device: Any = None,
     memory: Memory = Memory(),  # noqa: B008
     rehearsals: int = 0,
-    frozen: Sequence[Network] = (),
 ) -> tuple[Scene, Fitted, Memory]:
     """The scene with trained weights and new priors. `SCM.fit` describes the arguments."""
     window, steps, validation = checked_options(window, steps, validation)
@@ -84,9 +83,9 @@ def fit(
             "NeuralForce, give a parameter a distribution, or name some unknowns in pool=."
         )
     every = [*runs, *(each.run for each in memory.kept)]
-    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every), frozen)
+    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every))
     # Without networks the priors leave nothing to overfit.
-    stretches = stretches_of(runs, validation if problem.spread.any() else 0.0, rng)
+    stretches = stretches_of(runs, validation if scene.networks else 0.0, rng)
     if memory.kept and stretches:
         first, shared = stretches[-1].group + 1, pooled_components(earlier, pool)
         again = rehearsed(earlier, memory, shared, rehearsals, rng)

@@ -28,7 +28,7 @@ from scmdyn.graph.neural import (
 )
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
-from scmdyn.learning.windows import Stretch, rough_path
+from scmdyn.learning.windows import Stretch, filled_in, rough_path
 
 MASS = FEATURES
 _LATENTS = MASS + 2
@@ -39,7 +39,7 @@ class Law:
     """`inputs` and `outputs` give the column of each name. `own` is each input's own output."""
 
     def __init__(self, scene: Scene, network: Network) -> None:
-        self._scene, self.network, self._training = scene, network, trained(scene)
+        self.scene, self.network, self._training = scene, network, trained(scene)
         self._index = list(scene.networks).index(network)
         self.size = float(self._training.size[self._index])
         self.groups: dict[str, list[str]]
@@ -68,12 +68,12 @@ class Law:
 
     @property
     def label(self) -> str:
-        ends = self._scene.networks[self.network][0].ends
-        where = "-".join(str(self._scene.nodes[end]) for end in ends)
+        ends = self.scene.networks[self.network][0].ends
+        where = "-".join(str(self.scene.nodes[end]) for end in ends)
         return f"network {self._index}, on {where}"
 
     def reads(self, column: int) -> bool:
-        used = self.network.used(self._scene.axes)
+        used = self.network.used(self.scene.axes)
         return bool(used[POWER if column == MASS else VELOCITY if 3 <= column <= SPEED else column])
 
     def with_value(self, inputs: Array, column: int, value: Array) -> Array:
@@ -114,7 +114,7 @@ class Law:
             return active * drag[:, : len(self.outputs)]
         force = active * (outer + drag)
         motion = np.einsum("pa,pau->pu", _direction(inputs), force)[:, None]
-        return np.concatenate([force[:, : self._scene.axes], motion], axis=1)
+        return np.concatenate([force[:, : self.scene.axes], motion], axis=1)
 
     def linked(self, sums: Array) -> Array:
         """The outputs, from sums of `terms`, whose second dimension they keep."""
@@ -126,11 +126,26 @@ class Law:
         """`[point, output]`"""
         return self.linked(self.terms(weights, inputs).sum(axis=-1))
 
+    def rises(self, weights: Array, inputs: Array, nudges: Array) -> Array:
+        """`[row, unit, point, output]`: how the outputs change when one weight gets its nudge.
+
+        They are sums over units, so one evaluation nudges a whole row.
+        """
+        terms = self.terms(weights, inputs)
+        sums, found = terms.sum(axis=-1, keepdims=True), np.zeros((len(weights), *terms.shape))
+        for row in np.flatnonzero(nudges.any(axis=1)):
+            nudged = weights.copy()
+            nudged[row] += nudges[row]
+            found[row] = self.linked(sums + (self.terms(nudged, inputs) - terms)) - self.linked(
+                sums
+            )
+        return found.transpose(0, 3, 1, 2)
+
     def met(
         self, stretches: Sequence[Stretch], count: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Inputs that the network meets in these runs, and the group of runs that each is from."""
-        scene, found, groups = self._scene, [], []
+        scene, found, groups = self.scene, [], []
         prior, bodies = Prior(scene), len(scene.bodies)
         for stretch in stretches:
             run, path = stretch.run, rough_path(stretch)[..., scene.position]
@@ -144,8 +159,7 @@ class Law:
             ends_at = np.array(ends)[rng.integers(len(ends), size=each)]
             swap = (ends_at[:, -1] < bodies) & (rng.random(each) < 0.5)
             ends_at[swap] = ends_at[swap, ::-1]
-            known = run.scene.known
-            values = np.where(np.isnan(known), prior.sample(each, rng), known)
+            values = filled_in(prior.sample(each, rng), run.scene.known)
             before, now, after = (
                 Geometry(scene).places(values, path[at + k])[np.arange(each)[:, None], ends_at]
                 for k in (-reach, 0, reach)
@@ -164,7 +178,7 @@ class Law:
         self, values: Array, ends: Array, place: Array, velocity: Array, rng: np.random.Generator
     ) -> Array:
         """`ends`, `place` and `velocity` run over `[point, end]`."""
-        scene, kind, latent = self._scene, self.network.kind, self.network.latent
+        scene, kind, latent = self.scene, self.network.kind, self.network.latent
         inputs = np.zeros((len(values), _LATENTS + 2 * latent))
         inputs[:, MASS:_LATENTS] = self._training.mass[self._index]
         moving = velocity[:, 0] - velocity[:, -1]

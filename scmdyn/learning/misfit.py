@@ -10,7 +10,7 @@ from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import Windows
+from scmdyn.learning.windows import Windows, filled_in
 
 FAR = 100.0  # a rollout that is this many sizes off, or not finite, has diverged
 _FLOOR = 0.25  # no window counts as fitting better than this share of the noise's variance
@@ -61,9 +61,7 @@ class Problem:
 
     def values(self, windows: Windows, scores: Array) -> Array:
         """`[variant, window, column]`"""
-        values, known = self.prior.values(scores), windows.known
-        np.copyto(values[..., : known.shape[1]], known, where=np.isfinite(known))
-        return values
+        return filled_in(self.prior.values(scores), windows.known)
 
     def scores(self, variants: Estimate) -> Array:
         """`[variant, window, unknown]`. Here `own` runs over windows, not groups."""

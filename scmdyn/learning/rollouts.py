@@ -21,6 +21,11 @@ class Rollouts:
     """The compiled engine, unless there is a `Force`, or a `solver` or a `device` is named."""
 
     def __init__(self, scene: Scene, solver: str | None, device: Any) -> None:
+        if scene.rigid:
+            raise InputError(
+                "Learning from runs is for scenes of balls, and this one has a Box or a Cylinder. "
+                "Use scm.abduct(runs, pool=True) for what its runs share."
+            )
         self.scene = scene
         self._compiled = solver is None and device is None and not scene.placed(Force)
         self._solver = "fast" if solver is None else solver

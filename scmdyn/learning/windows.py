@@ -59,6 +59,12 @@ def sizes_and_noise(runs: Sequence[Run]) -> tuple[Array, Array]:
     return size, noise
 
 
+def filled_in(values: Array, known: Array) -> Array:
+    """`values`, changed in place to a run's `known` ones. Their scene may have more columns."""
+    np.copyto(values[..., : known.shape[-1]], known, where=np.isfinite(known))
+    return values
+
+
 def rough_path(stretch: Stretch) -> Array:
     """`state[frame, body, :]` from the data alone, looking a few frames ahead for velocities."""
     run, scene = stretch.run, stretch.run.scene

@@ -1,0 +1,1 @@
+"""Finds the one mechanism that differs in new runs, and learns it again."""

@@ -1,0 +1,167 @@
+"""The fitting problem in which every mechanism may shift, each along a few directions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+
+from scmdyn._arrays import Array
+from scmdyn.graph.learned import trained, with_training
+from scmdyn.graph.neural import OUTPUT, POWER, Network
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.quantiles import SCORES
+from scmdyn.graph.scene import Scene, Unknown
+from scmdyn.learning.changes.mechanisms import STEP, Mechanism, Rule, Setting, moved
+from scmdyn.learning.changes.rebuilding import with_own_networks
+from scmdyn.learning.laws import Law
+from scmdyn.learning.misfit import Problem
+from scmdyn.learning.networks import prior_spread
+from scmdyn.learning.rollouts import Rollouts
+from scmdyn.learning.windows import Stretch, Windows, sizes_and_noise
+
+_DIRECTIONS = 20  # in which a law may change
+_POINTS = 256
+_NUDGE = 1e-6
+_HUMBLE = 2.0  # an ensemble's spread understates its network's error
+_SLACK = 0.05  # a share may pass 1 by this much, so that the cost is smooth there
+
+
+class Shifts(Problem):
+    """The shared values are the pooled unknowns' scores, and then the shifts, in steps.
+
+    `loadings[label][shared value, direction]` says how a mechanism's change moves them. `null` is
+    their covariance if nothing changed: the unknowns' priors, the networks' own uncertainty, and
+    a relative `tolerance` on everything.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        stretches: Sequence[Stretch],
+        pooled: Array,
+        mechanisms: Sequence[Mechanism],
+        tolerance: float,
+        rng: np.random.Generator,
+    ) -> None:
+        runs, prior = list({id(s.run): s.run for s in stretches}.values()), Prior(scene)
+        sites = {site for site, at in prior.sites.items() if pooled[at].any()}
+        settings = {c: m for m in mechanisms if isinstance(m, Setting) for c in m.columns.flat}
+        self._columns = np.array(list(settings), np.intp)
+        self._relative = np.array([each.relative for each in settings.values()], bool)
+        self._unit = np.array([each.unit for each in settings.values()])
+        domains = [scene.parameters[each.name].domain for each in settings.values()]
+        self._low = np.array([d.low for d in domains]) + 1e-3 * self._unit
+        self._high = np.array([d.high for d in domains]) + _SLACK
+
+        rules = [each for each in mechanisms if isinstance(each, Rule)]
+        spots = list(dict.fromkeys((rule.part, place) for rule in rules for place in rule.places))
+        singles = [Rule("", part, (place,)) for part, place in spots]
+        split, networks = with_own_networks(scene, singles, runs, rng)
+        self._bases, doubts, origins = dict[Network, Array](), [], []
+        found: dict[object, tuple[Array, Array]] = {}
+        for (part, _), network in zip(spots, networks, strict=True):
+            # The copies of one network share its directions, so that they can change as one.
+            source = next(
+                (n for n in scene.networks if (n.part, n.kind) == (part, network.kind)), None
+            )
+            origins.append(source or network)
+            if origins[-1] not in found:
+                law = Law(scene, source) if source else Law(split, network)
+                found[origins[-1]] = _directions(law, stretches, source is None, rng)
+            self._bases[network], doubt = found[origins[-1]]
+            doubts.append(doubt)
+        if split.training is not None:
+            split = with_training(
+                split, replace(split.training, deviations=0 * split.training.deviations)
+            )
+
+        count = len(settings) + sum(map(len, doubts))
+        wider = _with_scores(split, count)
+        every = [
+            u.site in sites or u.site.startswith("\0") for u in wider.unknowns for _ in u.table
+        ]
+        size, noise = sizes_and_noise(runs)
+        super().__init__(
+            Rollouts(wider, None, None), np.array(every, bool), size, noise, wider.networks
+        )
+
+        self._count, self._first = count, self.pooled_count - count
+        ends = self._first + len(settings) + np.cumsum([0, *map(len, doubts)])
+        self._at = [np.arange(*pair) for pair in pairwise(ends)]
+        identity, index = np.eye(self.pooled_count), {c: i for i, c in enumerate(settings)}
+        self.loadings = {}
+        for each in mechanisms:
+            if isinstance(each, Setting):
+                places = [[self._first + index[c] for c in row] for row in each.columns]
+            else:
+                places = [self._at[spots.index((each.part, place))] for place in each.places]
+            self.loadings[each.label] = sum(identity[:, at] for at in places)
+        variance = np.where(np.arange(len(identity)) < self._first, 1.0, (tolerance / STEP) ** 2)
+        # The fit cannot move an unknown that has a few values, so its shift stands in for it.
+        listed = np.isin(prior.source[self._columns], np.flatnonzero(prior.discrete))
+        variance[self._first + np.flatnonzero(listed)] = _HUMBLE**2
+        self.null = np.diag(variance)
+        for at, origin, doubt in zip(self._at, origins, doubts, strict=True):
+            for other, twin in zip(self._at, origins, strict=True):
+                if twin == origin:
+                    self.null[at, other] += doubt**2
+
+    def values(self, windows: Windows, scores: Array) -> Array:
+        values, first = super().values(windows, scores), scores.shape[-1] - self._count
+        steps = scores[..., first : first + len(self._columns)]
+        shifted = moved(values[..., self._columns], steps, self._relative, self._unit)
+        values[..., self._columns] = shifted.clip(
+            np.where(self._relative, 0.0, self._low), self._high
+        )
+        return values
+
+    def weights(self, shared: Array) -> Array:
+        weights = super().weights(shared)
+        for (network, basis), at in zip(self._bases.items(), self._at, strict=True):
+            weights[..., network.rows, :] += np.tensordot(shared[..., at], basis, 1)
+        return weights
+
+
+def _with_scores(scene: Scene, count: int) -> Scene:
+    """With standard normal unknowns in columns that no part reads, under a name that none has."""
+    if not count:
+        return scene
+    normal, width = dist.Normal(torch.zeros(count, dtype=torch.float64), 1.0), len(scene.known)
+    columns = tuple([width + i] for i in range(count))
+    extra = Unknown("\0shifts", normal, np.tile(SCORES, (count, 1)), columns, False)
+    known = np.append(scene.known, np.full(count, np.nan))
+    return replace(scene, unknowns=(*scene.unknowns, extra), known=known)
+
+
+def _directions(
+    law: Law, stretches: Sequence[Stretch], new: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """`[direction, row, unit]`: a step in the last layer. Also the law's own doubt along each.
+
+    They are the smoothest functions on the inputs that these runs show, and the law itself.
+    """
+    training, rows = trained(law.scene), law.network.rows
+    weights, inputs = training.weights[rows], law.met(stretches, _POINTS, rng)[0]
+    if not len(inputs):
+        return np.zeros((0, *weights.shape)), np.zeros(0)
+    spread = np.zeros(weights.shape)
+    spread[OUTPUT:POWER] = prior_spread(law.scene)[rows][OUTPUT:POWER]
+    outputs = [at for name, at in law.outputs.items() if name != "motion"]
+    slopes = law.rises(weights, inputs, _NUDGE * spread)[spread > 0][..., outputs] / _NUDGE
+    slopes = slopes.reshape(len(slopes), -1) / np.sqrt(slopes[0].size)
+    size = law.size if new else np.sqrt(np.mean(law(weights, inputs)[:, outputs] ** 2))
+    size = max(size, 0.01 * law.size)
+    ways, strengths, shapes = np.linalg.svd(slopes, full_matrices=False)
+    count = min(_DIRECTIONS, int(np.sum(strengths > 1e-4 * strengths[0])))
+    ways, strengths, shapes = ways[:, :count], strengths[:count], shapes[:count]
+    members = training.deviations[:, rows][:, spread > 0] / spread[spread > 0]
+    doubt = _HUMBLE * np.linalg.norm(members @ slopes @ shapes.T, axis=0)
+    steps = np.hypot(STEP * size * strengths / np.linalg.norm(strengths), doubt)
+    basis = np.zeros((count, *weights.shape))
+    basis[:, spread > 0] = (ways * steps / strengths).T * spread[spread > 0]
+    if new or law.network.kind == "contact":
+        return basis, doubt / steps
+    return np.append(basis, [STEP * weights * (spread > 0)], axis=0), np.append(doubt / steps, 0.0)
