@@ -22,6 +22,7 @@ from scmdyn.questions.attribution import Attribution, attribute
 from scmdyn.questions.blame import blame
 from scmdyn.questions.chain import contact_chain
 from scmdyn.questions.change import Change, what_changed
+from scmdyn.questions.latents import score_latents
 from scmdyn.questions.proposal import Proposal, what_would_it_take
 from scmdyn.scm import SCM
 from scmdyn.world import World
@@ -63,6 +64,7 @@ __all__ = [
     "read_cophy",
     "read_tracks",
     "scale",
+    "score_latents",
     "shift",
     "systems",
     "trajectory",

@@ -227,7 +227,8 @@ class Descent:
         problem = self._problem
         self.estimate = self._linearise(_NOTHING).relaxed(self.estimate, 2)[0]
         misfit = self._misfit()
-        poor = np.flatnonzero(misfit.mean_square > _POOR * np.median(misfit.mean_square))
+        excess = misfit.mean_square - np.maximum(self.windows.doubt - 1, 0.0)
+        poor = np.flatnonzero(excess > _POOR * np.median(excess))
         if not len(poor) or not problem.scene.contacts:  # only impacts make false minima
             return
         rows = np.repeat(poor, _TRIES)

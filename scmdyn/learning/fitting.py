@@ -23,7 +23,7 @@ from scmdyn.inference.run import Run
 from scmdyn.learning.descent import Descent
 from scmdyn.learning.memory import Memory
 from scmdyn.learning.misfit import Problem
-from scmdyn.learning.networks import first_training
+from scmdyn.learning.networks import first_training, regrown
 from scmdyn.learning.posterior import ensemble, narrowed
 from scmdyn.learning.replay import rehearsed
 from scmdyn.learning.rollouts import Rollouts
@@ -82,14 +82,16 @@ def fit(
             "There is nothing to fit: the graph has no neural part and no pooled unknown. Add a "
             "NeuralForce, give a parameter a distribution, or name some unknowns in pool=."
         )
-    every = [*runs, *(each.run for each in memory.kept)]
-    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every))
     # Without networks the priors leave nothing to overfit.
     stretches = stretches_of(runs, validation if scene.networks else 0.0, rng)
     if memory.kept and stretches:
         first, shared = stretches[-1].group + 1, pooled_components(earlier, pool)
         again = rehearsed(earlier, memory, shared, rehearsals, rng)
         stretches += [stretch._replace(group=first + stretch.group) for stretch in again]
+        if again:
+            scene = with_training(scene, regrown(scene, runs, [each.run for each in again], rng))
+    every = [*runs, *(each.run for each in memory.kept)]
+    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every))
     scene, fitted, values = solved(problem, stretches, rng, window, steps)
     if memory.size:
         used = [run for run in runs if id(run) in values]

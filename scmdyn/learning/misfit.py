@@ -108,7 +108,7 @@ class Misfit:
 
     def __init__(self, windows: Windows, residuals: Array) -> None:
         self.count = np.maximum(np.isfinite(windows.seen).sum(axis=(1, 2, 3)), 1)
-        self._floor = _FLOOR + windows.exact  # simulated runs count as if they had the noise
+        self._floor = _FLOOR + windows.doubt
         self.mean_square = self._mean_square(residuals)
         by_frame = residuals.reshape(len(windows), windows.time.shape[1], -1)
         lagged = (by_frame[:, 1:] * by_frame[:, :-1]).sum(axis=(1, 2)) / self.count

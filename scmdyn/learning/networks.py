@@ -1,6 +1,7 @@
 """Untrained networks at the scales of the data, and the prior over their weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,7 @@ _POWERS = np.arange(WIDTH) // 8 % 2
 ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
 _STEADY = 13  # the first of three units that read position and are proportional to mass
 _SATURATED = 50.0
+_OUTGROWN = 1.5  # a feature's root mean square, in the network's own scale
 
 
 def first_training(scene: Scene, runs: Sequence[Run], rng: np.random.Generator) -> Training:
@@ -47,6 +49,29 @@ def first_training(scene: Scene, runs: Sequence[Run], rng: np.random.Generator) 
     found = [_scales(scene, network, runs) for network in scene.networks]
     deviations = np.zeros((MODES, *weights.shape))
     return Training(scene.axes, weights, deviations, *map(np.array, zip(*found, strict=True)))
+
+
+def regrown(
+    scene: Scene, runs: Sequence[Run], replayed: Sequence[Run], rng: np.random.Generator
+) -> Training:
+    """The scene's training, with fresh units for each network that the runs have outgrown.
+
+    Units turn where the first runs were, and learn poorly far from there. Only a network that
+    acts in the `replayed` runs starts again, since those teach it what it knew.
+    """
+    old, present = trained(scene), np.array([run.present.any(axis=0) for run in replayed])
+    arrays = {k: getattr(old, k).copy() for k in ("weights", "centre", "spread", "size", "mass")}
+    for index, (network, placements) in enumerate(scene.networks.items()):
+        ends = [[end for end in p.ends if end < len(scene.bodies)] for p in placements]
+        if network.kind == "contact" or not any(present[:, own].all(axis=1).any() for own in ends):
+            continue
+        centre, spread, *_ = scales = _scales(scene, network, [*runs, *replayed])
+        growth = np.hypot(centre - old.centre[index], spread) / old.spread[index]
+        if growth[network.used(scene.axes)[:FEATURES]].max(initial=0.0) > _OUTGROWN:
+            arrays["weights"][network.rows] = _random(network, scene.axes, rng)
+            for name, scale in zip(("centre", "spread", "size", "mass"), scales, strict=True):
+                arrays[name][index] = scale
+    return replace(old, **arrays)
 
 
 def prior_spread(scene: Scene) -> Array:

@@ -1,11 +1,11 @@
 """Causal replay: runs that the remembered ones could have been, by the model as it stands.
 
 Each takes a remembered run's abducted values, starts it from another state, perhaps with other
-unknowns, and predicts. Only those count on which the networks' ensemble agrees to within the
-noise. So they spread over all that the model knows, and teach none of its guesses.
+unknowns, and predicts. Only those count on which the networks' ensemble agrees to about the
+noise. So they spread over what the model knows, and leave out its wild guesses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,10 +22,11 @@ from scmdyn.inference.run import Run
 from scmdyn.learning.memory import Memory, Remembered, with_known
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
 
-_TRIES = 12  # for each counterfactual that is wanted
+_TRIES = 24  # for each counterfactual that is wanted
 _MEMBERS = 4  # of the ensemble, beside the best network
 _SHIFT = 1.5  # the largest sd of a change of state, in spreads of the remembered states
-_SURE = 1.0  # the ensemble's spread, in units of the noise
+_SURE = 1.5  # the ensemble's spread, in units of the noise
+_SUREST = 0.25  # this share counts as sure anyway, as where the data have no noise
 _INSIDE = 0.3  # an overlap, as a share of the radii, that is not worth mending
 
 
@@ -36,17 +37,20 @@ def rehearsed(
 
     Their pooled unknowns are fixed, because the priors hold what they said about those.
     """
-    prior, found = Prior(scene), list[Stretch]()
-    own = np.isin(prior.source, np.flatnonzero(~pooled))
-    for each in memory.kept:
-        runs = _counterfactuals(scene, memory, each, own, rehearsals, rng)
-        if not each.outdated:
-            runs.append(with_known(each.run, scene, np.where(own, np.nan, each.values)))
-        for run in runs:
-            group, exact = found[-1].group + 1 if found else 0, run.seen is not each.run.seen
-            stretches = stretches_of([run], 0.0, rng)
-            found += [s._replace(group=group, replayed=True, exact=exact) for s in stretches]
-    return found
+    own = np.isin(Prior(scene).source, np.flatnonzero(~pooled))
+    runs = [
+        (with_known(each.run, scene, np.where(own, np.nan, each.values)), 0.0)
+        for each in memory.kept
+        if not each.outdated
+    ]
+    for condition in sorted({each.condition for each in memory.kept}) if rehearsals else ():
+        peers = [each for each in memory.kept if each.condition == condition]
+        runs += _counterfactuals(scene, peers, own, rehearsals * len(peers), rng)
+    return [
+        stretch._replace(group=group, replayed=True, doubt=doubt)
+        for group, (run, doubt) in enumerate(runs)
+        for stretch in stretches_of([run], 0.0, rng)
+    ]
 
 
 def amortized(
@@ -82,19 +86,50 @@ def amortized(
 
 
 def _counterfactuals(
-    scene: Scene, memory: Memory, each: Remembered, own: Array, most: int, rng: np.random.Generator
-) -> list[Run]:
-    # Any more would make the model surer than the runs that it learned from did.
-    wanted = min(most, int(np.ceil(memory.stands_for(each))) - (not each.outdated))
-    if wanted < 1:
+    scene: Scene, peers: Sequence[Remembered], own: Array, most: int, rng: np.random.Generator
+) -> list[tuple[Run, float]]:
+    """Those of one condition, as unlike one another as can be, each with its `Stretch.doubt`."""
+    states = _states_in([each.run for each in peers])
+    spread = np.zeros(states.shape[1])
+    spread[scene.position] = np.sqrt(states[:, scene.position].var(axis=0).mean())
+    for rates in (scene.velocity, scene.angular_velocity):
+        spread[rates] = np.sqrt(np.mean(states[:, rates] ** 2)) if states[:, rates].size else 0.0
+    count = _TRIES * most // len(peers)
+    tried = [one for each in peers for one in _tried(scene, each, own, spread, count, rng)]
+    if not tried:
         return []
-    run, count = each.run, _TRIES * wanted
-    there = run.present[np.argmax(run.present.sum(axis=1))]
+    sure = max(_SURE, float(np.quantile([doubt for _, doubt, _ in tried], _SUREST)))
+    tried = [one for one in tried if one[1] <= sure]
+    middles = np.array([middle for *_, middle in tried]) / np.where(spread > 0, spread, np.inf)
+    middles, chosen = middles.reshape(len(tried), -1), []
+    nearest = np.full(len(tried), np.inf)
+    while len(chosen) < min(most, len(tried)):
+        chosen.append(int(nearest.argmax()))
+        nearest = np.minimum(nearest, np.linalg.norm(middles - middles[chosen[-1]], axis=1))
+    # Together they say no more than the runs that the model learned from.
+    share = max(len(chosen) / peers[0].out_of, 1.0)
+    return [(tried[i][0], share * (1 + (_SURE * tried[i][1] / sure) ** 2)) for i in chosen]
+
+
+def _tried(
+    scene: Scene, each: Remembered, own: Array, spread: Array, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Run, float, Array]]:
+    """Counterfactuals, each with the ensemble's spread over the noise, and its middle state."""
+    run = each.run
+    fullest = np.flatnonzero(run.present.sum(axis=1) == run.present.sum(axis=1).max())
+    there = run.present[fullest[0]]
     acting = scene.without(bodies=np.flatnonzero(~there).tolist())
     redrawn = own & (rng.random((count, 1)) < 0.5) | np.isnan(each.values)
     values = np.where(redrawn, Prior(scene).sample(count, rng), each.values)
-    peers = [other.run for other in memory.kept if other.condition == each.condition]
-    start, fits = _starts(acting, run, peers, values, rng)
+    start = _path(run)[fullest[(len(fullest) * rng.random(count) ** 2).astype(int)]]
+    start += _SHIFT * rng.random((count, 1, 1)) * spread * rng.standard_normal(start.shape)
+    start[:, ~scene.spinning, scene.angular_velocity] = 0.0
+    geometry = Geometry(acting)
+    gaps = geometry.gaps(values, start[..., scene.position])[0]
+    possible = (gaps > -_INSIDE * geometry.reaches(values)).all(axis=1)
+    if not possible.any():
+        return
+    values, start = values[possible], geometry.settle(values[possible], start[possible])
 
     members = np.repeat(values[None], 1 + _MEMBERS, axis=0)
     deviation = rng.standard_normal((*members.shape[:2], MODES))
@@ -102,38 +137,21 @@ def _counterfactuals(
     members[..., scene.parameters[DEVIATION_NAME].columns[None]] = deviation
     starts = np.tile(start, (len(members), 1, 1))
     states = engine_for(acting).advance(members.reshape(len(starts), -1), starts, run.time).states
-    states = states.reshape(len(members), count, *states.shape[1:])
+    states = states.reshape(*members.shape[:2], *states.shape[1:])
     apart = (states[1:] - states[0])[..., there, scene.position]
     doubt = np.sqrt(np.mean(apart**2, axis=(0, 2, 3, 4))) / run.noise_guess("position")
-    chosen = np.flatnonzero(fits & (doubt < _SURE))[:wanted]
 
     measured = np.isfinite(run.seen).any(axis=0) & there[:, None]
     present = np.broadcast_to(there, run.present.shape)
-    return [
-        with_known(
-            Run(scene, run.time, np.where(measured, states[0, i], np.nan), present),
-            scene,
-            members[0, i],
-        )
-        for i in chosen
-    ]
+    for i in np.flatnonzero(np.isfinite(doubt)):
+        imagined = Run(scene, run.time, np.where(measured, states[0, i], np.nan), present)
+        middle = states[0, i, len(run.time) // 2] * there[:, None]
+        yield with_known(imagined, scene, members[0, i]), float(doubt[i]), middle
 
 
-def _starts(
-    scene: Scene, run: Run, peers: Sequence[Run], values: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """States that the run passed through, shifted at random, and whether each is possible."""
-    count, geometry = len(values), Geometry(scene)
-    paths = [rough_path(Stretch(each, slice(None), 0, False)) for each in (run, *peers)]
-    met = np.concatenate([p[each.present] for p, each in zip(paths[1:], peers, strict=True)])
-    spread = np.zeros(met.shape[1])
-    spread[scene.position] = np.sqrt(met[:, scene.position].var(axis=0).mean())
-    for rates in (scene.velocity, scene.angular_velocity):
-        spread[rates] = np.sqrt(np.mean(met[:, rates] ** 2)) if met[:, rates].size else 0.0
-    frames = np.flatnonzero(run.present.sum(axis=1) == run.present.sum(axis=1).max())
-    start = paths[0][frames[(len(frames) * rng.random(count) ** 2).astype(int)]]
-    start += _SHIFT * rng.random((count, 1, 1)) * spread * rng.standard_normal(start.shape)
-    start[:, ~scene.spinning, scene.angular_velocity] = 0.0
-    gaps = geometry.gaps(values, start[..., scene.position])[0]
-    fits = (gaps > -_INSIDE * geometry.reaches(values)).all(axis=1)
-    return geometry.settle(values, start), fits
+def _states_in(runs: Sequence[Run]) -> Array:
+    return np.concatenate([_path(run)[run.present] for run in runs])
+
+
+def _path(run: Run) -> Array:
+    return rough_path(Stretch(run, slice(None), 0, False))

@@ -19,7 +19,8 @@ _LOOK_AHEAD = 3  # frames over which a first velocity is taken
 class Stretch(NamedTuple):
     """Frames in which the same bodies are present. A `group` shares the unknowns of an episode.
 
-    A `replayed` one comes from memory, and an `exact` one is simulated with no noise.
+    A `replayed` one comes from memory. One that is simulated has no noise, and counts as if it had
+    `doubt` times the noise's variance.
     """
 
     run: Run
@@ -27,7 +28,7 @@ class Stretch(NamedTuple):
     group: int
     held_out: bool
     replayed: bool = False
-    exact: bool = False
+    doubt: float = 0.0
 
 
 def stretches_of(runs: Sequence[Run], validation: float, rng: np.random.Generator) -> list[Stretch]:
@@ -93,7 +94,7 @@ class Windows:
     group: Array
     held_out: Array
     replayed: Array
-    exact: Array
+    doubt: Array
     known: Array  # [window, column], NaN for what is to be learned
     present: Array  # [window, body]
     time: Array  # [window, frame]
