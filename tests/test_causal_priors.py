@@ -88,7 +88,7 @@ def test_a_natural_slope_binds_only_where_the_mediator_stays_at_its_baseline(run
 
 
 def test_a_total_slope_counts_the_path_through_the_mediator(runaway):
-    """Along v = x the slope is 1, and along v = 3 x it is to be 0. So the force is (3 x − v) / 2."""
+    """Along v = x the slope is 1, and along v = 3 x it must be 0. So the force is (3 x − v) / 2."""
     prior = Prior("position", slope=0, effect="total", through={"velocity": 3.0})
     scm = beads(sd.NeuralForce(priors=[prior])).fit(runaway, seed=0)
     x, v = np.array([[0.05, -0.05, 0, 0], [0, 0, 0.05, -0.05]])

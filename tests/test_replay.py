@@ -37,7 +37,7 @@ def test_counterfactuals_keep_what_the_remembered_runs_alone_do_not(first):
     ways = ({}, {"rehearsals": 0}, {"memory": 0})
     causal, plain, none = (sd.load(first[1]).fit(BACKWARD, seed=1, **way) for way in ways)
     speeds = [0.6, 1.0, 1.5, 2.0, 2.4]
-    assert error(causal, speeds, 0.4) < min(2e-3, error(plain, speeds, 0.4))
+    assert error(causal, speeds, 0.4) < min(3e-3, 0.5 * error(plain, speeds, 0.4))
     assert error(none, speeds, 0.4) > 1e-2
     assert error(causal, [-1.0, -2.0], 1.6) < 2e-3
     assert [int(run.condition) for run in causal.memory["fit"]] == [0, 1]

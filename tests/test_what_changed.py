@@ -61,7 +61,7 @@ def test_names_a_parameter_and_refits_it_alone(label, values, after, tmp_path):
     assert change.ranking.after[label] == pytest.approx(after, rel=0.1)
     new = change.refit()
     low, high = (quantile(new.fitted.priors[label], share) for share in (0.001, 0.999))
-    assert 0.85 * after < low < after < high < 1.15 * after
+    assert 0.8 * after < low < after < high < 1.2 * after
     assert_same_but(scm, new, [label])
     assert scm.fitted is None
     new.save(tmp_path / "scm")

@@ -133,6 +133,7 @@ class Descent:
     def curvature(self) -> Array:
         """That of the whole cost in the shared values, the priors included."""
         by_data = self._linearise(self._every).curvature.sum(axis=0)
+        self.penalty.clamp(self.estimate.shared)
         by_effects = NearPenalty(self.penalty, self.estimate.shared, self._every).curvature
         return by_data + np.diag(self.precision) + by_effects
 

@@ -32,6 +32,7 @@ from scmdyn.learning.windows import Stretch, sizes_and_noise, stretches_of
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
 _BROKEN = 0.03  # a miss of a causal prior, as `Penalty.misses` measures it
 _STRAINED = 1.5  # times the noise
+_FINE = 1e-3  # an error, as a share of the scene, that a network leaves even on exact data
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ def _effects(problem: Problem, descent: Descent) -> dict[str, tuple[float, float
     strain = descent.error(~descent.windows.replayed) / problem.noise[0]
     if penalty.misses(best).max() > _BROKEN:
         doubt = f"The prior on the {worst} could not be held: see scm.fitted.effects."
-    elif strain > _STRAINED and penalty.cost(best) > 1:
+    elif strain > _STRAINED and strain * problem.noise[0] > _FINE * problem.size[0]:
         doubt = (
             f"Held to its causal priors, the model misses the runs by {strain:.3g} × their noise."
         )

@@ -43,7 +43,7 @@ def unconfoundedness(moves: Array) -> Array:
 
 
 def share_made(made: Array, true: Array) -> float:
-    """How much of a `true` change of paths `[episode, ...]` the change `made` gets right, 0 to 1."""
+    """The share of a `true` change of paths `[episode, ...]` that the change `made` gets right."""
     missed, whole = (np.sqrt(np.nansum(x.reshape(len(x), -1) ** 2, 1)) for x in (made - true, true))
     missed = np.where(
         (np.isnan(made) > np.isnan(true)).reshape(len(true), -1).any(1), whole, missed

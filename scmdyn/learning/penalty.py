@@ -20,6 +20,7 @@ _FIRST, _TIGHTER, _TIGHTEST = 3.0, 3.0, 1e5  # a residual is this times a relati
 #: A prior holds if its slopes miss by this share of the output's size over the input's spread.
 HELD = 0.01
 _SLOW, _SETTLED = 0.3, 10.0  # a fall in cost, as a share of the penalty or in itself
+_CERTAIN = 0.02  # the sd of one point's relative miss, in the posterior
 _FAINT = 0.01  # no output counts as smaller than this share of the network's scale
 
 
@@ -74,12 +75,9 @@ class Penalty:
 
     def misses(self, shared: Array) -> Array:
         """For each effect, the root mean square miss, as `HELD` measures it."""
-        weights, found = self._problem.weights(shared), []
-        for effect, slopes in zip(self.effects, self._each(shared), strict=True):
-            law, miss = effect.law, slopes - slopes.clip(*effect.bounds)
-            size = max(_rms(law(weights[law.network.rows], effect.above)), _FAINT * law.size)
-            found.append(_rms(miss) * effect.spread / size)
-        return np.array(found)
+        pairs = zip(self.effects, self._each(shared), strict=True)
+        found = [_rms(slopes - slopes.clip(*effect.bounds)) for effect, slopes in pairs]
+        return np.array(found) / self._scales(shared)
 
     def tighten(self, shared: Array, fall: float) -> None:
         """Weighs the priors that do not hold yet more heavily, once the cost's `fall` is slow.
@@ -91,6 +89,10 @@ class Penalty:
         loose = (self.misses(shared) > HELD) & (self._weights < self._most)
         self._weights = self._weights * np.where(loose, _TIGHTER, 1.0)
 
+    def clamp(self, shared: Array) -> None:
+        """Weighs each prior as the certainty that it is, which would have slowed the steps."""
+        self._weights = np.maximum(self._weights, 1 / (_CERTAIN * self._scales(shared)))
+
     def ranges(self, shared: Array) -> dict[str, tuple[float, float]]:
         """The least and the greatest slope of each effect on each of its outputs."""
         found: dict[str, tuple[float, float]] = {}
@@ -100,6 +102,14 @@ class Penalty:
             for output, own in zip(effect.outputs, slopes.T, strict=True):
                 found[f"{effect.name} on {output}{where}"] = float(own.min()), float(own.max())
         return found
+
+    def _scales(self, shared: Array) -> Array:
+        weights, found = self._problem.weights(shared), []
+        for effect in self.effects:
+            law = effect.law
+            size = max(_rms(law(weights[law.network.rows], effect.above)), _FAINT * law.size)
+            found.append(size / effect.spread)
+        return np.array(found)
 
     def _each(self, shared: Array) -> list[Array]:
         weights = self._problem.weights(shared)

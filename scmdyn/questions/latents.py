@@ -67,7 +67,7 @@ def score_latents(
             "NeuralForce(latent=k)."
         )
     names = _factors(model, truth._scene_of(runs), factors, simulated)
-    # With the same seed a twin has the same start and noise. It takes its factor from another episode.
+    # With the same seed a twin has the same start and noise. It takes its factor from another run.
     twins = [truth.simulate(time, **options | {name: _of_others(runs[name])}) for name in names]
     read = _read_by_scm if isinstance(model, SCM) else _read_by_forecaster
     again = int(rng.integers(2**63))
