@@ -138,7 +138,7 @@ def _named(law: Law, name: str) -> list[str]:
 
 def _mediators(law: Law, prior: CausalPrior) -> dict[int, float | None]:
     causes = {law.inputs[name] for name in _named(law, prior.of)}
-    velocity, found = set(range(VELOCITY, SPEED + 1)), {}
+    velocity, found = set(range(VELOCITY, SPEED + 1)), dict[int, float | None]()
     through: Any = prior.through
     for given, slope in through.items():
         columns = {law.inputs[name] for name in _named(law, given)}

@@ -64,7 +64,7 @@ class Memory:
             seen = states[[name for name in states.data_vars if name in run.fields]]
             labels = {} if run.episode is None else {"episode": run.episode}
             seen["present"] = ("time", "body"), run.present.copy()
-            found.append(seen.assign_coords(time=run.time, condition=condition, **labels))
+            found.append(seen.assign_coords({"time": run.time, "condition": condition, **labels}))
         return found
 
     def stands_for(self, remembered: Remembered) -> float:

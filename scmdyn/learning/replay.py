@@ -101,7 +101,7 @@ def _counterfactuals(
     sure = max(_SURE, float(np.quantile([doubt for _, doubt, _ in tried], _SUREST)))
     tried = [one for one in tried if one[1] <= sure]
     middles = np.array([middle for *_, middle in tried]) / np.where(spread > 0, spread, np.inf)
-    middles, chosen = middles.reshape(len(tried), -1), []
+    middles, chosen = middles.reshape(len(tried), -1), list[int]()
     nearest = np.full(len(tried), np.inf)
     while len(chosen) < min(most, len(tried)):
         chosen.append(int(nearest.argmax()))

@@ -104,6 +104,8 @@ class Change:
         A parameter also has its value `before`, and its value `after` if it is what changed.
         """
         rows = {}
+        before: Any
+        after: Any
         for label, probability in self._verdict.probabilities.items():
             each, before, after = self._mechanisms.get(label), np.nan, np.nan
             if isinstance(each, Setting):

@@ -59,7 +59,7 @@ def score_latents(
     if checked_count("episodes", episodes) < _FEWEST:
         raise InputError(f"Scores need at least {_FEWEST} episodes, and are steadier with 40.")
     rng = np.random.default_rng(seed_sequence(seed))
-    options = simulated | {"episodes": episodes, "seed": int(rng.integers(2**63))}
+    options: dict[str, Any] = simulated | {"episodes": episodes, "seed": int(rng.integers(2**63))}
     runs = truth.simulate(time, **options)
     if isinstance(model, SCM) and LATENT_NAME not in model._scene.parameters:
         raise InputError(
@@ -68,7 +68,7 @@ def score_latents(
         )
     names = _factors(model, truth._scene_of(runs), factors, simulated)
     # With the same seed a twin has the same start and noise. It takes its factor from another run.
-    twins = [truth.simulate(time, **options | {name: _of_others(runs[name])}) for name in names]
+    twins = [truth.simulate(time, **options, **_of_others(runs, name)) for name in names]
     read = _read_by_scm if isinstance(model, SCM) else _read_by_forecaster
     again = int(rng.integers(2**63))
     own, *others = (read(model, each, again) for each in (runs, *twins))
@@ -119,12 +119,13 @@ def _factors(model: Any, truth: Scene, factors: Any, given: Iterable[str]) -> li
     return list(dict.fromkeys(names))
 
 
-def _of_others(values: xr.DataArray) -> dict[Any, xr.DataArray]:
+def _of_others(runs: xr.Dataset, name: str) -> dict[str, Any]:
+    values = runs[name]
     rolled = values.roll(episode=1)
     each = {
         body: rolled.isel(body=i, drop=True) for i, body in enumerate(values.body.values.tolist())
     }
-    return {body: own for body, own in each.items() if own.notnull().all()}
+    return {name: {body: own for body, own in each.items() if own.notnull().all()}}
 
 
 def _measured(runs: xr.Dataset) -> xr.Dataset:

@@ -150,6 +150,7 @@ def forecast_from(record: Record) -> Forecast:
 
 
 def _memory_record(memory: Memory, scm: SCM) -> Record:
+    """A refit may have given the scene more columns than a remembered run has values."""
     scene = scm._scene_in(memory.kept[0].run.scene.axes)
     return {
         "size": memory.size,
@@ -157,7 +158,11 @@ def _memory_record(memory: Memory, scm: SCM) -> Record:
         "parameters": Labels(scene).of_columns,
         "runs": [
             run_record(each.run, scene)
-            | {"values": labelled("parameter", each.values)}
+            | {
+                "values": labelled(
+                    "parameter", np.append(each.values, scene.known[len(each.values) :])
+                )
+            }
             | {name: getattr(each, name) for name in _MARKS}
             for each in memory.kept
         ],

@@ -69,7 +69,7 @@ def verdict_on(
         problem = Shifts(scene, stretches, pooled, chosen, tolerance, rng)
         descent = Descent(problem, stretches, rng, progress)
         descent.lengthen(window)
-        verdict, tried = _Accounts(problem, descent).verdict(), set()
+        verdict, tried = _Accounts(problem, descent).verdict(), set[str]()
         while verdict.best not in (UNEXPLAINED, *tried) and len(tried) < _ROUNDS:
             tried.add(verdict.best)
             loading = problem.loadings.get(verdict.best, problem.null[:, :0])

@@ -7,6 +7,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.learned import trained, with_priors, with_training
+from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
@@ -33,6 +34,7 @@ def refitted(
 ) -> tuple[Scene, Fitted]:
     """`steps` is a first guess at the change. The other unknowns add their doubt to the answer."""
     sites = {site for site, at in Prior(scene).sites.items() if pooled[at].any()}
+    learning: list[Network]
     if isinstance(mechanism, Setting):
         about = mechanism.before if steps is None else mechanism.after(steps)
         scene, learning, freed = with_unknown(scene, mechanism, about), [], mechanism.columns

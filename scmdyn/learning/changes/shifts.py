@@ -92,13 +92,13 @@ class Shifts(Problem):
         ends = self._first + len(settings) + np.cumsum([0, *map(len, doubts)])
         self._at = [np.arange(*pair) for pair in pairwise(ends)]
         identity, index = np.eye(self.pooled_count), {c: i for i, c in enumerate(settings)}
-        self.loadings = {}
+        self.loadings: dict[str, Array] = {}
         for each in mechanisms:
             if isinstance(each, Setting):
-                places = [[self._first + index[c] for c in row] for row in each.columns]
+                places = [self._first + np.array([index[c] for c in row]) for row in each.columns]
             else:
                 places = [self._at[spots.index((each.part, place))] for place in each.places]
-            self.loadings[each.label] = sum(identity[:, at] for at in places)
+            self.loadings[each.label] = np.sum([identity[:, at] for at in places], axis=0)
         variance = np.where(np.arange(len(identity)) < self._first, 1.0, (tolerance / STEP) ** 2)
         # The fit cannot move an unknown that has a few values, so its shift stands in for it.
         listed = np.isin(prior.source[self._columns], np.flatnonzero(prior.discrete))
