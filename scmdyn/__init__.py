@@ -8,9 +8,13 @@ from scmdyn.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.choices import OneOf
+from scmdyn.graph.driven import Driven
 from scmdyn.graph.neural import NeuralContact, NeuralForce
 from scmdyn.graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
+from scmdyn.graph.segment import Segment
+from scmdyn.graph.sink import Sink
 from scmdyn.graph.solids import Box, Cylinder
+from scmdyn.graph.table import Table
 from scmdyn.io.arrays import trajectory
 from scmdyn.io.cophy import read_cophy
 from scmdyn.io.saved.files import load
@@ -40,6 +44,7 @@ __all__ = [
     "Contact",
     "Cylinder",
     "Derenderer",
+    "Driven",
     "Force",
     "Forecast",
     "InferenceWarning",
@@ -51,8 +56,11 @@ __all__ = [
     "Pivot",
     "Proposal",
     "Rod",
+    "Segment",
     "Shared",
+    "Sink",
     "Spring",
+    "Table",
     "TransCoPhy",
     "Wall",
     "World",

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
+from scmdyn.graph.routes import Route
+from scmdyn.graph.sinking import sinking_times
 from scmdyn.inference.draws import over_episodes
 from scmdyn.inference.prediction import Counterfactual
 from scmdyn.inference.run import Run
@@ -33,7 +35,7 @@ class Forecast:
 
     `draws` has `position(draw, time, body, axis)` and `velocity`, and `angle` and
     `angular_velocity` where balls spin. With a box or a cylinder it has `orientation`. A body is
-    NaN while it is not in the scene.
+    NaN while it is not in the scene, as after it is sunk. Balls on a `Table` have `roll`.
     """
 
     draws: xr.Dataset
@@ -42,6 +44,7 @@ class Forecast:
     _cut: tuple[frozenset[int], ...]
     _impacts: tuple[Array, ...]
     _title: str
+    _routes: tuple[Mapping[int, Route], ...] = ()  # of each run, those that `do` changed
 
     def __post_init__(self) -> None:
         runs = zip(self._runs, self._values, self._cut, self._impacts, strict=False)
@@ -176,9 +179,17 @@ class Forecast:
         own = Forecast(draws[["position"]], (run,), self._values, self._cut, (), self._title)
         paths = own.median["position"], own.band(level)["position"]
         title = run.label + (self._title or "No intervention")
-        return picture_of(
+        picture = picture_of(
             run, self._values[index], self._cut[index], *paths, level, title, axes, bodies, draws
         )
+        routes = self._routes[index] if self._routes else {}
+        return picture.changed(routes, self._sunk(index, draws["time"].values))
+
+    def _sunk(self, index: int, time: Array) -> Array:
+        """`[time, body]`: the share of one run's draws in which a body is sunk by then."""
+        impacts = self._impacts[index] if self._impacts else None
+        since = sinking_times(self._runs[index].scene, impacts, self.draws.sizes["draw"])
+        return np.mean(since <= time[:, None, None], axis=1)
 
 
 def forecast_of(
@@ -194,7 +205,8 @@ def forecast_of(
         own[...] = motion.states
         impacts.append(motion.impacts)
         known = np.isfinite(own[..., 0])
-        if lost := np.sum((known.any(axis=0) & ~known).any(axis=(1, 2))):
+        gone = sinking_times(run.scene, motion.impacts, len(own))[:, None] <= time[:, None]
+        if lost := np.sum((known.any(axis=0) & ~known & ~gone).any(axis=(1, 2))):
             warnings.warn(
                 f"{run.label}In {lost} of {len(own)} draws the motion could not be integrated. "
                 "They are NaN from there on, and bands leave them out. Check the values that "
@@ -204,6 +216,7 @@ def forecast_of(
             )
     draws = labelled_states(runs[0].scene, states, ("episode", "draw", "time"))
     draws = draws.assign_coords(draw=np.arange(states.shape[1]), time=time)
+    routes = [dict(w.opening.scene.routes.items() - w.factual.scene.routes.items()) for w in worlds]
     return Forecast(
         over_episodes(draws, [run.episode for run in runs], episodes),
         runs,
@@ -211,6 +224,7 @@ def forecast_of(
         tuple(world.opening.scene.cut for world in worlds),
         tuple(impacts),
         title,
+        tuple(routes) if any(routes) else (),
     )
 
 

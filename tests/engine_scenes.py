@@ -1,7 +1,7 @@
 """Small scenes for the tests of engines."""
 
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import networkx as nx
 import numpy as np
@@ -51,6 +51,19 @@ def chain(masses, contact, *, rod=None, **options):
     edges |= {(i - 1 if i else "pivot", i): rod or sd.Rod(0.7) for i in nodes}
     nodes |= {"pivot": sd.Pivot((0, 0)), "floor": floor(height=-1.0)}
     return scene_of(nodes, edges, gravity=(0, -9.81), **options)
+
+
+def billiards(metre=1.0, second=1.0):
+    """Three balls on a unit table with a pocket at each corner, and a hand that sweeps in."""
+    cloth = sd.Table(0.1, 0.02, gravity=9.81 * metre / second**2)
+    nodes = {i: (sd.Ball(0.06 * metre, 1.0 + i, inertia=0.4), cloth) for i in range(3)}
+    corners = metre * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
+    for i, (a, b) in enumerate(pairwise(corners)):
+        nodes[f"cushion {i}"] = sd.Segment(tuple(0.85 * a + 0.15 * b), tuple(0.15 * a + 0.85 * b))
+        nodes[f"pocket {i}"] = sd.Sink(tuple(a), 0.16 * metre)
+    path = metre * np.array([(0.5, -0.1), (0.4, 0.3), (0.6, 0.4)])
+    nodes["hand"] = sd.Driven((second * np.array([0.03, 0.42, 0.77]), path), 0.04 * metre)
+    return scene_of(nodes, all_pairs(nodes, sd.Contact(0.8, 0.1)))
 
 
 def state_of(scene, position, velocity=0.0, spin=0.0):

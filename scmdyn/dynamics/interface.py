@@ -12,6 +12,16 @@ IMPACT = np.dtype([("draw", "i8"), ("time", "f8"), ("contact", "i8"), ("impulse"
 TOUCH = 1e-6
 # With timing="step", overlapping things are pushed apart over this many frames.
 PUSH_OUT_FRAMES = 8
+# On the ground, a slip or a roll that has less than this share of a radius to go is over.
+SPENT = 1e-6
+# There a step ends before a sideways force has turned a slip or a roll by the first, in radians,
+# or has moved the ball by the second, in radii.
+VEER, ASIDE = 0.05, 5e-4
+# And while contacts last, before the ground's friction could move the ball by this many radii.
+CROWDED_SLIP = 1e-3
+# A ball is crushed, and its draw given up, if no impulses can keep a gap from closing at this share
+# of a moving fixture's speed.
+CRUSHED = 0.05
 
 
 class Disturbance(NamedTuple):
@@ -20,7 +30,8 @@ class Disturbance(NamedTuple):
     `drift[draw, body, freedom]` is a steady extra acceleration. After an impact whose impulse
     has the size J, each of the two bodies gets the extra impulse J × `kick[draw, body, freedom]`,
     times its radius in an angular freedom. Resting contacts give no kicks. Where `seen` is
-    given, a contact with `seen[draw, contact]` false uses `fresh` in place of `kick`.
+    given, a contact with `seen[draw, contact]` false uses `fresh` in place of `kick`. On the
+    ground, drift neither moves a ball that is at rest nor changes its roll.
     """
 
     drift: Array
@@ -33,7 +44,8 @@ class Motion(NamedTuple):
     """`states[draw, time, body, 2 × freedoms]`, and the number of `hits[draw, contact]`.
 
     `impacts` has an `IMPACT` row for each hit, with its normal impulse, if they were recorded.
-    A draw that cannot be integrated is NaN from there on.
+    A draw that cannot be integrated is NaN from there on. A ball that is absorbed makes one
+    last hit, with its momentum, and then stays where it fell in: see `scmdyn.graph.sinking`.
     """
 
     states: Array
@@ -42,7 +54,10 @@ class Motion(NamedTuple):
 
 
 class Engine(Protocol):
-    """The equations of one scene. A removed body is masked: it moves on, acting on nothing."""
+    """The equations of one scene. A removed body is masked: it moves on, acting on nothing.
+
+    In a scene that absorbs balls, a body whose state is NaN is gone, and stays NaN.
+    """
 
     def advance(
         self,

@@ -19,6 +19,7 @@ from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.parts import Rod
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.sinking import vanished
 
 _BATCH = 256
 _RIVALS = 4  # other settings of the confounders that each candidate is tried with
@@ -65,7 +66,7 @@ def simulate_pairs(
     with tqdm(total=episodes, desc="Simulating pairs", delay=2, disable=None, leave=False) as bar:
         while kept < episodes:
             count = int(np.clip((episodes - kept) * (tried + 2) / (kept + 1), 8, _BATCH))
-            pairs = _candidates(scene, given, wanted, count, rng)
+            pairs = _candidates(scene, given, wanted, count, time[0], rng)
             found.append(_judged(given.masked(scene), wanted, pairs, time, apart))
             kept, tried = kept + len(found[-1][0]), tried + count
             bar.update(len(found[-1][0]))
@@ -89,6 +90,7 @@ def _candidates(
     given: Intervention,
     wanted: Intervention | None,
     count: int,
+    time: float,
     rng: np.random.Generator,
 ) -> _Candidates:
     cast, seeds = given.masked(scene), rng.integers(2**63, size=2)
@@ -100,12 +102,14 @@ def _candidates(
         return values, values if wanted is None else wanted.new_values(cast, values, own, detached)
 
     (values, changed), drawing = drawn(), Drawing(np.random.default_rng(seeds[1]))
-    start = first_states(cast, values, given, drawing)
+    start = first_states(cast, values, given, drawing, time)
     gone = np.zeros(start.shape[:2], bool)
     if wanted is None:
-        moved, gone, possible = _random_change(cast, values, start, rng)
+        moved, gone, possible = _random_change(cast, values, start, time, rng)
     else:
-        moved = resolved(wanted.masked(cast), changed, wanted.new_state(start, drawing), warn=False)
+        moved = resolved(
+            wanted.masked(cast), changed, wanted.new_state(start, drawing), warn=False, time=time
+        )
         gone[:, wanted.removed], possible = True, np.ones(count, bool)
     rivals = np.stack([drawn()[1] for _ in range(_RIVALS)], axis=1)
     pairs = _Candidates(np.stack([values, changed], 1), np.stack([start, moved], 1), gone, rivals)
@@ -113,7 +117,7 @@ def _candidates(
 
 
 def _random_change(
-    scene: Scene, values: Array, start: Array, rng: np.random.Generator
+    scene: Scene, values: Array, start: Array, time: float, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
     """Shift one body or remove it: the new start, the bodies gone, and where that is possible.
 
@@ -122,7 +126,9 @@ def _random_change(
     geometry, rows, state = Geometry(scene), np.arange(len(start)), start.copy()
     there = sorted(set(range(len(scene.bodies))) - scene.removed)
     body, near = rng.choice(there, len(start)), _NEAR * geometry.reaches(values)
-    gaps, normals = geometry.gaps(values, start[..., scene.position], start[..., scene.orientation])
+    gaps, normals = geometry.gaps(
+        values, start[..., scene.position], start[..., scene.orientation], time
+    )
     ends = np.array([contact.ends for contact in geometry.contacts], np.intp).reshape(-1, 2)
     sides = (ends[:, 0] == body[:, None]) * 1.0 - (ends[:, 1] == body[:, None])
     towards = normals * (sides * (gaps < near))[..., None]  # from what it touches, towards it
@@ -139,7 +145,9 @@ def _random_change(
     state[rows, body, scene.position] += shift
     if scene.placed(Rod):
         state = geometry.settle(values, state)
-    after, _ = geometry.gaps(values, state[..., scene.position], state[..., scene.orientation])
+    after, _ = geometry.gaps(
+        values, state[..., scene.position], state[..., scene.orientation], time
+    )
     possible = (after > -near) & ((after < near) | (gaps >= near))
     return state, gone, np.asarray(possible.all(axis=1))
 
@@ -161,6 +169,8 @@ def _judged(
     past = _moved(scene, pairs.values[:, 0], pairs.start[:, 0], pairs.gone & False, time)
     states = np.stack([past, future[rows]], axis=1)
     sound = (np.isnan(states[:, :, -1]) == np.isnan(states[:, :, 0])).all(axis=(1, 2, 3))
+    for side, cast in enumerate((scene, changed)):
+        states[:, side] = vanished(cast, pairs.values[:, side], states[:, side])
     return pairs.values[sound], states[sound], spread[rows][sound]
 
 

@@ -19,6 +19,7 @@ from scmdyn.graph.parts import size_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import turned
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
 from scmdyn.graph.tracks import UNMEASURED
 
@@ -47,13 +48,16 @@ def simulate(
         values[:, column] = [known[label] for label in labels]
     values = given.new_values(scene, values, drawing, set())
     scene = given.masked(scene)
-    start = first_states(scene, values, given, drawing)
+    start = first_states(scene, values, given, drawing, time[0])
     states = engine_for(scene).advance(values, start, time).states
     if np.isnan(states[:, -1]).any():
         raise InputError(
             "The motion could not be integrated: it is too stiff or too fast for the time between "
             "frames. Check the units of the springs, masses and forces."
+            + " A ball may also be crushed against something that cannot yield."
+            * bool(scene.routes)
         )
+    states = vanished(scene, values, states)
     states[:, :, sorted(scene.removed)] = np.nan
     return labelled_runs(scene, values, states, time, noise, rng).assign_coords(episode=labels)
 
@@ -61,7 +65,7 @@ def simulate(
 def labelled_runs(
     scene: Scene, values: Array, states: Array, time: Array, noise: float, rng: np.random.Generator
 ) -> xr.Dataset:
-    """`states[episode, time, body, :]`, NaN for a removed body, as they would be measured."""
+    """`states[episode, time, body, :]`, NaN for an absent body, as they would be measured."""
     if noise:  # an angle is as noisy as a mark on the rim would make it
         exact = states[..., scene.position].copy()
         errors = noise * rng.standard_normal((*states.shape[:-1], scene.freedoms))
@@ -75,7 +79,9 @@ def labelled_runs(
         run["true_position"] = run["position"].dims, exact
         for name in {"velocity", "angular_velocity"}.intersection(run.data_vars):
             run[name].attrs[UNMEASURED] = 1
-    if np.isnan(states[:, 0, :, 0]).any():
+    if scene.rolls:
+        run["roll"].attrs[UNMEASURED] = 1
+    if np.isnan(states[:, 0, :, 0]).any() or scene.sinks:
         run["present"] = run["position"].notnull().all("axis")
     run = run.merge(
         labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
@@ -108,13 +114,15 @@ def episodes_in(arguments: Mapping[str, Any]) -> int | None:
     return None
 
 
-def first_states(scene: Scene, values: Array, given: Intervention, drawing: Drawing) -> Array:
+def first_states(
+    scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None = None
+) -> Array:
     poses = ("position", "orientation")
     placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]
     blank = np.full((len(values), len(scene.bodies), 2 * scene.freedoms), np.nan)
     placed = Intervention(states=placing, frame=given.frame).new_state(blank, drawing)
     turns = placed[..., scene.orientation] if scene.rigid else None
-    state = draw_states(scene, values, drawing.rng, placed[..., scene.position], turns)
+    state = draw_states(scene, values, drawing.rng, placed[..., scene.position], turns, time)
     if np.isnan(placed[..., scene.position]).any():  # closed loops of rods are drawn open
         settled = Geometry(scene).settle(values, state)
         state = np.where(np.isnan(placed), settled, state)
@@ -122,4 +130,4 @@ def first_states(scene: Scene, values: Array, given: Intervention, drawing: Draw
     state = Intervention(states=rest).new_state(np.where(np.isnan(placed), state, placed), drawing)
     # Frames of a run with step timing overlap as a matter of course.
     slack = Geometry(scene).reaches(values) / 2 if scene.timing == "step" else 0.0
-    return resolved(scene, values, state, slack=slack, measured=given.frame is not None)
+    return resolved(scene, values, state, slack=slack, measured=given.frame is not None, time=time)

@@ -23,11 +23,13 @@ def resolved(
     slack: Array | float = 0.0,
     warn: bool = True,
     measured: bool = False,
+    time: float | None = None,
 ) -> Array:
     """`state` with rods holding and bodies just apart, unless most draws are far from that.
 
     `slack[draw, contact]` is an overlap that is excused, such as one that noise explains.
     A state that was `measured` may be any distance off, if the graph says to mend frames.
+    `time` places the fixtures that move.
     """
     geometry, position = Geometry(scene), state[..., scene.position]
     stretch, _ = geometry.stretches(values, position)
@@ -40,14 +42,14 @@ def resolved(
                 f"between them is {np.median(length):.3g} long. Give positions that fit it, or "
                 "change its rod_length, or cut it."
             )
-    gaps, _ = geometry.gaps(values, position, state[..., scene.orientation])
+    gaps, _ = geometry.gaps(values, position, state[..., scene.orientation], time)
     inside = gaps < -slack - (_SUNK if scene.rigid else _ROUNDED) * geometry.reaches(values)
     for index in np.argsort(-inside.mean(axis=0))[: inside.any(axis=0).sum()]:
         share, clash = inside[:, index].mean(), _words(scene, geometry.contacts[index])
         if share > 0.5 and not (measured and scene.mend_frames):
             raise InputError(
-                f"This puts {clash}, by {-np.median(gaps[:, index]):.3g}. Move it clear, make it "
-                "smaller, or cut that contact."
+                f"This puts {clash}, by {-np.nanmedian(gaps[:, index]):.3g}. Move it clear, make "
+                "it smaller, or cut that contact."
             )
         if warn:
             warnings.warn(
@@ -56,7 +58,7 @@ def resolved(
                 InferenceWarning,
                 stacklevel=2,
             )
-    return geometry.settle(values, state)
+    return geometry.settle(values, state, time)
 
 
 def _words(scene: Scene, contact: Placement) -> str:

@@ -14,11 +14,13 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
+from scmdyn.graph.limits import check_limits
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
 from scmdyn.graph.parts import (
     AXES,
     Body,
     Declared,
+    Fixture,
     Part,
     Pivot,
     Rod,
@@ -78,11 +80,11 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
             ends = (b, a) if isinstance(part, Rod) and depth[b] < depth[a] else (a, b)
             placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
     _add_neural(columns, bodies, placements)
-    columns.check_names()
     start = graph.graph.get("start", "scattered")
     if start not in ("scattered", *ARRANGEMENTS):
         raise not_among("start", start, ("scattered", *ARRANGEMENTS))
-    return Scene(
+    routes = {p.ends[0]: p.part._route() for p in placements if isinstance(p.part, Fixture)}
+    scene = Scene(
         axes,
         timing,
         bodies,
@@ -96,8 +98,13 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         mend_frames=bool(graph.graph.get("mend_frames")),
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
         by_episode=columns.by_episode,
+        routes={node: route for node, route in routes.items() if route is not None},
         graph=graph,
     )
+    check_limits(scene)
+    own = {p.part._node_dimension for p in scene.fixtures}
+    columns.check_names(_RESERVED | own | ({"roll", "initial_roll"} if scene.rolls else set()))
+    return scene
 
 
 def _add_neural(
@@ -150,7 +157,7 @@ class _Columns:
     def add(
         self, declared: Declared, dimension: str | None, owner: Any, label: str, where: str
     ) -> Array:
-        name, value, domain, size = declared
+        name, value, domain, size, _ = declared
         what = f"The {name} of {where}"
         parameter = self.parameters.setdefault(name, Parameter(name, dimension, domain, size, {}))
         if owner in parameter.columns or (parameter.dimension, parameter.size) != (dimension, size):
@@ -174,9 +181,9 @@ class _Columns:
         parameter.columns[owner] = np.arange(first, len(self.known))
         return parameter.columns[owner]
 
-    def check_names(self) -> None:
+    def check_names(self, reserved: frozenset[str]) -> None:
         for name, unknown in self.unknowns.items():
-            if unknown.shared and (name in _RESERVED or name in self.parameters):
+            if unknown.shared and (name in reserved or name in self.parameters):
                 filled = {column for columns in unknown.columns for column in columns}
                 owners = self.parameters[name].columns.values() if name in self.parameters else []
                 if filled.isdisjoint(column for columns in owners for column in columns):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
+from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.separation import Placed, separation
@@ -13,51 +13,75 @@ _SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer
 _ROUNDS = 50
 _POINT = Ball(0.0, 0.0)
 
+Time = Array | float | None
+
 
 class Geometry:
-    """Methods take `values[draw, column]` and `position[draw, body, axis]`."""
+    """Methods take `values[draw, column]` and `position[draw, body, axis]`.
+
+    A fixture that moves needs a `time`, one or `[draw]`. Without it, its gaps are infinite.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        bodies, rods = len(scene.bodies), scene.placed(Rod)
+        rods = scene.placed(Rod)
         #: Where each of `contacts` is in `scene.contacts`.
         self.indices = [i for i, contact in enumerate(scene.contacts) if scene.acts(contact)]
         self.contacts = [scene.contacts[i] for i in self.indices]
         self.rods = rods
-        fixed = {p.ends[0]: p.columns["wall_point"] for p in scene.placed(Wall)}
-        fixed |= {p.ends[0]: p.columns["pivot_position"] for p in scene.placed(Pivot)}
-        places = [fixed[node] for node in range(bodies, len(scene.nodes))]
+        places = [p.roles["place"] for p in scene.fixtures]
         self._places = np.array(places, np.intp).reshape(-1, scene.axes)
         self._lengths = [rod.columns["rod_length"][0] for rod in rods]
         self._touching = np.array([p.ends for p in self.contacts], np.intp).reshape(-1, 2)
         self._joined = np.array([rod.ends[::-1] for rod in rods], np.intp).reshape(-1, 2)
-        normals = {p.ends[0]: p.columns["wall_normal"] for p in scene.placed(Wall)}
-        self._on_wall = np.flatnonzero([b in normals for _, b in self._touching])
-        columns = [normals[b] for b in self._touching[self._on_wall, 1]]
-        self._normals = np.array(columns, np.intp).reshape(-1, scene.axes)
+        self._on_wall, self._normals = self._with_role("normal", scene.axes)
+        self._on_line, self._line_ends = self._with_role("end", scene.axes)
+        self._on_round, self._radii = self._with_role("radius", 1)
+        self._absorbed = np.isin(self._touching[:, 1], list(scene.sinks))
+        self._moving = np.isin(self._touching[:, 1], list(scene.routes))
 
-    def places(self, values: Array, position: Array) -> Array:
+    def _with_role(self, role: str, size: int) -> tuple[Array, Array]:
+        """Those of `contacts` whose fixture has a role, and its columns for each."""
+        found = {p.ends[0]: p.roles[role] for p in self._scene.fixtures if role in p.roles}
+        own = np.flatnonzero([b in found for _, b in self._touching])
+        return own, np.array([found[b] for b in self._touching[own, 1]], np.intp).reshape(-1, size)
+
+    def places(self, values: Array, position: Array, time: Time = None) -> Array:
         """The position of every node, fixed ones included."""
-        return np.concatenate([position, values[:, self._places]], axis=1)
+        places = np.concatenate([position, values[:, self._places]], axis=1)
+        for node, route in self._scene.routes.items():
+            moment = route.time[0] if time is None else time
+            places[:, node] = route.at(self._scene.fixture(node).roles, values, moment)
+        return places
 
     def reaches(self, values: Array) -> Array:
-        """The sum of the radii at each of `contacts`."""
+        """The sum of the radii at each of `contacts`. What absorbs a ball waits for its centre."""
         radii = np.zeros((len(values), len(self._scene.nodes)))
         radii[:, : len(self._scene.bodies)] = self._scene.radii(values)
-        return radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
+        reaches = radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
+        if len(self._on_round):
+            reaches[:, self._absorbed] = 0.0
+            reaches[:, self._on_round] += values[:, self._radii[:, 0]]
+        return reaches
 
     def gaps(
-        self, values: Array, position: Array, orientation: Array | None = None
+        self, values: Array, position: Array, orientation: Array | None = None, time: Time = None
     ) -> tuple[Array, Array]:
         """The gap at each of `contacts`, and the normal towards its first end.
 
         Without `orientation`, each body counts as the largest ball that fits in it.
         """
-        span = self._spans(self._touching, values, position)
+        span = self._spans(self._touching, values, position, time)
+        if len(self._on_line):
+            first = self._places[self._touching[self._on_line, 1] - len(self._scene.bodies)]
+            line = values[:, self._line_ends] - values[:, first]
+            span[:, self._on_line] = _off_line(span[:, self._on_line], line)
         normal = span.copy()
         normal[:, self._on_wall] = values[:, self._normals]
         normal = _unit(normal)
         along = np.einsum("dca,dca->dc", span, normal)
+        if time is None and self._scene.routes:
+            along[:, self._moving] = np.inf
         if orientation is None or not self._scene.rigid:
             return along - self.reaches(values), normal
         halves, matrices = self._scene.halves(values), matrix_of(orientation)
@@ -88,7 +112,7 @@ class Geometry:
         error -= self._spans(self._joined, values, position)
         return position + np.linalg.pinv(self._incidence(self._joined)) @ error
 
-    def settle(self, values: Array, state: Array) -> Array:
+    def settle(self, values: Array, state: Array, time: float | None = None) -> Array:
         """The nearest state in which rods hold and, with event timing, nothing overlaps."""
         scene, state = self._scene, state.copy()
         position, unsettled = state[..., scene.position], np.arange(len(state))
@@ -98,14 +122,15 @@ class Geometry:
         for _ in range(_ROUNDS):
             stretch, along = self.stretches(values[unsettled], position[unsettled])
             turns = state[unsettled, :, scene.orientation] if scene.rigid else None
-            gap, normal = self.gaps(values[unsettled], position[unsettled], turns)
+            gap, normal = self.gaps(values[unsettled], position[unsettled], turns, time)
             inside = (gap < 0) & (scene.timing == "event")
-            error = np.concatenate([stretch, gap * inside], axis=1)
+            error = np.concatenate([stretch, np.where(inside, gap, 0.0)], axis=1)
             wrong = (np.abs(error) > tolerance * sizes[unsettled]).any(axis=1)
             if not wrong.any():
                 break
             unsettled = unsettled[wrong]
-            directions = np.concatenate([along, normal * inside[..., None]], axis=1)[wrong]
+            normal = np.where(inside[..., None], normal, 0.0)  # that of a sunk ball is NaN
+            directions = np.concatenate([along, normal], axis=1)[wrong]
             position[unsettled] -= self._least_change(pairs, directions, error[wrong])
         if self.rods:
             velocity, (_, along) = state[..., scene.velocity], self.stretches(values, position)
@@ -121,8 +146,8 @@ class Geometry:
         _, strengths, motions = np.linalg.svd(self._jacobian(self._joined, along)[0])
         return motions[np.sum(strengths > 1e-6) :].T.reshape(*position.shape, -1)
 
-    def _spans(self, pairs: Array, values: Array, position: Array) -> Array:
-        places = self.places(values, position)
+    def _spans(self, pairs: Array, values: Array, position: Array, time: Time = None) -> Array:
+        places = self.places(values, position, time)
         return places.take(pairs[:, 0], axis=1) - places.take(pairs[:, 1], axis=1)
 
     def _incidence(self, pairs: Array) -> Array:
@@ -140,6 +165,13 @@ class Geometry:
         gram = jacobian @ jacobian.mT + 1e-12 * np.eye(used.sum())
         change = jacobian.mT @ np.linalg.solve(gram, error[:, used, None])
         return change.reshape(len(error), -1, self._scene.axes)
+
+
+def _off_line(span: Array, line: Array) -> Array:
+    """`span` from the start of a `line`, as the span from its nearest point."""
+    squared = np.sum(line**2, axis=-1, keepdims=True)
+    share = np.sum(span * line, axis=-1, keepdims=True) / np.where(squared > 0, squared, 1.0)
+    return span - np.clip(share, 0.0, 1.0) * line
 
 
 def _unit(vectors: Array) -> Array:

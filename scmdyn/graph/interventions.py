@@ -12,8 +12,9 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.domains import REAL, Domain
-from scmdyn.graph.parts import Rod, size_of
+from scmdyn.graph.parts import Fixture, Rod, size_of
 from scmdyn.graph.rotations import not_unit, turned, vector_of
+from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS, align, field_slices
 
@@ -39,9 +40,10 @@ class Intervention:
     frame: Array | None = None  # [body, :], NaN where the abducted state is kept
     removed: list[int] = field(default_factory=list)
     cut: list[int] = field(default_factory=list)
+    routes: dict[int, Route] = field(default_factory=dict)
 
     def masked(self, scene: Scene) -> Scene:
-        return scene.without(bodies=self.removed, edges=self.cut)
+        return scene.without(bodies=self.removed, edges=self.cut).following(self.routes)
 
     def new_values(
         self, scene: Scene, values: Array, drawing: Drawing, detached: set[int]
@@ -63,8 +65,9 @@ class Intervention:
         _check_masses(self.masked(scene), values)
         return values
 
-    def new_state(self, state: Array, drawing: Drawing) -> Array:
-        state = state.copy()
+    def new_state(self, state: Array, drawing: Drawing, gone: Array | None = None) -> Array:
+        """A body that is `gone[draw, body]` is NaN, and stays so."""
+        state = state.copy() if gone is None else np.where(gone[..., None], 0.0, state)
         if self.frame is not None:
             state = np.where(np.isnan(self.frame), state, self.frame)
         for edit in self.states:
@@ -74,7 +77,7 @@ class Intervention:
                 body[:, edit.columns] = _oriented(edit, old, drawing)
             else:
                 body[:, edit.columns] = drawing.changed(edit.value, old, REAL, edit.what)
-        return state
+        return state if gone is None else np.where(gone[..., None], np.nan, state)
 
     def rests_on_mass_scale(self, scene: Scene) -> bool:
         """Whether it gives some masses, but not all, a value in absolute units."""
@@ -102,7 +105,9 @@ def _oriented(edit: Edit, old: Array, drawing: Drawing) -> Array:
 
 
 def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
-    valid = [*scene.parameters, *field_slices(scene), "initial", "shared", "remove", "cut", "at"]
+    paths = [f"{scene.fixture(node).part._node_dimension}_path" for node in scene.routes]
+    valid = [*scene.parameters, *dict.fromkeys(paths), *field_slices(scene)]
+    valid += ["initial", "shared", "remove", "cut", "at"]
     result = Intervention()
     # A Shared goes first, so that an edge or body named in the same call departs from it.
     for name, value in sorted(arguments.items(), key=lambda item: item[0] != "shared"):
@@ -113,7 +118,10 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
         if name == "at":
             result.at = _time(value)
         elif name == "remove":
-            result.removed += [scene.body_index(body) for body in _listed(value, scene.bodies)]
+            _remove(scene, value, result)
+        elif name in paths:
+            nodes = [node for node, own in zip(scene.routes, paths, strict=True) if own == name]
+            result.routes |= _routes(scene, name, nodes, value)
         elif name == "cut":
             result.cut += [scene.edge_index(edge) for edge in _edges(scene, value)]
         elif name == "initial":
@@ -128,7 +136,36 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
     return result
 
 
+def _remove(scene: Scene, value: Any, result: Intervention) -> None:
+    """A fixture acts through its edges alone, so removing it is cutting them."""
+    for key in _listed(value, scene.nodes):
+        if isinstance(key, Hashable) and key in scene.removable:
+            result.cut += scene.edges_of(scene.nodes.index(key))
+        elif scene.removable and not (isinstance(key, Hashable) and key in scene.bodies):
+            raise not_among("body or fixture to remove", key, [*scene.bodies, *scene.removable])
+        else:
+            result.removed.append(scene.body_index(key))
+
+
+def _routes(scene: Scene, name: str, nodes: list[int], value: Any) -> dict[int, Route]:
+    keys, found = {scene.nodes[node]: node for node in nodes}, {}
+    for key, path in (value if isinstance(value, Mapping) else dict.fromkeys(keys, value)).items():
+        if key not in keys:
+            raise not_among(f"{name} for node", key, keys)
+        what, placement = f"The {name} of {key!r}", scene.fixture(keys[key])
+        if isinstance(path, Relative):
+            raise InputError(f"{what} takes a whole path. Or set one of {list(placement.columns)}.")
+        assert isinstance(placement.part, Fixture)
+        route = Route.of(path, what)
+        if route.position.shape[1] != scene.axes:
+            raise InputError(f"{what} needs {scene.axes} axes, not {route.position.shape[1]}.")
+        found[keys[key]] = placement.part._route(route) or route
+    return found
+
+
 def _no_such_state(scene: Scene, name: str) -> str:
+    if name == "roll":
+        return "Only a ball on a Table with a rolling resistance has one."
     if name == "orientation":
         return "Only a scene with a Box or a Cylinder has one."
     return "Use orientation=." if scene.rigid else "Give a ball an inertia to let it spin."
@@ -204,10 +241,13 @@ def _parameter_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
 def _state_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
     columns = np.arange(2 * scene.freedoms)[field_slices(scene)[name]]
     linear = name in ("position", "velocity")
-    keys = [b for b, spins in zip(scene.bodies, scene.spinning, strict=True) if linear or spins]
+    turning = scene.rolling if name == "roll" else scene.spinning
+    keys = [b for b, turns in zip(scene.bodies, turning, strict=True) if linear or turns]
     vector = len(columns) > 1 or (linear and isinstance(value, np.ndarray) and value.ndim > 1)
     for key, new in _by_owner(name, value, keys, "body", vector):
         body = scene.body_index(key)
+        if key not in keys and name == "roll":
+            raise InputError(f"Body {key!r} does not roll. {_no_such_state(scene, name)}")
         if key not in keys:
             raise InputError(f"Body {key!r} does not spin. Give its Ball an inertia.")
         yield Edit(name, body, f"The {name} of body {key!r}", columns, REAL, new)

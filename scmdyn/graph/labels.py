@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import AXES, Pivot, Wall
+from scmdyn.graph.parts import AXES
 from scmdyn.graph.rotations import QUATERNION_NAMES, quaternion_of, with_steady_signs
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
@@ -23,10 +23,8 @@ def key_array(keys: Sequence[Hashable]) -> Array:
 
 def owners_along(scene: Scene, dimension: str) -> Sequence[Hashable]:
     """The owners that label a dimension: node keys, or indices of edges."""
-    if dimension in ("wall", "pivot"):
-        return [
-            scene.nodes[p.ends[0]] for p in scene.placed(Wall if dimension == "wall" else Pivot)
-        ]
+    if fixtures := [p for p in scene.fixtures if p.part._node_dimension == dimension]:
+        return [scene.nodes[p.ends[0]] for p in fixtures]
     return {"body": scene.bodies, "node": scene.nodes, "edge": range(len(scene.edges))}[dimension]
 
 
@@ -70,9 +68,11 @@ def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Da
             "velocity": (vector, states[..., scene.velocity]),
         }
     )
-    if scene.spins == 1:
-        data["angle"] = scalar, np.where(scene.spinning, states[..., scene.angle.start], np.nan)
+    if scene.spins and scene.axes == 2:
+        data["angle"] = scalar, np.where(scene.spinning, states[..., scene.freedoms - 1], np.nan)
         data["angular_velocity"] = scalar, np.where(scene.spinning, states[..., -1], np.nan)
+        if scene.rolls:
+            data["roll"] = vector, np.where(scene.rolling[:, None], states[..., -3:-1], np.nan)
     elif scene.spins:
         spin = np.where(scene.spinning[:, None], states[..., scene.angular_velocity], np.nan)
         data["angular_velocity"] = vector, spin
@@ -94,7 +94,8 @@ def with_unit_orientation(data: xr.Dataset) -> xr.Dataset:
 
 def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:
     data.coords["axis"] = list(AXIS_NAMES[: scene.axes])
-    for dimension in {"body", "node", "wall", "pivot"}.intersection(map(str, data.dims)):
+    owned = {"body", "node", *(p.part._node_dimension for p in scene.fixtures)}
+    for dimension in owned.intersection(map(str, data.dims)):
         data.coords[dimension] = key_array(owners_along(scene, dimension))
     if "edge" in data.dims:
         data.coords["edge"] = scene.edge_labels

@@ -10,6 +10,7 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
+from scmdyn.graph.routes import Route
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,18 @@ AXES = -1  # the size of a parameter that has one component for each axis
 
 
 class Declared(NamedTuple):
-    """A parameter as its part declares it. `name` is its name in `do` and the posterior."""
+    """A parameter as its part declares it. `name` is its name in `do` and the posterior.
+
+    `role` is what engines, geometry and plots take it for, whatever the part. `Fixture` lists those
+    of fixtures. A part beside a ball rests it on the ground with "sliding" and "pressing", and lets
+    it roll there with "rolling".
+    """
 
     name: str
     value: Any
     domain: Domain
     size: int | None = None  # None for a scalar, AXES, or a number of components
+    role: str | None = None
 
 
 class Part:
@@ -83,6 +90,24 @@ class Body(Part):
         raise NotImplementedError
 
 
+class Fixture(Part):
+    """A part that nothing can push. The roles of its parameters give its shape.
+
+    With a "place" and a "normal" it is a half-space. Otherwise it is every point within "radius"
+    of its "place", or of the line from there to its "end". With a `_route` it moves: "place" is
+    then added to the route, which begins "delay" later and runs "pace" times as fast.
+    """
+
+    # Whether it is round and at rest, and takes a ball whose centre reaches it out of play.
+    _absorbs: ClassVar[bool] = False
+    _anchors: ClassVar[bool] = False  # whether rods, springs and forces may end on it
+    _removable: ClassVar[bool] = True  # whether `remove` may name it, to cut all its edges
+
+    def _route(self, other: Route | None = None) -> Route | None:
+        """The route that it follows as declared, or when `do` gives it the `other`."""
+        return None
+
+
 @dataclass(frozen=True)
 class Ball(Body):
     """A moving ball, disc or bead.
@@ -119,27 +144,30 @@ class Ball(Body):
 
 
 @dataclass(frozen=True)
-class Wall(Part):
+class Wall(Fixture):
     """A fixed, endless plane through `point`. `normal` points to the side that balls are on."""
 
     point: Vector
     normal: Vector
     _node_dimension = "wall"
+    _removable = False
 
     def _declared(self) -> Iterator[Declared]:
-        yield Declared("wall_point", self.point, PLACE, AXES)
-        yield Declared("wall_normal", self.normal, REAL, AXES)
+        yield Declared("wall_point", self.point, PLACE, AXES, "place")
+        yield Declared("wall_normal", self.normal, REAL, AXES, "normal")
 
 
 @dataclass(frozen=True)
-class Pivot(Part):
+class Pivot(Fixture):
     """A fixed point that rods and springs hang from."""
 
     position: Vector
     _node_dimension = "pivot"
+    _anchors = True
+    _removable = False
 
     def _declared(self) -> Iterator[Declared]:
-        yield Declared("pivot_position", self.position, PLACE, AXES)
+        yield Declared("pivot_position", self.position, PLACE, AXES, "place")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
-from scmdyn.graph.parts import Ball, Body, Force, Part, Rod
+from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
+from scmdyn.graph.routes import Route
 
 AXIS_NAMES = ("x", "y", "z")
 
@@ -34,6 +35,11 @@ class Placement:
     def own(self, values: Array) -> dict[str, Array]:
         """Its parameters by name, each `[..., component]`."""
         return {name: values[..., columns] for name, columns in self.columns.items()}
+
+    @cached_property
+    def roles(self) -> dict[str, Array]:
+        """The columns of those parameters that have a `Declared.role`, by that role."""
+        return {d.role: self.columns[d.name] for d in self.part._declared() if d.role}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +74,9 @@ class Scene:
     Every parameter of a draw lies in one row of `values[draw, column]`. `known` is that row
     with NaN for the unknowns. A draw's state is `state[body, 2 × freedoms]`: position, angle,
     velocity, angular velocity. Angles have `spins` components, and stay zero for a ball that
-    does not spin. In a `rigid` scene they are orientations, as rotation vectors. Masking keeps
-    every index as it was.
+    does not spin. In a `rigid` scene they are orientations, as rotation vectors. Where balls roll
+    on the ground under two axes, there are three: the turning that would carry a ball along x,
+    that along y, and the turning about z. Masking keeps every index as it was.
     """
 
     axes: int
@@ -89,12 +96,48 @@ class Scene:
     start: str = "scattered"  # how random first states are arranged, and their typical `speed`
     speed: float = 1.0
     mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
+    routes: Mapping[int, Route] = field(default_factory=dict)  # of the nodes that follow one
     graph: nx.Graph = field(kw_only=True)  # as declared, which is what is saved
 
     @cached_property
     def shapes(self) -> list[tuple[Body, Placement]]:
         """Each body's part, and where it is placed."""
         return [(p.part, p) for p in self.placements if isinstance(p.part, Body)]
+
+    @cached_property
+    def fixtures(self) -> list[Placement]:
+        """The part of each node that is not a body, in the order of `nodes`."""
+        return [p for p in self.placements if isinstance(p.part, Fixture)]
+
+    def fixture(self, node: int) -> Placement:
+        return self.fixtures[node - len(self.bodies)]
+
+    @cached_property
+    def sinks(self) -> frozenset[int]:
+        """The nodes that absorb balls."""
+        return frozenset(p.ends[0] for p in self.fixtures if getattr(p.part, "_absorbs", False))
+
+    @cached_property
+    def grounds(self) -> list[Placement]:
+        """The parts that rest a ball on the ground, masked or not."""
+        return [p for p in self.placements if "sliding" in p.roles]
+
+    @cached_property
+    def rolling(self) -> Array:
+        """Whether each body rolls on the ground."""
+        rolls = [p.ends[0] for p in self.grounds if "rolling" in p.roles]
+        return np.isin(np.arange(len(self.bodies)), rolls)
+
+    @cached_property
+    def rolls(self) -> bool:
+        return bool(self.rolling.any())
+
+    @cached_property
+    def free_spins(self) -> Array:
+        """`[body, spin]`: whether the body can turn that way."""
+        if self.rolls:
+            return np.column_stack([self.rolling, self.rolling, self.spinning])
+        return self.spinning[:, None].repeat(self.spins, axis=1)
 
     @cached_property
     def rigid(self) -> bool:
@@ -119,6 +162,8 @@ class Scene:
 
     @cached_property
     def spins(self) -> int:
+        if self.rolls:
+            return 3
         return self.axes * (self.axes - 1) // 2 if self.spinning.any() else 0
 
     @property
@@ -176,6 +221,11 @@ class Scene:
         tied = [p.columns[name][0] for p in self.placements for name in names if name in p.columns]
         return bool(np.any(self.known[tied] > 0) or self.placed(Force))
 
+    @property
+    def variant(self) -> Hashable:
+        """All that `do` can change in it."""
+        return self.removed, self.cut, *self.routes.values()
+
     def acts(self, placement: Placement) -> bool:
         return placement.edge not in self.cut and self.removed.isdisjoint(placement.ends)
 
@@ -189,6 +239,17 @@ class Scene:
 
     def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
         return replace(self, removed=self.removed.union(bodies), cut=self.cut.union(edges))
+
+    def following(self, routes: Mapping[int, Route]) -> "Scene":
+        return replace(self, routes={**self.routes, **routes}) if routes else self
+
+    def edges_of(self, node: int) -> set[int]:
+        return {p.edge for p in self.placements if p.edge is not None and node in p.ends}
+
+    @cached_property
+    def removable(self) -> list[Hashable]:
+        """The fixtures that `remove` may name."""
+        return [self.nodes[p.ends[0]] for p in self.fixtures if getattr(p.part, "_removable", 0)]
 
     def of_episode(self, episode: Hashable | None) -> "Scene":
         """The scene with that episode's known values."""

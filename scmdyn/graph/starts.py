@@ -19,6 +19,7 @@ def draw_states(
     rng: np.random.Generator,
     given: Array | None = None,
     orientation: Array | None = None,
+    time: float | None = None,
 ) -> Array:
     """`state[draw, body, :]`, keeping the positions in `given[draw, body, axis]` that are not NaN.
 
@@ -57,7 +58,7 @@ def draw_states(
             moved = redraw[:, child]
             places[moved, child] = (places[:, parent] + direction)[moved]
         position[rows] = places[:, :bodies]
-        gaps, _ = geometry.gaps(values[rows], position[rows], turns[rows])
+        gaps, _ = geometry.gaps(values[rows], position[rows], turns[rows], time)
         redraw = ((gaps < 0) @ blame) & free[rows]
         rows, redraw = rows[redraw.any(axis=1)], redraw[redraw.any(axis=1)]
         if not len(rows):
@@ -85,7 +86,7 @@ def _links(scene: Scene, held: set[int]) -> list[tuple[int, int, int]]:
 
 
 def _region(scene: Scene, values: Array) -> tuple[Array, Array]:
-    """Bounds `[draw, body, axis]` on centres: walls across an axis, or else room for all."""
+    """Bounds `[draw, body, axis]` on centres: walls across an axis, lines, or room for all."""
     radius = scene.halves(values).max(axis=-1, keepdims=True)
     width = 5 * radius.max(axis=1) * len(scene.bodies) ** (1 / scene.axes)
     low = np.full((len(values), scene.axes), np.nan)
@@ -96,6 +97,13 @@ def _region(scene: Scene, values: Array) -> tuple[Array, Array]:
         low = np.fmax(low, np.where(across & (normal > 0), point, np.nan))
         high = np.fmin(high, np.where(across & (normal < 0), point, np.nan))
         middle += np.where(across, 0.0, point) / len(scene.placed(Wall))
+    ends = [p.roles[role] for p in scene.fixtures if "end" in p.roles for role in ("place", "end")]
+    if ends:  # as the cushions of a table do, they may span a room
+        least, most = values[:, ends].min(axis=1), values[:, ends].max(axis=1)
+        room = (
+            (most - least > width / 2).all(axis=1, keepdims=True) & np.isnan(low) & np.isnan(high)
+        )
+        low, high = np.where(room, least, low), np.where(room, most, high)
     low = np.where(np.isnan(low), np.where(np.isnan(high), middle - width / 2, high - width), low)
     high = np.where(np.isnan(high), low + width, high)
     return low[:, None] + radius, np.maximum(high[:, None] - radius, low[:, None] + radius)

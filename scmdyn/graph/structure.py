@@ -7,7 +7,7 @@ import networkx as nx
 
 from scmdyn._arguments import MOST_EDGES, check_bodies, check_limit
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import AXES, Ball, Body, Joint, Part, Pivot, Wall, size_of
+from scmdyn.graph.parts import AXES, Ball, Body, Fixture, Joint, Part, size_of
 
 
 def checked_copy(graph: nx.Graph) -> nx.Graph:
@@ -37,9 +37,8 @@ def parts_of(attributes: dict[str, Any]) -> tuple[Part, ...]:
 
 
 def kind_of(graph: nx.Graph, node: Hashable) -> type[Part]:
-    """Whether a node is a Body, a Wall or a Pivot."""
-    parts = parts_of(graph.nodes[node])
-    return next(kind for kind in (Body, Wall, Pivot) if any(isinstance(p, kind) for p in parts))
+    """`Body`, or the class of a node's fixture."""
+    return next((type(p) for p in parts_of(graph.nodes[node]) if isinstance(p, Fixture)), Body)
 
 
 def declared_axes(graph: nx.Graph) -> int | None:
@@ -89,11 +88,16 @@ def _checked_parts(
 
 def _check_node(where: str, attributes: dict[str, Any]) -> None:
     parts = _checked_parts(where, attributes, "node", "Ball(radius=0.1, mass=1.0)")
-    things = [part for part in parts if isinstance(part, Body | Wall | Pivot)]
+    things = [part for part in parts if isinstance(part, Body | Fixture)]
     if len(things) != 1:
-        raise InputError(f"{where} needs exactly one Ball, Box, Cylinder, Wall or Pivot.")
+        kinds = ", ".join(kind.__name__ for kind in Fixture.__subclasses__())
+        beside = f" A {type(parts[0]).__name__} goes beside one: part=(sd.Ball(...), ...)."
+        raise InputError(
+            f"{where} needs exactly one Ball, Box, Cylinder or fixture ({kinds})."
+            + beside * (not things)
+        )
     for part in parts:
-        hinge = isinstance(part, Joint) and isinstance(things[0], Pivot)
+        hinge = isinstance(part, Joint) and isinstance(things[0], Fixture) and things[0]._anchors
         if part is not things[0] and not isinstance(things[0], Body) and not hinge:
             raise InputError(
                 f"{where} is fixed, so its {type(part).__name__} would do nothing. "
@@ -109,11 +113,12 @@ def _check_edge(graph: nx.Graph, a: Hashable, b: Hashable) -> None:
     kinds = {kind_of(graph, a), kind_of(graph, b)}
     if Body not in kinds:
         return  # joining every pair is the usual way to build a graph; such an edge is idle
+    loose = [kind for kind in kinds if issubclass(kind, Fixture) and not kind._anchors]
     for part in parts:
-        if Wall in kinds and not part._touches:
+        if loose and not part._touches:
             raise InputError(
-                f"{where} puts a {type(part).__name__} on a wall, which takes contacts only. "
-                "Attach it to a Pivot instead."
+                f"{where} puts a {type(part).__name__} on a {loose[0].__name__.lower()} node, "
+                "which takes contacts only. Attach it to a Pivot instead."
             )
     if sum(part._touches for part in parts) > 1:
         raise InputError(f"{where} holds two contact laws. Keep one.")

@@ -13,14 +13,24 @@ from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
-STATE_FIELDS = ("position", "angle", "orientation", "velocity", "angular_velocity")
+STATE_FIELDS = ("position", "angle", "orientation", "velocity", "angular_velocity", "roll")
 #: An attribute on a variable that holds a simulated truth, which inference must not read.
 UNMEASURED = "unmeasured"
+_OFF_ROUTE = 0.05  # of a route's extent: a track that is further off is of another motion
 
 
 def field_slices(scene: Scene) -> dict[str, slice]:
     """Where each variable that data can hold lies in a body's state."""
-    has = (True, scene.spins == 1, scene.rigid, True, scene.spins > 0)
+    if scene.rolls:
+        angle, end = scene.freedoms, 2 * scene.freedoms
+        return {
+            "position": scene.position,
+            "angle": slice(angle - 1, angle),
+            "velocity": scene.velocity,
+            "angular_velocity": slice(end - 1, end),
+            "roll": slice(end - 3, end - 1),
+        }
+    has = (True, scene.spins == 1, scene.rigid, True, scene.spins > 0, False)
     return {
         name: getattr(scene, name) for name, kept in zip(STATE_FIELDS, has, strict=True) if kept
     }
@@ -80,6 +90,7 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
     names = list(AXIS_NAMES[: scene.axes])
     if set(data["axis"].values.tolist()) == set(names):
         data = data.sel(axis=names)
+    data = without_routed(scene, data, check=not partial)
     index = _body_indices(scene, data, partial)
     leading = [dim for dim in ("episode", "time") if dim in data["position"].dims]
     template = data["position"].isel(axis=0, drop=True).transpose(*leading, "body")
@@ -95,6 +106,26 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
     present[..., index] = flags.broadcast_like(template).transpose(*template.dims).astype(bool)
     seen[~present] = np.nan
     return seen, present
+
+
+def without_routed(scene: Scene, data: xr.Dataset, *, check: bool = False) -> xr.Dataset:
+    """`data` less the tracks of the nodes that follow a route, which must agree with it."""
+    routes = {str(scene.nodes[node]): route for node, route in scene.routes.items()}
+    labels = data["body"].values.tolist() if routes else []
+    own = [index for index, label in enumerate(labels) if str(label) in routes]
+    for index in own if check else ():
+        route, time = routes[str(labels[index])], data["time"].values
+        track = data["position"].isel(body=index).transpose(..., "time", "axis").values
+        declared = np.stack([np.interp(time, route.time, x) for x in route.position.T], axis=-1)
+        off = np.linalg.norm(track - declared, axis=-1)
+        off, extent = off[np.isfinite(off)], np.linalg.norm(np.ptp(route.position, axis=0))
+        if len(off) and np.quantile(off, 0.9) > _OFF_ROUTE * extent:
+            raise InputError(
+                f"The track of {labels[index]!r} lies up to {off.max():.3g} from the path that the "
+                "graph gives it. Declare this track as its path, or drop the track with "
+                f"data.drop_sel(body=[{labels[index]!r}])."
+            )
+    return data.drop_isel(body=own) if own else data
 
 
 def facing(scene: Scene, states: Array, seen: Array) -> Array:
@@ -183,4 +214,4 @@ def _drop_idle_spin(scene: Scene, data: xr.Dataset, index: list[int], seen: Arra
                     stacklevel=2,
                 )
     seen[..., ~scene.spinning, scene.angle] = np.nan
-    seen[..., ~scene.spinning, scene.angular_velocity] = np.nan
+    seen[..., scene.angular_velocity][..., ~scene.free_spins] = np.nan

@@ -23,6 +23,7 @@ from scmdyn.inference.encoder.amortized import Encoder
 from scmdyn.inference.encoder.levels import Levelled
 from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.ignorance import ignorance
+from scmdyn.inference.pocketed import given_sinking
 from scmdyn.inference.refinement import refined
 from scmdyn.inference.run import Run
 from scmdyn.inference.scales import Scales
@@ -153,7 +154,8 @@ class Abduction:
             draws, diagnostics = anchored(*problem, self.draws * sampled, guess, rng, tick)
         else:
             draws, diagnostics = refined(Chain(*problem), self.draws * sampled, guess, rng, tick)
-        more = [diagnostics]
+        draws, sinking = given_sinking(draws)
+        more = [diagnostics, sinking]
         if task.novelty:
             note = f"{run.label}{task.novelty} This answer does not rely on the encoder."
             more.append(Diagnostics((), (note,)))

@@ -1,5 +1,6 @@
 """How a run unfolds: from a start, stretch by stretch, each with its own disturbances."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,6 @@ from scmdyn.dynamics.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.run import Run
-
-_Mask = tuple[frozenset[int], frozenset[int]]
 
 
 class Kicks(NamedTuple):
@@ -34,21 +33,21 @@ class Course:
         scene = run.scene
         self.shape = (2, len(scene.bodies), scene.freedoms)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
-        self._engines: dict[_Mask, Engine] = {}
-        self._geometries: dict[_Mask, Geometry] = {}
+        self._engines: dict[Hashable, Engine] = {}
+        self._geometries: dict[Hashable, Geometry] = {}
 
     def cast(self, scene: Scene, frame: int) -> Scene:
         """`scene` without the bodies that are absent at a frame."""
-        return scene.without(bodies=np.flatnonzero(~self.run.present[frame]).tolist())
+        return scene.without(bodies=np.flatnonzero(~self.run.modelled[frame]).tolist())
 
     def engine(self, scene: Scene) -> Engine:
-        mask = scene.removed, scene.cut
+        mask = scene.variant
         if mask not in self._engines:
             self._engines[mask] = engine_for(scene)
         return self._engines[mask]
 
     def geometry(self, scene: Scene) -> Geometry:
-        mask = scene.removed, scene.cut
+        mask = scene.variant
         if mask not in self._geometries:
             self._geometries[mask] = Geometry(scene)
         return self._geometries[mask]

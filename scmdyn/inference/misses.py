@@ -88,7 +88,8 @@ def _gaps(
     if later and later[0].states is not None and later[0].hits is not None:
         states = np.concatenate([states, later[0].states[1:2]])  # to see if a gap turns at the end
     values = stage.coordinates.values(linear.point.vector[None, : len(chain.coordinates)])
-    gaps, _ = geometry.gaps(values.repeat(len(states), 0), states[..., scene.position])
+    times = stage.course.run.time[stage.first :][: len(states)]
+    gaps, _ = geometry.gaps(values.repeat(len(states), 0), states[..., scene.position], time=times)
     reaches, frames, least = geometry.reaches(values)[0], gaps.argmin(axis=0), gaps.min(axis=0)
     near = idle[acting] & (frames > 0) & (frames < len(states) - 1)
     near &= (least > 1e-5 * reaches) & (least < _NEAR * reaches + 3 * noise)  # not at rest
@@ -99,7 +100,7 @@ def _gaps(
         assert step.states is not None
         for own in np.flatnonzero(near):
             position = step.states[:, frames[own], :, scene.position]
-            gap = geometry.gaps(step.values, position)[0][:, own]
+            gap = geometry.gaps(step.values, position, time=times[frames[own]])[0][:, own]
             time, slope = stage.course.run.time[stage.first + frames[own]], _slope(gap, nudges)
             yield Margin(acting[own], time, reaches[own], gap[-1], slope)
 

@@ -1,12 +1,13 @@
 """A run's first state: its broad prior, and guesses from the first frames."""
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, orth
 
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.rotations import unwound
 from scmdyn.inference.run import Run
+from scmdyn.inference.stillness import at_rest
 
 LINE = 4  # frames in a line through the data
 _BREADTH = 2.0  # the prior's sd, in typical sizes
@@ -23,19 +24,24 @@ class Opening:
         scene, values = run.scene, run.typical_values[None]
         absent = np.flatnonzero(~run.present[0]).tolist()
         self._geometry = Geometry(scene.without(bodies=absent))
+        self._time = run.time[0]
         line, errors = state_on_line(run, 0)
         self._centre = np.where(np.arange(2 * scene.freedoms) < scene.freedoms, line, 0.0)
-        held = self._geometry.settle(values, self._centre[None])[0]
+        held = self.settle(values, self._centre[None])[0]
         free = self._geometry.free_directions(values[0], held[:, scene.position])
         linear = free.reshape(-1, free.shape[-1])
-        turning = np.eye(len(scene.bodies) * scene.spins)[:, scene.spinning.repeat(scene.spins)]
+        still = at_rest(run)[:, None]
+        moving = orth(linear * ~still.repeat(scene.axes, axis=0)) if still.any() else linear
+        turning = np.eye(len(scene.bodies) * scene.spins)[:, (scene.free_spins & ~still).ravel()]
         tracked = np.isfinite(run.seen[..., scene.angle]).any(axis=0).ravel()
         # A spin that is not measured is taken to be about as fast as rolling, at most.
         spin = run.spin * (_BREADTH if tracked.any() else 1.0)
+        if scene.rolls:
+            spin = np.abs(line[:, scene.velocity] / run.radius).max(initial=spin)
         basis = block_diag(
             linear * (_BREADTH * run.extent),
             np.eye(len(tracked))[:, tracked] * np.pi,  # an angle that is not measured starts at 0
-            linear * np.abs(line[:, scene.velocity]).max(initial=_BREADTH * run.speed),
+            moving * np.abs(line[:, scene.velocity]).max(initial=_BREADTH * run.speed),
             turning * np.abs(line[:, scene.angular_velocity]).max(initial=spin),
         )
         entries = np.arange(line.size).reshape(line.shape)
@@ -53,7 +59,7 @@ class Opening:
         return self.settle(values, state)
 
     def settle(self, values: Array, state: Array) -> Array:
-        return self._geometry.settle(values, state)
+        return self._geometry.settle(values, state, self._time)
 
     def scores_of(self, state: Array) -> Array:
         offsets = (state - self._centre).reshape(len(state), -1)

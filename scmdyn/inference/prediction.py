@@ -124,7 +124,8 @@ class Counterfactual:
                 np.random.default_rng([index, *self._seed.generate_state(4)]), episodes
             )
             last = warn and index == len(self._interventions) - 1
-            change = partial(self._changed, each, drawing, detached, last)
+            moment = run.time[0] if each.at is None else max(each.at, run.time[0])
+            change = partial(self._changed, each, drawing, detached, last, moment)
             if each.at is None or each.at <= run.time[0]:
                 setting = change(setting, 0)
             else:
@@ -137,6 +138,7 @@ class Counterfactual:
         drawing: Drawing,
         detached: set[int],
         warn: bool,
+        time: float,
         old: Setting,
         frame: int,
     ) -> Setting:
@@ -144,20 +146,22 @@ class Counterfactual:
         values = intervention.new_values(old.scene, old.values, drawing, detached)
         cast, state = course.cast(scene, frame), old.state.copy()
         geometry, position = course.geometry(cast), state[..., scene.position]
-        gaps = geometry.gaps(old.values, position, state[..., scene.orientation])
+        before = course.geometry(cast.following(old.scene.routes))
+        gaps, _ = before.gaps(old.values, position, state[..., scene.orientation], time)
         stretch, along = geometry.stretches(old.values, position)
         if not np.array_equal(geometry.stretches(values, position)[0], stretch):
             position[...] = geometry.refit(values, position, along)  # rods keep their directions
-        same = np.array_equal(
-            geometry.gaps(values, position, state[..., scene.orientation])[0], gaps[0]
-        )
-        state = intervention.new_state(state, drawing)
-        if not (same and np.array_equal(state, old.state)):
-            slack = np.maximum(-gaps[0], 0.0)
+        after, _ = geometry.gaps(values, position, state[..., scene.orientation], time)
+        sunk = np.isnan(state[..., 0]) if scene.sinks else None
+        state = intervention.new_state(state, drawing, sunk)
+        if not (np.array_equal(after, gaps, True) and np.array_equal(state, old.state, True)):
+            slack = np.fmax(-gaps, 0.0)
             if measured := intervention.frame is not None:
                 slack += _MEASURED_OVERLAP * self.draws.scales["noise"][:, None]
                 slack += geometry.reaches(values) * (0.5 if scene.timing == "step" else 0.02)
-            state = resolved(cast, values, state, slack=slack, warn=warn, measured=measured)
+            state = resolved(
+                cast, values, state, slack=slack, warn=warn, measured=measured, time=time
+            )
         return Setting(scene, values, state)
 
 

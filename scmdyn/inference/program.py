@@ -112,7 +112,8 @@ class Program:
         values, state, disturbance = np.hsplit(inputs, ends)
         setting = Setting(run.scene, values, state.reshape(-1, *run.seen.shape[1:]))
         noise = Noise(disturbance.reshape(-1, *self.shape), np.zeros((len(inputs), 2)))
-        return facing(run.scene, unfold(self.course, setting, noise, run.time).states, run.seen)
+        motion = unfold(self.course, setting, noise, run.time, vanish=False)
+        return facing(run.scene, motion.states, run.seen)
 
 
 def sites_of(draws: Draws) -> dict[str, Tensor]:

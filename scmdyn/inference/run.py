@@ -13,7 +13,15 @@ from scmdyn._errors import InputError
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, field_slices
+from scmdyn.graph.sinking import left_by_sinking
+from scmdyn.graph.tracks import (
+    UNMEASURED,
+    align,
+    axes_of,
+    checked_time,
+    field_slices,
+    without_routed,
+)
 from scmdyn.inference.diagnostics import label
 
 _MAD = 0.6745  # the median size of a standard normal
@@ -124,12 +132,23 @@ class Run:
         changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
         return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)
 
+    @cached_property
+    def sunk(self) -> Array:
+        """`[time, body]`: whether a body is absent because it fell into something that absorbs."""
+        return left_by_sinking(self.scene, self.typical_values, self.time, self.seen, self.present)
+
+    @cached_property
+    def modelled(self) -> Array:
+        """`present`, but that sinking is left to the equations, so that it can go otherwise."""
+        return self.present | self.sunk if self.scene.sinks else self.present
+
     def _tracks(self, entries: slice) -> list[tuple[Array, Array]]:
         """The times and values at which each component of each body was measured."""
         seen, turns = self.seen[..., entries], self.scene.rigid and entries == self.scene.angle
         columns = (unwound(seen) if turns else seen).reshape(len(self.time), -1).T
         tracks = [(self.time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
-        return [(t, np.unwrap(x) if entries == self.scene.angle else x) for t, x in tracks]
+        angles = self.scene.axes <= entries.start < self.scene.freedoms
+        return [(t, np.unwrap(x) if angles else x) for t, x in tracks]
 
     def _rate(self, entries: slice) -> float:
         rates = [np.zeros(0)]
@@ -165,6 +184,7 @@ def runs_of(
         raise InputError("The run has no time coordinate. Add one with .assign_coords(time=...).")
     time = checked_time(data["time"].values, 3)
     data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
+    data = data.drop_vars("roll", errors="ignore")  # which nothing sees from above
     if "episode" not in data["position"].dims:
         own = data["episode"].item() if "episode" in data.coords else None
         run = _checked(Run(scene.of_episode(own), time, *align(scene, data)))
@@ -196,7 +216,8 @@ def _with_sd(run: Run, data: xr.Dataset) -> Run:
     if given.dtype.kind not in "iuf" or set(given.dims) - set(position.dims):
         raise InputError("position_sd must hold numbers over some of position's dimensions.")
     given = given.broadcast_like(position).where(np.isfinite(given))
-    sd = align(run.scene, given.to_dataset(name="position"))[0][..., run.scene.position]
+    as_tracks = without_routed(run.scene, given.to_dataset(name="position"))
+    sd = align(run.scene, as_tracks)[0][..., run.scene.position]
     measured = np.isfinite(run.seen[..., run.scene.position])
     for frame, body, _ in np.argwhere(measured & ~(sd > 0)):
         raise InputError(

@@ -10,6 +10,7 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.dynamics.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.sinking import vanished
 from scmdyn.inference.course import Course, Kicks
 from scmdyn.inference.run import Run
 
@@ -58,12 +59,14 @@ def unfold(
     factual: Setting | None = None,
     acts: Sequence[Act] = (),
     record: bool = False,
+    vanish: bool = True,
 ) -> Unfolded:
     """The states at `time`, from `setting` at the run's first frame.
 
     Motion is always integrated through the run's own frames, so that a draw retraces its factual
     path exactly until it is made to differ. `factual` is the setting without interventions. The
     further a body has strayed from its factual path, the more its disturbances are fresh ones.
+    A ball that sinks is NaN, or without `vanish` stays where it fell in.
     """
     run, draws = course.run, len(setting.state)
     grid, knots = _timeline(run, max([time[-1], *(act.time for act in acts)]))
@@ -93,13 +96,14 @@ def unfold(
             piece = np.union1d(frames[(start < frames) & (frames < end)], [start, end])
             motion = _advance(course, setting, frame, piece, forcing, record)
             for slots, found in _readings(course, setting, frame, piece, motion, forcing, time):
-                states[:, slots] = found
+                states[:, slots] = _left(setting, found) if vanish else found
             impacts.append(motion.impacts[motion.impacts["time"] <= time[-1]])
-            setting = setting._replace(state=motion.states[:, -1])
+            final = _left(setting, motion.states[:, -1:]) if vanish else motion.states[:, -1:]
+            setting = setting._replace(state=final[:, 0])
     setting = _acted(setting, acts, stops == grid[knots[-1]], min(knots[-1], len(run.time) - 1))
     states[:, time == grid[knots[-1]]] = _masked(setting.scene, setting.state[:, None])
     frames = np.searchsorted(run.time, time, "right") - 1
-    states[:, ~run.present[frames]] = np.nan
+    states[:, ~run.modelled[frames]] = np.nan
     return Unfolded(states, np.concatenate(impacts))
 
 
@@ -175,6 +179,10 @@ def _readings(
         times = np.append(piece[index], time[own])
         branch = _advance(course, setting._replace(state=start), frame, times, forcing, False)
         yield own, _masked(setting.scene, branch.states[:, 1:])
+
+
+def _left(setting: Setting, states: Array) -> Array:
+    return vanished(setting.scene, setting.values, states)
 
 
 def _masked(scene: Scene, states: Array) -> Array:

@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Ellipse, Patch, Polygon
 
 from scmdyn._arrays import Array
+from scmdyn.plots.fixtures import movers
 from scmdyn.plots.picture import Picture
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
 from scmdyn.plots.shapes import shapes_of
@@ -46,6 +47,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
     clock = ax.text(0.02, 0.98, "", transform=ax.transAxes, va="top", zorder=6)
     actors = {body: _actor(picture, ax, body) for body in picture.shown}
     outline = _outlines(picture, ax) if picture.scene.rigid and picture.view[1] else None
+    move = movers(picture, ax)
 
     def show(frame: int) -> list[Artist]:
         time, (lower, upper) = picture.time[frame], picture.band[:, frame]
@@ -62,6 +64,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
             ghost.set_visible(bool(np.isfinite(was[body]).all()))
             if outline is not None:
                 outline(body, frame, int(nearest), ball, ghost)
+        move(time)
         rods.set_segments(list(links(picture, picture.median[frame])))
         clock.set_text(f"t = {time:.4g}")
         return []

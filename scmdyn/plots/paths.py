@@ -9,6 +9,7 @@ from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
 from scmdyn._arrays import Array
+from scmdyn.plots.fixtures import draw_routes
 from scmdyn.plots.picture import Picture
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
 from scmdyn.plots.shapes import shapes_of
@@ -25,6 +26,7 @@ def plot_paths(picture: Picture, ax: Axes | None) -> Axes:
         Patch(color=INK, alpha=0.25, linewidth=0, label=f"{100 * picture.level:g}% band"),
     ]
     ax = stage(picture, ax, key)
+    draw_routes(picture, ax)
     for body in picture.shown:
         seen, median, own = picture.seen[:, body], picture.median[:, body], colour(body)
         ax.plot(*seen.T, color=own, linestyle=DASHED, linewidth=1, alpha=0.8)
@@ -35,7 +37,7 @@ def plot_paths(picture: Picture, ax: Axes | None) -> Axes:
             ax.plot(*median.T, color=own, linewidth=2, zorder=3)
         if len(start := median if len(median) else seen):
             ax.plot(*start[0], marker="o", markersize=5, color=own, zorder=4)
-            gone = "" if np.isfinite(picture.median[-1, body, 0]) else " (removed)"
+            gone = picture.fate(body, np.isfinite(picture.median[-1, body, 0]))
             ax.annotate(
                 f"{picture.scene.bodies[body]}{gone}",
                 start[0],

@@ -1,7 +1,7 @@
 """What a plot of a forecast shows, as plain arrays in the chosen view."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.rotations import vector_of
+from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.inference.run import Run
 
@@ -46,6 +47,22 @@ class Picture:
     title: str
     poses: Poses | None = None
     solid: bool = False  # whether it is drawn in three axes
+    routes: Mapping[int, Route] = field(default_factory=dict)  # in place of the scene's own
+    sunk: Array | None = None  # [time, body]: the share of the draws in which it is
+
+    def changed(self, routes: Mapping[int, Route], sunk: Array) -> "Picture":
+        """Where a ball is sunk in most draws, the rest are not shown as if they were typical."""
+        most = np.where(sunk > 0.5, np.nan, 0.0)[..., None]
+        return replace(
+            self, routes=routes, sunk=sunk, median=self.median + most, band=self.band + most
+        )
+
+    def fate(self, body: int, there: bool) -> str:
+        """What to write after a body's name. `there` says whether it is shown at the end."""
+        share = 0.0 if self.sunk is None else self.sunk[-1, body]
+        if share:
+            return f" (sunk in {np.clip(share, 0.01, 0.99) if share < 1 else 1:.0%})"
+        return "" if there else " (removed)"
 
     @property
     def spatial(self) -> bool:

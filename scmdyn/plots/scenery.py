@@ -11,6 +11,7 @@ from matplotlib.patches import Polygon
 from scmdyn._arrays import Array
 from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.plots.fixtures import corners_of, draw_fixtures
 from scmdyn.plots.picture import Picture
 
 INK, FAINT = "0.25", "0.88"
@@ -22,7 +23,7 @@ def colour(body: int) -> tuple[float, ...]:
 
 
 def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
-    """Axes that hold every path, with the walls and pivots, a title and the legend `key`."""
+    """Axes that hold every path, with the fixtures, a title and the legend `key`."""
     if ax is None:
         _, ax = plt.subplots(figsize=(6.4, 6.0 if picture.spatial else 4.4), layout="constrained")
     paths = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
@@ -30,6 +31,8 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
     widest = picture.scene.halves(picture.values)[:, picture.shown].max()
     reach = widest * (1.4 if picture.scene.rigid else 1.0) * np.array([picture.spatial, True])
     low, high = np.nanmin(points, axis=0) - reach, np.nanmax(points, axis=0) + reach
+    for corner in corners_of(picture):
+        low, high = np.fmin(low, corner), np.fmax(high, corner)
     walls = _walls(picture)
     for point, normal in walls:  # take in a wall that is near
         middle = (low + high) / 2
@@ -48,6 +51,7 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
         corners = point + np.array([along, -along, -along - far * normal, along - far * normal])
         ax.add_patch(Polygon(corners, facecolor=FAINT, edgecolor="none", zorder=0))
         ax.plot(*corners[:2].T, color="0.6", linewidth=1, zorder=0.5)
+    draw_fixtures(picture, ax)
     for place in _pivots(picture).values():
         ax.plot(*place, marker="^", color=INK, zorder=5)
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))

@@ -17,6 +17,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
 from scmdyn.plots.film import played
+from scmdyn.plots.fixtures import draw_in_space, shown_fixtures
 from scmdyn.plots.picture import Picture, Poses
 from scmdyn.plots.scenery import DASHED, FAINT, INK, colour, headed
 from scmdyn.plots.shapes import Shape, shapes_of
@@ -80,7 +81,7 @@ def plot_space(picture: Picture, ax: Axes | None) -> Axes:
             space.plot(*paths[0, there].T, color=own, linewidth=2, zorder=5)
         start = np.concatenate([paths[0], seen[:, body, :3]])
         if len(start := start[np.isfinite(start).all(axis=1)]):
-            _name(space, picture, body, start[0], "" if there[-1] else " (removed)")
+            _name(space, picture, body, start[0], picture.fate(body, there[-1]))
     last = len(seen) - 1 - np.isfinite(seen[::-1, :, 0]).argmax(axis=0)
     _Cast(space, picture, now, linewidth=0.8).wires(draws[0, 0])
     ends = seen[last, np.arange(len(last))]
@@ -162,6 +163,7 @@ def _stage(picture: Picture, ax: Any, key: Sequence[Artist]) -> Any:
     scene, values = picture.scene, picture.values[1]
     points = [poses[..., picture.shown, :3].reshape(-1, 3) for poses in _poses(picture)]
     points += [p.own(values)["pivot_position"][None] for p in scene.placed(Pivot)]
+    points += [fixture.points for fixture in shown_fixtures(picture)]
     reach = 1.2 * scene.halves(values)[picture.shown].max()
     low, high = np.nanmin(np.vstack(points), 0) - reach, np.nanmax(np.vstack(points), 0) + reach
     walls = [
@@ -177,6 +179,7 @@ def _stage(picture: Picture, ax: Any, key: Sequence[Artist]) -> Any:
                 [corners], facecolor=FAINT, edgecolor="0.6", alpha=0.6, zorder=0
             )
             ax.add_collection(plane, autolim=False)
+    draw_in_space(picture, ax)
     ax.computed_zorder = False
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]))
     ax.set(xlabel="x", ylabel="y", zlabel="z")

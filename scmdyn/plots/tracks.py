@@ -18,8 +18,9 @@ from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Ball, Rod, Spring
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
-from scmdyn.graph.tracks import checked_time
+from scmdyn.graph.tracks import checked_time, without_routed
 from scmdyn.inference.run import Run
+from scmdyn.plots.fixtures import draw_routes
 from scmdyn.plots.picture import Picture, picture_of
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
 from scmdyn.plots.shapes import Shape
@@ -32,7 +33,7 @@ _UNSEEN = 1000  # radii across the picture, at which a ball is a pixel wide
 def plot_tracks(
     scene: Scene, data: xr.Dataset, ax: Axes | None, view: Sequence[str] | None, episode: Any
 ) -> Axes:
-    time, labels, position = _positions(data, episode)
+    time, labels, position = _positions(without_routed(scene, data), episode)
     names, notes = _paired(scene, labels)
     if position.shape[-1] != scene.axes:
         notes.insert(
@@ -65,6 +66,7 @@ def plot_tracks(
         if name >= 0:
             _draw_track(ax, paths[:, body], str(labels[name]), colour(body))
     _draw_bodies(ax, picture, run)
+    draw_routes(picture, ax, factual=False)
     _draw_gravity(ax, picture)
     _write(ax, [*notes, *_contact_notes(run), *_rod_notes(run), *_motion_notes(run)])
     return ax
@@ -215,7 +217,7 @@ def _gaps(run: Run, values: Array) -> tuple[Array, Array]:
     """`[time, contact]`, and the sum of the radii at each contact."""
     geometry, rows = Geometry(run.scene), np.tile(values, (len(run.time), 1))
     turns = run.seen[..., run.scene.orientation] if "orientation" in run.fields else None
-    gaps, _ = geometry.gaps(rows, run.seen[..., run.scene.position], turns)
+    gaps, _ = geometry.gaps(rows, run.seen[..., run.scene.position], turns, run.time)
     return gaps, geometry.reaches(rows[:1])[0]
 
 
@@ -234,6 +236,7 @@ def _contact_notes(run: Run) -> Iterator[str]:
     slack = _ALLOWED * reach + 6 * _noise(run)
     depth = np.fmax.reduce(-np.maximum(low, high) - slack, initial=-np.inf)
     walls = np.array([contact.ends[1] >= len(scene.bodies) for contact in contacts])
+    sinks = [contact.ends[1] in scene.sinks for contact in contacts]
     for kind in (walls, ~walls):
         if (depth[kind] > 0).any():
             worst = int(np.argmax(np.where(kind, depth, -np.inf)))
@@ -241,7 +244,8 @@ def _contact_notes(run: Run) -> Iterator[str]:
             yield (
                 f"Body {a!r} goes {-np.nanmin(gaps[:, worst]):.3g} "
                 + (
-                    f"into the wall {b!r}. Check scale=, origin=, axes= and the radius."
+                    f"into {'' if sinks[worst] else 'the wall '}{b!r}. Check scale=, origin=, "
+                    "axes= and the radius."
                     if walls[worst]
                     else f"into {b!r}, and their radii add up to {reach[worst]:.3g}. Check the "
                     "radii and scale=."

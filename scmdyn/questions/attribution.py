@@ -125,7 +125,7 @@ def _usual(world: World, factual: xr.Dataset) -> list[Variable]:
             return variable.name == "shared" or variable.source not in shared
         if variable.name in ("restitution", "friction"):
             return variable.key in made and variable.centre > 0
-        return variable.name in ("mass", "position", "velocity", "angular_velocity")
+        return variable.name in ("mass", "position", "velocity", "angular_velocity", "roll")
 
     return [each for each in variables_of(world) if usual(each) and (each.unit or each.source >= 0)]
 

@@ -52,8 +52,9 @@ def blame(
     - `preempted`: it was sufficient, but played no part.
     - `actual`: it brought the event about, even if another stood ready to.
 
-    A cause is a body or an edge `(a, b)`. They default to the bodies that the event is not
-    `about`. The events in `sd.outcomes` know which bodies those are.
+    A cause is a body, a `Segment`, `Sink` or `Driven`, or an edge `(a, b)`. They default to each
+    `Driven` and the bodies that the event is not `about`. The events in `sd.outcomes` know
+    which bodies those are.
     """
     world = thinned(one_run(world, episode), draws)
     run, factual = world._runs[0], world.predict(time).draws
@@ -116,7 +117,8 @@ def _parties(run: Run, event: Outcome, about: Any, causes: Any) -> tuple[list[in
             "try, as in causes=[0, (1, 2)]."
         )
     about = [] if about is None else _listed(about)
-    causes = [body for body in there if body not in about] if causes is None else _listed(causes)
+    moving = [*there, *(scene.nodes[node] for node in scene.routes)]
+    causes = [node for node in moving if node not in about] if causes is None else _listed(causes)
     suspects = list(dict.fromkeys(_cause(run, key) for key in causes))
     if not suspects:
         raise InputError("There is no other body to blame. Name edges, as in causes=[(0, 1)].")
@@ -136,6 +138,8 @@ def _cause(run: Run, key: Any) -> _Cause:
     if isinstance(key, tuple | list) and key not in scene.bodies:
         scene.edge_index(key)
         return _Cause(tuple(key), frozenset(key))
+    if key in scene.removable:
+        return _Cause(key, frozenset([key]))
     if key in scene.nodes[len(scene.bodies) :]:
         raise InputError(
             f"{key!r} is fixed, and cannot be taken away. Name one of its edges, such as "

@@ -102,7 +102,7 @@ def _touched_by(run: Run, call: Mapping[str, Any]) -> tuple[float, set[int], set
     altered = [
         p for p in scene.placements if any(np.isin(c, columns).any() for c in p.columns.values())
     ]
-    nodes = {*act.removed, *(edit.owner for edit in act.states)}
+    nodes = {*act.removed, *act.routes, *(edit.owner for edit in act.states)}
     nodes |= {p.ends[0] for p in altered if p.edge is None}
     if act.frame is not None or np.isin(scene.parameters["gravity"].columns[None], columns).any():
         nodes |= set(np.flatnonzero(run.present.any(axis=0)).tolist())

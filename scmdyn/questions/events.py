@@ -57,18 +57,24 @@ def never_there(body: Hashable) -> InputError:
     )
 
 
-def first_touches(draws: xr.Dataset) -> xr.DataArray:
-    """Over `(draw, contact)`, after any `episode`: when its ends first touch, or infinity."""
+def first_touches(draws: xr.Dataset, *, at_rest: bool = True) -> xr.DataArray:
+    """Over `(draw, contact)`, after any `episode`: when its ends first touch, or infinity.
+
+    With `at_rest`, ends that lie against each other in the first frame touch then.
+    """
     records, time = recorded(draws), draws["time"].values
     if "episode" not in draws.dims:
         own = draws["episode"].item() if "episode" in draws.coords else records[0].run.episode
         first = np.full((draws.sizes["draw"], len(records[0].run.scene.contacts)), np.inf)
         for record in (each for each in records if each.run.episode == own):
             first = record.first_impacts()[draws["draw"].values]
-            first[resting(record, draws)] = time[0]
+            if at_rest:
+                first[resting(record, draws)] = time[0]
         first[first > time[-1]] = np.inf
         return xr.DataArray(first, {"draw": draws["draw"].values}, ("draw", "contact"))
-    each = [first_touches(draws.isel(episode=i)) for i in range(draws.sizes["episode"])]
+    each = [
+        first_touches(draws.isel(episode=i), at_rest=at_rest) for i in range(draws.sizes["episode"])
+    ]
     return xr.concat(each, draws["episode"])
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from scmdyn._errors import InputError, not_among
 from scmdyn.questions.events import Event, first_touches, numbers, recorded, track
 
-__all__ = ["enters", "falls", "position", "touches"]
+__all__ = ["enters", "falls", "position", "sunk", "touches"]
 
 
 def position(body: Hashable, axis: str, *, at: float | None = None) -> "_Position":
@@ -75,6 +75,33 @@ def touches(a: Hashable, b: Hashable) -> Event:
         return first_touches(draws).isel(contact=own[0])
 
     return Event(f"{a!r} touches {b!r}", (a, b), when)
+
+
+def sunk(body: Hashable, sink: Hashable | None = None) -> Event:
+    """Whether a ball falls into that `Sink`, or by default into any, by the last frame.
+
+    >>> forecast.probability(sunk("red"))
+    """
+
+    def when(draws: xr.Dataset) -> xr.DataArray:
+        scene = recorded(draws)[0].run.scene
+        track(draws, body)
+        own = {
+            scene.nodes[contact.ends[1]]: index
+            for index, contact in enumerate(scene.contacts)
+            if contact.ends[0] == scene.body_index(body) and contact.ends[1] in scene.sinks
+        }
+        if not own:
+            raise InputError(
+                f"No Contact joins {body!r} to a Sink, so it cannot be sunk. Add that edge to the "
+                "graph, or ask about another ball."
+            )
+        if sink is not None and sink not in own:
+            raise not_among(f"sink for body {body!r}", sink, own)
+        contacts = list(own.values()) if sink is None else [own[sink]]
+        return first_touches(draws, at_rest=False).isel(contact=contacts).min("contact")
+
+    return Event(f"{body!r} is sunk" + f" in {sink!r}" * (sink is not None), (body,), when)
 
 
 def falls(bodies: Iterable[Hashable] | None = None, *, by: float | None = None) -> Event:

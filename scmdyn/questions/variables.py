@@ -150,6 +150,8 @@ def _parameters(run: Run, scene: Scene, values: Array) -> Iterator[Variable]:
                 unit = 0.1 if domain.is_length else 0.5
             elif domain.high == 1 or edit.name == "friction":
                 unit = 0.15
+            elif edit.name.endswith("_delay"):
+                unit = run.radius / run.speed
             elif domain.is_length:
                 unit = run.radius / 2
             else:
@@ -175,7 +177,8 @@ def _states(run: Run, scene: Scene, state: Array) -> Iterator[Variable]:
             continue
         key, own = scene.bodies[edit.owner], state[edit.owner, edit.columns]
         unit = {"position": run.radius / 2, "orientation": 0.1}.get(edit.name)
-        unit = unit or max(run.sizes[edit.name], float(np.linalg.norm(own))) / 4
+        typical = run.sizes["angular_velocity" if edit.name == "roll" else edit.name]
+        unit = unit or max(typical, float(np.linalg.norm(own))) / 4
         for component, centre in enumerate(own * (edit.name != "orientation")):
             label = f"{edit.name}[{key}]{_suffix(component, len(own), scene)}"
             yield Variable(label, edit.name, key, component, len(own), REAL, centre, unit)

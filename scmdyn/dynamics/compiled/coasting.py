@@ -9,7 +9,7 @@ from math import inf, sqrt
 from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.forces import begin_step, glide
 from scmdyn.dynamics.compiled.impacts import kick, log_impact
-from scmdyn.dynamics.compiled.impulses import separation, surface_velocity
+from scmdyn.dynamics.compiled.impulses import off_line, separation, surface_velocity
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.loading import store_state
 from scmdyn.dynamics.compiled.networks import neural_law
@@ -63,7 +63,7 @@ def coast(world: World, time: Array, frame: int, states: Array) -> tuple[int, fl
         for index in range(len(contacts)):
             if index != first and _meets(world, contacts[index], struck):
                 crowd += _CROWDED * _touches(nodes, contacts[index])
-        if crowd > _CROWDED or not _rebound(world, first, clock):
+        if crowd > _CROWDED or nodes[struck.b].absorbs or not _rebound(world, first, clock):
             return frame, clock
         begin_step(world)
         for contact in contacts:
@@ -83,7 +83,7 @@ def _meets(world: World, one: Record, other: Record) -> bool:
 @inline
 def _touches(nodes: Array, contact: Record) -> bool:
     b, reach = nodes[contact.b], contact.reach * (1 + TOUCH)
-    span = less(nodes[contact.a].x, b.x)
+    span = off_line(b, less(nodes[contact.a].x, b.x))
     return not (dot(span, get(b.normal)) > reach if b.wall else dot(span, span) > reach**2)
 
 
@@ -92,9 +92,10 @@ def _time_to_impact(nodes: Array, contact: Record, horizon: float) -> float:
     a, b = nodes[contact.a], nodes[contact.b]
     span, velocity, bend = less(a.x0, b.x0), less(a.v0, b.v0), times(0.5, less(a.a0, b.a0))
     # The gap is at least its part along the first normal, whose parabola needs no root.
-    along = get(b.normal) if b.wall else span
+    nearest = off_line(b, span)
+    along = get(b.normal) if b.wall else nearest
     closing = min(dot(along, velocity), 0.0) + horizon * min(dot(along, bend), 0.0)
-    least = dot(along, span) + horizon * closing
+    least = dot(along, nearest) + horizon * closing
     if least > 0 and least**2 > contact.reach**2 * dot(along, along):
         return inf
     return closing_time(b, contact.reach, span, velocity, bend, horizon)

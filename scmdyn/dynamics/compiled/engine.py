@@ -6,6 +6,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._threads import in_threads, thread_count
+from scmdyn.dynamics.compiled.absorbing import leave_out_missing
 from scmdyn.dynamics.compiled.coasting import coast
 from scmdyn.dynamics.compiled.jit import entry, inline, kernel, source_stamp
 from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
@@ -71,10 +72,14 @@ class CompiledEngine:
         work = draws * time.shape[1] * bodies
         count = max(min(thread_count(), work // _WORTH_A_THREAD), work // _PIECE, 1)
         if count == 1:
-            return Motion(states, hits, run(slice(0, draws)))
-        ends = [draws * i // count for i in range(count + 1)]
-        found = in_threads(run, list(map(slice, ends, ends[1:])))
-        return Motion(states, hits, np.concatenate(found))
+            impacts = run(slice(0, draws))
+        else:
+            ends = [draws * i // count for i in range(count + 1)]
+            impacts = np.concatenate(in_threads(run, list(map(slice, ends, ends[1:]))))
+        if self._scene.sinks:
+            rows, gone = np.nonzero(np.isnan(state[..., 0]))
+            states[rows, :, gone] = np.nan
+        return Motion(states, hits, impacts)
 
 
 def _plain(array: Array, dtype: type = float) -> Array:
@@ -92,6 +97,9 @@ def _compile(stamp: str) -> Callable[..., str]:
         springs: Array,
         hinges: Array,
         layers: Array,
+        grounds: Array,
+        movers: Array,
+        pieces: Array,
         modes: Array,
         time: Array,
         values: Array,
@@ -113,6 +121,9 @@ def _compile(stamp: str) -> Callable[..., str]:
             springs.copy(),
             hinges.copy(),
             layers.copy(),
+            grounds.copy(),
+            movers.copy(),
+            pieces,
             np.empty(room, TOUCHING),
             np.empty((len(nodes), len(nodes))),
             np.empty((len(rods), len(rods))),
@@ -150,6 +161,8 @@ def _roll(
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
         for index in range(len(world.contacts)):
             world.contacts[index].seen = seen[draw, index]
+        if world.settings[0].absorbing:
+            leave_out_missing(world)
         _move(world, times[draw if len(times) > 1 else 0], states[draw])
         for index in range(len(world.contacts)):
             hits[draw, index] = world.contacts[index].hits
@@ -158,13 +171,14 @@ def _roll(
 @inline
 def _move(world: World, time: Array, states: Array) -> None:
     settings, frame = world.settings[0], 1
+    coasts = settings.ballistic and not (settings.grounded or settings.moving)
     store_state(world, states[0])
     while frame < len(time):
         clock = time[frame - 1]
         if settings.stepped:
             step_frame(world, clock, time[frame])
         else:
-            if settings.ballistic and (frame == 1 or not settings.near):
+            if coasts and (frame == 1 or not settings.near):
                 frame, clock = coast(world, time, frame, states)
                 settings.near = True
             if frame == len(time):

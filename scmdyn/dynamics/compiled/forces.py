@@ -41,6 +41,8 @@ def accelerate(world: World, elapsed: float) -> None:
     yield_freely(world)
     for i in range(settings.bodies):
         add(nodes[i].gain, 1.0, get(nodes[i].drift))
+        if nodes[i].sunk:
+            put(nodes[i].gain, (0.0, 0.0, 0.0))
     if len(world.rods):
         for rod in world.rods:
             rate = less(nodes[rod.b].v, nodes[rod.a].v)

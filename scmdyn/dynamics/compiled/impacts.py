@@ -26,7 +26,7 @@ _ROUNDING = 1e-10  # of the highest speed
 def collide(world: World, time: float, plastic: bool) -> bool:
     """Resolve every impact at this instant, and mark the contacts that rest. True if any hit."""
     settings = world.settings[0]
-    pressing, speed = 0.0, 0.0
+    pressing, speed = settings.grip, 0.0
     for i in range(settings.bodies):
         pressing = max(pressing, norm(get(world.nodes[i].a0)))
         speed = max(speed, norm(get(world.nodes[i].v)))

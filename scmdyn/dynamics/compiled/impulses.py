@@ -32,10 +32,20 @@ _JAMMED = 1e-10
 
 
 @inline
+def off_line(b: Record, span: Vec) -> Vec:
+    """`span` from the place of node `b`, as the span from the nearest point of its line."""
+    if not b.long:
+        return span
+    along, squared = dot(span, get(b.line)), dot(get(b.line), get(b.line))
+    return plus(span, -min(along / squared, 1.0), get(b.line)) if along > 0 else span
+
+
+@inline
 def separation(b: Record, reach: float, span: Vec) -> tuple[float, Vec]:
     """The gap, and the normal from `b`, for a ball whose centre is `span` from node `b`."""
     if b.wall:
         return dot(span, get(b.normal)) - reach, get(b.normal)
+    span = off_line(b, span)
     distance = norm(span)
     return distance - reach, times(1 / distance, span) if distance > 0 else (1.0, 0.0, 0.0)
 
@@ -104,8 +114,8 @@ def assemble(world: World) -> None:
         if contact.layer >= 0:
             approach = max(-row.velocity.x, 0.0)
             row.restitution, row.friction = neural_law(world.layers[contact.layer], approach)
-        if row.friction > 0:
-            settings.width = settings.axes
+        if row.friction > 0:  # a ball that rolls also rubs up or down what it touches
+            settings.width = 3 if settings.rolls else settings.axes
     for i in range(settings.touching):
         for k in range(settings.width):
             clear_pushes(world)

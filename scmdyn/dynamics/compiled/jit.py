@@ -40,6 +40,7 @@ def source_stamp() -> str:
     entry's closure. An entry that closes over this stamp is recompiled when any kernel changes.
     """
     folder = Path(__file__).parent
-    constants = [folder.parent / "interface.py", folder.parents[1] / "graph" / "neural.py"]
+    graph = folder.parents[1] / "graph"
+    constants = [folder.parent / "interface.py", graph / "neural.py", graph / "sinking.py"]
     files = [*sorted(folder.glob("*.py")), *constants]
     return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

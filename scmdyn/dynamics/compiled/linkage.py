@@ -110,6 +110,10 @@ def respond(world: World) -> None:
     for i in range(world.settings[0].bodies):
         body = world.nodes[i]
         put(body.spin_gain, times(body.spin_mobility, get(body.twist)))
+        if world.settings[0].rolls:  # the ground bears what is across the plane
+            body.gain.z = 0.0
+            if not body.rolls:
+                put(body.spin_gain, (0.0, 0.0, body.spin_gain.z))
     if len(world.rods):
         for rod in world.rods:
             rod.target = 0.0

@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.vectors import VECTOR
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
-from scmdyn.graph.parts import Ball, Joint, Pivot, Rod, Spring, Wall
+from scmdyn.graph.parts import Ball, Joint, Rod, Spring
 from scmdyn.graph.scene import Placement, Scene
 
 
@@ -29,20 +29,31 @@ def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int,
 
 SETTINGS = _record(
     "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
-    "recorded",
-    "clock",  # the time at the start of the step
+    "recorded absorbing moving grounded rolls",
+    "clock grip",  # the time at the start of the step, and the ground's strongest friction
     "gravity",
 )
 NODE = _record(
-    "wall linked radius_at mass_at drag_at inertia_at place_at normal_at",
+    "wall long absorbs sunk linked rolls radius_at mass_at drag_at inertia_at place_at normal_at "
+    "end_at",
     "radius mass weight drag mobility spin_mobility sweep",
     # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
     # a force or impulse and the response to it; the disturbances.
-    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal "
+    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
     "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh",
 )
+# A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
+# `wear`, while other forces change that motion at the rate `pull`.
+GROUND = _record(
+    "body slips sliding_at rolling_at pressing_at",
+    "sliding rolling lightness wear",  # two decelerations, and m r² / I if it rolls
+    "drift force motion pull",  # `drift` is the disturbance alone, and `force` is per mass
+)
+# A fixture on a route, whose pieces are `first` to `last`. `start` is the route's first time.
+MOVER = _record("node first last delay_at pace_at place_at", "start delay pace", "offset")
+PIECE = _record("", "start end", "x v")
 CONTACT = _record(
-    "a b acts layer restitution_at friction_at seen hits resting logged",
+    "a b declared acts layer restitution_at friction_at seen hits resting logged",
     "restitution friction reach clearance due",
 )
 ROD = _record(
@@ -79,6 +90,9 @@ class Tables(NamedTuple):
     springs: Array
     hinges: Array
     layers: Array
+    grounds: Array
+    movers: Array
+    pieces: Array
 
 
 class World(NamedTuple):
@@ -91,6 +105,9 @@ class World(NamedTuple):
     springs: Array
     hinges: Array
     layers: Array
+    grounds: Array
+    movers: Array
+    pieces: Array
     touching: Array
     mobility: Array  # [node, node]: the inverse of the mass matrix
     gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
@@ -104,11 +121,24 @@ def tables(scene: Scene) -> Tables:
     settings["bodies"], settings["stepped"] = len(scene.bodies), scene.timing == "step"
     settings["gravity_at"] = scene.parameters["gravity"].columns[None][0]
     contacts = _joining(CONTACT, list(scene.contacts), "")
-    contacts["acts"] = [scene.acts(contact) for contact in scene.contacts]
+    contacts["declared"] = [scene.acts(contact) for contact in scene.contacts]
     rods = _joining(ROD, scene.placed(Rod), "rod_")
     springs = _joining(SPRING, scene.placed(Spring), "spring_")
     layers = _layers(scene, settings, contacts)
-    return Tables(settings, _nodes(scene), contacts, rods, springs, _hinges(scene), layers)
+    grounds = np.zeros(len(scene.grounds), GROUND)
+    for record, ground in zip(grounds, scene.grounds, strict=True):
+        record["body"] = ground.ends[0]
+        _fill_roles(record, ground)
+    settings["absorbing"], settings["moving"] = bool(scene.sinks), bool(scene.routes)
+    settings["grounded"], settings["rolls"] = bool(scene.grounds), scene.rolls
+    joined = contacts, rods, springs, _hinges(scene)
+    return Tables(settings, _nodes(scene), *joined, layers, grounds, *_movers(scene))
+
+
+def _fill_roles(record: Array, placement: Placement) -> None:
+    for field in record.dtype.names or ():
+        if field.endswith("_at"):
+            record[field] = placement.roles.get(field.removesuffix("_at"), [-1])[0]
 
 
 def _fill(record: Array, placement: Placement, prefix: str) -> None:
@@ -130,15 +160,29 @@ def _nodes(scene: Scene) -> Array:
     nodes = np.zeros(len(scene.nodes), NODE)
     for ball in scene.placed(Ball, masked=True):
         _fill(nodes[ball.ends[0]], ball, "")
-    for wall in scene.placed(Wall):
-        _fill(nodes[wall.ends[0]], wall, "wall_")
-        nodes[wall.ends[0]]["wall"] = True
-        nodes[wall.ends[0]]["place_at"] = wall.columns["wall_point"][0]
-    for pivot in scene.placed(Pivot):
-        nodes[pivot.ends[0]]["place_at"] = pivot.columns["pivot_position"][0]
+    nodes["rolls"][: len(scene.bodies)] = scene.rolling
+    for fixture in scene.fixtures:
+        node = nodes[fixture.ends[0]]
+        _fill_roles(node, fixture)
+        node["wall"], node["long"] = "normal" in fixture.roles, "end" in fixture.roles
+        node["absorbs"] = fixture.ends[0] in scene.sinks
     for rod in scene.placed(Rod):
         nodes["linked"][[end for end in rod.ends if end < len(scene.bodies)]] = True
     return nodes
+
+
+def _movers(scene: Scene) -> tuple[Array, Array]:
+    movers = np.zeros(len(scene.routes), MOVER)
+    pieces, first = np.zeros(sum(len(r.pieces) for r in scene.routes.values()), PIECE), 0
+    for mover, (node, route) in zip(movers, scene.routes.items(), strict=True):
+        _fill_roles(mover, scene.fixture(node))
+        own = pieces[first : first + len(route.pieces)]
+        mover["node"], mover["start"] = node, route.time[0]
+        mover["first"], mover["last"], first = first, first + len(own) - 1, first + len(own)
+        own["start"], own["end"], *columns = route.pieces.T
+        for index, column in enumerate(columns):
+            own["xv"[index // scene.axes]]["xyz"[index % scene.axes]] = column
+    return movers, pieces
 
 
 def _hinges(scene: Scene) -> Array:

@@ -2,11 +2,14 @@
 
 from math import ceil, inf, isfinite, nan, sqrt
 
+from scmdyn.dynamics.compiled.absorbing import absorb
 from scmdyn.dynamics.compiled.forces import begin_step, fastest_rate, glide, integrate
+from scmdyn.dynamics.compiled.ground import resist
 from scmdyn.dynamics.compiled.impacts import collide, collide_overlaps
 from scmdyn.dynamics.compiled.impulses import gap_and_rate, separation
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import restore_rods
+from scmdyn.dynamics.compiled.movers import carry, crushes, steer
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.resting import enlist_resting, support
 from scmdyn.dynamics.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
@@ -32,10 +35,16 @@ def flow_frame(world: World, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
     for _ in range(100 * _CROWDED):
-        settings.clock = end - left
+        settings.clock, straight = end - left, inf
+        if settings.moving:
+            straight = steer(world, end, left)
+        if settings.absorbing and settings.near:
+            absorb(world, end - left)
         begin_step(world)
         settings.touching, rate = 0, 0.0
         if settings.near and collide(world, end - left, impacts > _CROWDED):
+            if settings.moving and settings.touching and crushes(world):
+                break
             begin_step(world)
         if not settings.ballistic:
             rate = fastest_rate(world) / _TURN
@@ -44,7 +53,10 @@ def flow_frame(world: World, start: float, end: float) -> None:
         if not isfinite(rate):
             break
         h = left / ceil(left * rate) if left * rate > 1 else left
-        if settings.ballistic and settings.touching == 0:
+        h = min(h, straight)
+        if settings.grounded:
+            h = resist(world, h)
+        if settings.ballistic and settings.touching == 0 and not settings.moving:
             glide(world, h)  # the common case, kept free of calls
         else:
             while not _trial(world, h):
@@ -65,6 +77,7 @@ def flow_frame(world: World, start: float, end: float) -> None:
 @kernel
 def _trial(world: World, h: float) -> bool:
     integrate(world, h)
+    carry(world, h)
     if len(world.rods):
         restore_rods(world)
     return world.settings[0].touching == 0 or support(world, h)

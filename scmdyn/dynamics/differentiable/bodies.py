@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
+from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.scene import Placement, Scene
 
 
@@ -66,6 +66,12 @@ class Bodies:
         """One parameter of several parts, as `[draw, part]`."""
         return self.vectors(placements, name)[..., 0]
 
+    def role(self, placements: Sequence[Placement], role: str, size: int = 1) -> Tensor:
+        """What has a role in several parts, `[draw, part, component]`, and 0 where none has."""
+        columns = np.array([p.roles.get(role, [-1] * size) for p in placements], np.intp)
+        places = self.index(columns.reshape(-1, size))
+        return self.values[:, places].masked_fill(places < 0, 0.0)
+
     def matters(self, parameter: Tensor) -> bool:
         """Whether a term that is proportional to `parameter` has a value or a gradient."""
         return parameter.requires_grad or bool(parameter.any())
@@ -80,13 +86,8 @@ class Bodies:
 
     @cached_property
     def anchors(self) -> Tensor:
-        """`[draw, fixed node, axis]`: each pivot's position and each wall's point."""
-        parts, nodes = [self.values.new_zeros(len(self.values), 0, self.scene.axes)], []
-        for kind, name in ((Pivot, "pivot_position"), (Wall, "wall_point")):
-            if fixed := self.scene.placed(kind):
-                parts.append(self.vectors(fixed, name))
-                nodes += [p.ends[0] for p in fixed]
-        return torch.cat(parts, 1).index_select(1, self.index(np.argsort(nodes)))
+        """`[draw, fixed node, axis]`: the place of each fixture."""
+        return self.role(self.scene.fixtures, "place", self.scene.axes)
 
     @cached_property
     def gravity(self) -> Tensor:

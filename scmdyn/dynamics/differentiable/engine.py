@@ -24,12 +24,18 @@ class Equations:
     States are `[draw, body, 2 × freedoms]`. A time or a span is one number or `[draw]`.
     """
 
-    def __init__(self, flight: Flight, solver: Solver, ledger: Ledger | None = None) -> None:
+    def __init__(
+        self,
+        flight: Flight,
+        solver: Solver,
+        ledger: Ledger | None = None,
+        gone: Tensor | None = None,
+    ) -> None:
         scene = flight.scene
         self._flight = flight
         touches = any(scene.acts(contact) for contact in scene.contacts)
         self._impacts = Impacts(flight, solver, ledger) if touches else None
-        self._events = Events(flight, self._impacts) if scene.timing == "event" else None
+        self._events = Events(flight, self._impacts, gone) if scene.timing == "event" else None
 
     def derivative(self, time: Times, state: Tensor) -> Tensor:
         """The right-hand side of the ODE between contacts, with the rods' reactions."""
@@ -46,7 +52,8 @@ class Equations:
         if self._events is None:
             return self._impacts.push_apart(self._each(time), state, self._each(span))
         everyone = state.new_ones(len(state), dtype=torch.bool)
-        return self._events.collide(self._impacts, self._each(time), state, everyone)[0]
+        impacts, state, *_ = self._events.staged(self._impacts, self._each(time), state, everyone)
+        return self._events.collide(impacts, self._each(time), state, everyone)[0]
 
     def frame(self, time: Times, state: Tensor, span: Times) -> Tensor:
         """The state one frame later."""
@@ -122,8 +129,11 @@ class DifferentiableEngine:
         drift = None if disturbance is None else _tensor(disturbance.drift)
         flight = Flight(Bodies(self.scene, _tensor(values)), drift)
         ledger = Ledger(self.scene, len(state), disturbance)
-        states = Equations(flight, self._solver, ledger).rollout(_tensor(state), time).numpy()
+        gone = np.isnan(state[..., 0]) & bool(self.scene.sinks)
+        equations = Equations(flight, self._solver, ledger, torch.from_numpy(gone))
+        states = equations.rollout(_tensor(np.where(gone[..., None], 0.0, state)), time).numpy()
         states[np.logical_or.accumulate(~np.isfinite(states).all((2, 3)), axis=1)] = np.nan
+        states.swapaxes(1, 2)[gone] = np.nan
         return Motion(states, ledger.hits, ledger.impacts() if record else np.empty(0, IMPACT))
 
 

@@ -31,9 +31,12 @@ class Flight:
         self._unit = bodies.values.new_tensor([0.0, 1.0])
         self._steady = bodies.gravity.expand(-1, bodies.count, -1).contiguous()
         self._steady_spin = self._steady.new_zeros(len(bodies.values), bodies.count, scene.spins)
+        self.drift = torch.zeros_like(self._steady) if drift is None else drift[..., scene.position]
         if drift is not None:
-            self._steady = self._steady + drift[..., scene.position]
+            self._steady = self._steady + self.drift
             self._steady_spin = drift[..., scene.angle] * bodies.constant(scene.spinning)[:, None]
+            if scene.rolls:
+                self._steady_spin = pad(self._steady_spin[..., 2:], (2, 0))
         self._decay = self._linear_decay()
 
     def derivative(self, time: Tensor, state: Tensor, extra: Tensor | None = None) -> Tensor:
@@ -102,6 +105,8 @@ class Flight:
         if not scene.spins:
             return linear
         angular = impulse[..., scene.angle] * bodies.inverse_inertia[rows, None, :, None]
+        if scene.rolls:
+            angular = angular * bodies.constant(scene.free_spins)
         return torch.cat([linear, angular], -1)
 
     def hasten(self, state: Tensor, rows: Tensor, change: Tensor) -> Tensor:

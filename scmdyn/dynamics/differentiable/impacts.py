@@ -1,5 +1,7 @@
 """Turns the contacts of a state into impulses."""
 
+from copy import copy
+
 import torch
 from torch import Tensor
 
@@ -18,16 +20,22 @@ class ContactSpace:
         self, flight: Flight, contacts: Contacts, state: Tensor, normal: Tensor, chosen: Selection
     ) -> None:
         self.chosen = chosen
-        self.width = flight.scene.axes
+        self.width = 3 if flight.scene.rolls else flight.scene.axes
         self._freedoms = flight.scene.freedoms
         jacobian = contacts.jacobian(normal, chosen).flatten(1, 2)
         self.jacobian = jacobian.flatten(2)
         self._response = flight.respond(state, chosen.rows, jacobian).flatten(2)
         self.matrix = self.jacobian @ self._response.mT
+        self._carried = None
+        if contacts.carried is not None:
+            frames = contacts.frames(normal)[..., : flight.scene.axes]
+            carried = chosen.take(contacts.carried) * chosen.used[..., None]
+            self._carried = (frames @ carried[..., None]).flatten(1)
 
     def velocity(self, state: Tensor) -> Tensor:
         moving = state[self.chosen.rows, :, self._freedoms :].flatten(1)
-        return (self.jacobian @ moving[..., None])[..., 0]
+        velocity = (self.jacobian @ moving[..., None])[..., 0]
+        return velocity if self._carried is None else velocity - self._carried
 
     def change(self, impulse: Tensor) -> Tensor:
         """The change of velocity that `impulse` makes, `[row, body, freedom]`."""
@@ -50,6 +58,18 @@ class Impacts:
         self.contacts = Contacts(flight.bodies)
         self.solver = solver
         self._ledger = ledger
+
+    def among(self, contacts: Contacts) -> "Impacts":
+        other = copy(self)
+        other.contacts = contacts
+        return other
+
+    def note(self, time: Tensor, hit: Tensor, impulse: Tensor) -> None:
+        """Count hits that give no kicks. The last two are `[draw, contact]`."""
+        if self._ledger is not None:
+            draw, contact = hit.numpy().nonzero()
+            sizes = impulse.numpy()[draw, contact, None]
+            self._ledger.enter(draw, self.contacts.numbers[contact], time.numpy()[draw], sizes)
 
     def space(self, state: Tensor, normal: Tensor, mask: Tensor) -> ContactSpace:
         chosen = Selection.of(mask)

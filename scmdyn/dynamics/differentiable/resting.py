@@ -15,7 +15,10 @@ _BRIEF = 1e-3
 
 
 class Support:
-    """The force that leaves the `resting[draw, contact]` obeying Coulomb's law after `span`."""
+    """The force that leaves the `resting[draw, contact]` obeying Coulomb's law after `span`.
+
+    `extra[draw, body, freedom]` is a further steady acceleration, which `acceleration` includes.
+    """
 
     def __init__(
         self,
@@ -25,23 +28,23 @@ class Support:
         gaps: Gaps,
         resting: Tensor,
         span: Tensor,
+        extra: Tensor | None = None,
     ) -> None:
         self._impacts, self._gaps, self._resting = impacts, gaps, resting
         flight, contacts = impacts.flight, impacts.contacts
-        free = flight.step(time, state, span)
+        free = flight.step(time, state, span, extra)
         # Directions are taken halfway, which is accurate to second order on a curved surface.
         middle = (state + free) / 2
-        space = impacts.space(middle, contacts.gaps(middle).normal, resting)
+        space = impacts.space(middle, contacts.gaps(middle, span / 2).normal, resting)
         chosen = space.chosen
-        closing = chosen.take(contacts.gaps(free).speed)[..., None]
+        closing = chosen.take(contacts.gaps(free, span).speed)[..., None]
         velocity = torch.cat([closing, space.split(space.velocity(free))[..., 1:]], -1).flatten(1)
         friction = chosen.take(contacts.coefficients(gaps.speed)[1])
         impulse = impacts.solver(space.problem(velocity, friction), coulomb=True)
         change = space.change(impulse) / span[chosen.rows, None, None]
+        steady = torch.zeros_like(state[..., : change.shape[-1]]) if extra is None else extra
         #: `[draw, body, freedom]`
-        self.acceleration = torch.zeros_like(state[..., : change.shape[-1]]).index_add(
-            0, chosen.rows, change
-        )
+        self.acceleration = steady.index_add(0, chosen.rows, change)
         parts = space.split(impulse)
         grip = friction * parts[..., 0]
         self._loaded = chosen.used & (parts[..., 0] > 0)
@@ -51,9 +54,9 @@ class Support:
             (chosen.rows,), self._sliding_share(space, state, velocity, impulse, grip)
         )
 
-    def settle(self, state: Tensor) -> Tensor:
+    def settle(self, state: Tensor, elapsed: Tensor) -> Tensor:
         """Removes the step's error from the gaps and velocities of the contacts that held."""
-        gaps = self._impacts.contacts.gaps(state)
+        gaps = self._impacts.contacts.gaps(state, elapsed)
         space = self._impacts.space(state, gaps.normal, self._resting)
         held = torch.stack([self._loaded] + [self._stuck] * (space.width - 1), -1).flatten(1)
         sunk = space.along_normals(space.chosen.take(self._gaps.gap - gaps.gap))

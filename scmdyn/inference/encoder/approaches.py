@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scmdyn._arrays import Array
+from scmdyn.graph.parts import Pivot, Wall
 from scmdyn.inference.encoder.tracks import Tracks
 
 _APART = 4  # frames on either side within which an approach is the closest
@@ -41,7 +42,9 @@ class Approaches(NamedTuple):
 
 def contacts_of(tracks: Tracks) -> Contacts:
     scene = tracks.scene
-    acting = [contact for contact in scene.contacts if scene.acts(contact)]
+    # The network knows balls, walls and pivots. What other fixtures do shows as misfit in flights.
+    unread = {p.ends[0] for p in scene.fixtures if not isinstance(p.part, Wall | Pivot)}
+    acting = [c for c in scene.contacts if scene.acts(c) and c.ends[1] not in unread]
     ends = np.array([contact.ends for contact in acting], np.intp).reshape(-1, 2)
 
     def of_far_end(*names: str) -> Array:

@@ -15,6 +15,7 @@ from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Rod, Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
 from scmdyn.inference.encoder.evidence import Evidence, read
 from scmdyn.inference.encoder.tracks import Tracks
@@ -104,11 +105,12 @@ def simulated(
     states = engine_for(acting).advance(values, start, time, Disturbance(drift, kick)).states
     kept = np.isfinite(states).all(axis=(1, 2, 3))
 
+    states = vanished(acting, values, states)
+    present = there & np.isfinite(states[..., 0])
     entries = np.flatnonzero(like.measured.any(axis=(0, 1, 2)))
     noise = (like.noise[:, None] * _between(rng, _NOISE, count))[:, None][..., entries]
     states[..., entries] += noise * rng.standard_normal((*states.shape[:-1], len(entries)))
     states[~_measured(like, rng)] = np.nan
-    present = np.broadcast_to(there, states.shape[:-1])
     scene, states = as_balls(scene, states)
     return scores[kept], Tracks(scene, time, states[kept], present[kept])
 

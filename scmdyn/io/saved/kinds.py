@@ -11,6 +11,7 @@ from scmdyn.dynamics.interface import IMPACT
 from scmdyn.forecast import Forecast
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import carried_over
+from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.abduction import Abduction
 from scmdyn.inference.diagnostics import Diagnostics
@@ -111,6 +112,10 @@ def forecast_record(forecast: Forecast) -> Record:
     each = zip(forecast._runs, forecast._values, forecast._cut, forecast._impacts, strict=True)
     # A run's scene has only its own episode's known values, and the graph has them all.
     whole = carried_over(scene, flatten(scene.graph, scene.axes, scene.timing))
+    paths = [
+        [[scene.nodes[node], route.time, route.position] for node, route in routes.items()]
+        for routes in forecast._routes
+    ]
     return {
         "system": scene_record(whole),
         "title": forecast._title,
@@ -127,7 +132,7 @@ def forecast_record(forecast: Forecast) -> Record:
             }
             for run, values, cut, impacts in each
         ],
-    }
+    } | ({"paths": paths} if any(paths) else {})
 
 
 def forecast_from(record: Record) -> Forecast:
@@ -146,6 +151,10 @@ def forecast_from(record: Record) -> Forecast:
         tuple(frozenset(map(scene.edge_index, run["cut"])) for run in runs),
         tuple(_impacts_from(run["impacts"], contacts) for run in runs),
         record["title"],
+        tuple(
+            {scene.nodes.index(node): Route.of(path, "A saved path") for node, *path in own}
+            for own in record.get("paths", ())
+        ),
     )
 
 

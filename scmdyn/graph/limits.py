@@ -1,0 +1,48 @@
+"""Where the engines serve absorbing and moving fixtures and the ground's resistance."""
+
+from scmdyn._errors import InputError
+from scmdyn.graph.parts import Rod
+from scmdyn.graph.scene import Placement, Scene
+
+
+def check_limits(scene: Scene) -> None:
+    for node, route in scene.routes.items():
+        if route.position.shape[1] != scene.axes:
+            raise InputError(
+                f"The path of node {scene.nodes[node]!r} has {route.position.shape[1]} axes and "
+                f"the graph has {scene.axes}. Give it the graph's."
+            )
+    lively = [p for p in scene.fixtures if p.ends[0] in (*scene.routes, *scene.sinks)]
+    for placement in (*lively, *scene.grounds) if scene.timing != "event" else ():
+        raise InputError(f'{_holds(scene, placement)}, which needs timing="event". Use that.')
+    for ground in scene.grounds:
+        _check_ground(scene, ground)
+    sinking = {c.ends[0]: c.ends[1] for c in scene.contacts if c.ends[1] in scene.sinks}
+    for tie in (p for p in scene.placements if p.edge is not None and not p.part._touches):
+        for body in sinking.keys() & set(tie.ends):
+            raise InputError(
+                f"Body {scene.nodes[body]!r} can fall into {scene.nodes[sinking[body]]!r}, but a "
+                f"{type(tie.part).__name__} ties it to another node. Remove one of the two edges."
+            )
+
+
+def _check_ground(scene: Scene, ground: Placement) -> None:
+    body, holds = ground.ends[0], _holds(scene, ground)
+    if scene.axes == 3:
+        raise InputError(
+            f"{holds}, which is seen from above, in one or two axes. In three, use gravity and a "
+            "Wall whose Contact has friction."
+        )
+    if "rolling" in ground.roles and scene.axes == 1:
+        raise InputError(f"{holds} on which it rolls, which needs two axes. Use rolling=None.")
+    if "rolling" in ground.roles and not scene.spinning[body]:
+        raise InputError(
+            f"{holds} on which it rolls, but it does not spin. Give its Ball an inertia (0.4 for "
+            "a solid one), or make it a puck with rolling=None."
+        )
+    if any(body in rod.ends for rod in scene.placed(Rod, masked=True)):
+        raise InputError(f"{holds}, which a ball on a Rod cannot have. Use drag, or a Spring.")
+
+
+def _holds(scene: Scene, placement: Placement) -> str:
+    return f"Node {scene.nodes[placement.ends[0]]!r} holds a {type(placement.part).__name__}"

@@ -1,0 +1,27 @@
+"""A pocket, which takes a ball out of play."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scmdyn.graph.domains import LENGTH, PLACE
+from scmdyn.graph.parts import AXES, Declared, Fixture, Value, Vector
+
+
+@dataclass(frozen=True)
+class Sink(Fixture):
+    """A pocket. A ball is sunk at the instant that its centre comes within `radius` of `position`.
+
+    It takes only the balls that a `Contact` joins it to, whatever that contact's values. From then
+    on the ball touches nothing, and is NaN in runs and forecasts. `sd.outcomes.sunk` asks about it.
+
+    >>> graph.add_node("pocket", part=Sink((1.0, 0.5), radius=0.06))
+    """
+
+    position: Vector
+    radius: Value
+    _node_dimension = "sink"
+    _absorbs = True
+
+    def _declared(self) -> Iterator[Declared]:
+        yield Declared("sink_position", self.position, PLACE, AXES, "place")
+        yield Declared("sink_radius", self.radius, LENGTH, role="radius")
