@@ -189,6 +189,16 @@ def test_a_ball_that_leaves_elsewhere_is_absent_and_one_that_the_model_cannot_si
         table(pocket=(0.78, 0.37)).abduct(run, draws=40, seed=0)
 
 
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+def test_calibration_keeps_the_scenes_in_which_a_ball_sinks_at_another_time():
+    nodes = {0: (sd.Ball(R, 1.0), sd.Table(dist.Uniform(0.02, 0.08))), "hole": sd.Sink((1, 0), 0.2)}
+    scm = system(nodes, {(0, "hole"): sd.Contact(0.0)})
+    like = scm.simulate(
+        TIME, position=[(0, 0)], velocity=(1, 0), table_sliding=0.05, noise=NOISE, seed=0
+    )
+    assert len(scm.calibrate(like, scenes=6, draws=40, seed=0).flagged) == 6
+
+
 def test_the_pyro_program_explains_the_run(scm, run, world):
     sites = {name: value[0] for name, value in sites_of(world._draws[0]).items()}
     trace = poutine.trace(poutine.condition(scm.model, sites)).get_trace(run)
@@ -276,6 +286,12 @@ BALL, HOLE = sd.Ball(R, 1.0), sd.Sink((0, 0), 0.1)
                 {0: BALL, 1: HOLE, 2: BALL}, {(0, 1): sd.Contact(0), (0, 2): sd.Spring(1, 1)}
             ),
             "can fall into 1, but a Spring",
+        ),
+        (
+            lambda: system({0: (BALL, sd.Table(sd.OneOf([0.1, 0.2])))}).abduct(
+                sd.trajectory(np.zeros((4, 1, 2)), TIME[:4])
+            ),
+            "a smooth prior",
         ),
         (lambda: sd.Driven([(0, 0), (1, 1), (2, 2)], 0.1), r"a pair \(times, positions\)"),
         (lambda: sd.Driven(([0, 0], [(0, 0), (1, 1)]), 0.1), "do not increase"),

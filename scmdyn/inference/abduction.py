@@ -90,6 +90,11 @@ class Abduction:
         knots = sum(len(run.knots) for run in runs) if self.refine else 0
         numbers = (knots * runs[0].seen[0].size + len(runs) * len(Prior(scene))) * self.draws
         check_room(numbers, "Ask for fewer draws, or take fewer episodes at a time.")
+        if (scene.sinks or scene.routes or scene.grounds) and Prior(scene).discrete.any():
+            raise InputError(
+                "An unknown with a few possible values cannot be inferred in a scene with a Sink, "
+                "a Driven or a Table. Give it a smooth prior that spans those values."
+            )
         Scales(runs[:1], self.noise, self.model_error)
         engine_for(scene)
 

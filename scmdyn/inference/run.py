@@ -95,12 +95,12 @@ class Run:
             "orientation" if self.scene.rigid else "angle": 1.0,
             "velocity": self.speed,
             "angular_velocity": self.spin,
-        }
+        } | ({"roll": self.spin} if self.scene.rolls else {})
 
     @property
     def state_sizes(self) -> Array:
         """`sizes` for each entry of a body's state."""
-        return np.repeat(list(self.sizes.values()), [self.scene.axes, self.scene.spins] * 2)
+        return np.repeat(list(self.sizes.values())[:4], [self.scene.axes, self.scene.spins] * 2)
 
     @cached_property
     def rough_noise(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.sinking import sinking_times
 from scmdyn.inference.abduction import Abduction
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.encoded import Encoded
@@ -43,11 +44,14 @@ def ranked(trial: Trial) -> Ranks | str:
     rng, position = np.random.default_rng(made), like.scene.position
     truth = _truth(like, Scales([like], abduction.noise, abduction.model_error), rng)
     try:
-        seen = Counterfactual(truth, (), true).predict(like.time, True, rng).states[0]
-        if np.isnan(seen[np.isfinite(like.seen)]).any():
+        (seen,), impacts = Counterfactual(truth, (), true).predict(like.time, True, rng)
+        sunk = sinking_times(like.scene, impacts, 1) <= like.time[:, None]
+        measured = np.isfinite(like.seen)
+        measured = (measured | (like.sunk[..., None] & measured.any(axis=0))) & ~sunk[..., None]
+        if np.isnan(seen[measured]).any():
             return "The simulated motion could not be integrated. Check the priors."
         target = Counterfactual(truth, calls, true).predict(time, False, rng).states[0]
-        run = replace(like, seen=np.where(np.isnan(like.seen), np.nan, seen))
+        run = replace(like, seen=np.where(measured, seen, np.nan), present=like.modelled & ~sunk)
         (found,), diagnostics = abduction([run], inferred, quiet=True)
         draws = found.draws if isinstance(found, Encoded) else found
         forecast = Counterfactual(draws, calls, asked).predict(time, False, rng).states

@@ -82,7 +82,7 @@ class Problem:
         seen = windows.seen[..., self.measured]
         errors = self.states(windows, variants)[..., self.measured]
         errors -= seen
-        if self.scene.spins == 1 and self.scene.axes in self.measured:
+        if self.scene.spins and self.scene.axes == 2 and self.scene.freedoms - 1 in self.measured:
             angle = errors[..., self.scene.axes]
             angle -= 2 * np.pi * np.round(angle / (2 * np.pi))
         far = FAR * self.size[self.measured]

@@ -81,6 +81,9 @@ def rough_path(stretch: Stretch) -> Array:
     rate = rise / (run.time[early + lag] - run.time[early])[:, None, None]
     measured = seen[..., scene.freedoms :]
     path[..., scene.freedoms :] = np.where(measured, path[..., scene.freedoms :], rate)
+    if scene.rolls:  # which a ball does for most of its way
+        rolls = path[..., scene.velocity] / scene.radii(run.typical_values)[:, None]
+        path[..., field_slices(scene)["roll"]] = rolls * scene.rolling[:, None]
     return path[stretch.frames]
 
 

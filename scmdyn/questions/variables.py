@@ -177,8 +177,7 @@ def _states(run: Run, scene: Scene, state: Array) -> Iterator[Variable]:
             continue
         key, own = scene.bodies[edit.owner], state[edit.owner, edit.columns]
         unit = {"position": run.radius / 2, "orientation": 0.1}.get(edit.name)
-        typical = run.sizes["angular_velocity" if edit.name == "roll" else edit.name]
-        unit = unit or max(typical, float(np.linalg.norm(own))) / 4
+        unit = unit or max(run.sizes[edit.name], float(np.linalg.norm(own))) / 4
         for component, centre in enumerate(own * (edit.name != "orientation")):
             label = f"{edit.name}[{key}]{_suffix(component, len(own), scene)}"
             yield Variable(label, edit.name, key, component, len(own), REAL, centre, unit)
