@@ -170,6 +170,16 @@ def test_a_cushion_that_nothing_hit_keeps_its_prior(scm):
     assert_allclose(found.cushion.quantile([0.1, 0.5, 0.9]), [0.55, 0.75, 0.95], atol=0.05)
 
 
+@pytest.mark.parametrize("noise", [0.0, NOISE])
+def test_a_ball_at_rest_may_turn_on_the_spot_and_a_slow_one_is_not_at_rest(noise):
+    scm = system(dict.fromkeys([0, 1], (sd.Ball(R, 1.0, inertia=0.4), sd.Table(0.2, 0.001))))
+    start = {"position": [(0, 0), (1, 0)], "velocity": [(0, 0), (0.02, 0)], "angular_velocity": 4.0}
+    world = scm.abduct(scm.simulate(TIME, **start, noise=noise, seed=0), draws=100, seed=0)
+    last = world.predict([1.0]).mean.isel(time=0)
+    assert_allclose(last.angular_velocity, 4.0, atol=0.05)
+    assert_allclose(last.velocity.sel(axis="x"), [0, 0.02 * 5 / 7 - 0.00981], atol=1e-3)
+
+
 def test_when_a_ball_vanishes_tells_the_size_of_a_pocket():
     nodes = {0: sd.Ball(R, 1.0), "hole": sd.Sink((1.0, 0.0), dist.Uniform(0.02, 0.2))}
     scm = system(nodes, {(0, "hole"): sd.Contact(0.0)})

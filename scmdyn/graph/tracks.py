@@ -16,7 +16,7 @@ from scmdyn.graph.scene import AXIS_NAMES, Scene
 STATE_FIELDS = ("position", "angle", "orientation", "velocity", "angular_velocity", "roll")
 #: An attribute on a variable that holds a simulated truth, which inference must not read.
 UNMEASURED = "unmeasured"
-_OFF_ROUTE = 0.05  # of a route's extent: a track that is further off is of another motion
+_OFF_ROUTE = 0.05  # of a route's extent: a track this far off, and half a radius, is another motion
 
 
 def field_slices(scene: Scene) -> dict[str, slice]:
@@ -110,16 +110,17 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
 
 def without_routed(scene: Scene, data: xr.Dataset, *, check: bool = False) -> xr.Dataset:
     """`data` less the tracks of the nodes that follow a route, which must agree with it."""
-    routes = {str(scene.nodes[node]): route for node, route in scene.routes.items()}
+    routes = {str(scene.nodes[node]): node for node in scene.routes}
     labels = data["body"].values.tolist() if routes else []
     own = [index for index, label in enumerate(labels) if str(label) in routes]
     for index in own if check else ():
-        route, time = routes[str(labels[index])], data["time"].values
+        node, time = routes[str(labels[index])], data["time"].values
+        route, radius = scene.routes[node], scene.known[scene.fixture(node).roles.get("radius", [])]
         track = data["position"].isel(body=index).transpose(..., "time", "axis").values
         declared = np.stack([np.interp(time, route.time, x) for x in route.position.T], axis=-1)
         off = np.linalg.norm(track - declared, axis=-1)
         off, extent = off[np.isfinite(off)], np.linalg.norm(np.ptp(route.position, axis=0))
-        if len(off) and np.quantile(off, 0.9) > _OFF_ROUTE * extent:
+        if len(off) and np.quantile(off, 0.9) > _OFF_ROUTE * extent + np.nansum(radius) / 2:
             raise InputError(
                 f"The track of {labels[index]!r} lies up to {off.max():.3g} from the path that the "
                 "graph gives it. Declare this track as its path, or drop the track with "

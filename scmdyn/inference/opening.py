@@ -32,7 +32,11 @@ class Opening:
         linear = free.reshape(-1, free.shape[-1])
         still = at_rest(run)[:, None]
         moving = orth(linear * ~still.repeat(scene.axes, axis=0)) if still.any() else linear
-        turning = np.eye(len(scene.bodies) * scene.spins)[:, (scene.free_spins & ~still).ravel()]
+        turns = np.isfinite(run.seen[..., scene.angle]) | np.isfinite(
+            run.seen[..., scene.angular_velocity]
+        )
+        spins = scene.free_spins & (~still | turns.any(axis=0))  # it may turn on the spot
+        turning = np.eye(spins.size)[:, spins.ravel()]
         tracked = np.isfinite(run.seen[..., scene.angle]).any(axis=0).ravel()
         # A spin that is not measured is taken to be about as fast as rolling, at most.
         spin = run.spin * (_BREADTH if tracked.any() else 1.0)
