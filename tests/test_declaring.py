@@ -96,3 +96,11 @@ def test_bad_option(options, message):
     scm = three_balls()
     with pytest.raises(sd.InputError, match=message):
         scm.abduct(relay(scm), **options)
+
+
+def test_random_starts_where_springs_leave_no_room_at_their_own_length():
+    graph = three_balls().graph
+    graph.add_node("dip", part=sd.Pivot((0.5, 0.5)))
+    graph.add_edges_from([("dip", 0), ("dip", 1)], part=sd.Spring(1.0, 0.0))
+    first = sd.SCM(graph).simulate([0.0], episodes=20, seed=0).position
+    assert ((first.sel(body=0) - first.sel(body=1)) ** 2).sum("axis").min() >= 0.2**2

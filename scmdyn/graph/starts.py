@@ -20,12 +20,14 @@ def draw_states(
     given: Array | None = None,
     orientation: Array | None = None,
     time: float | None = None,
+    taut: tuple[type, ...] = (Spring, Rod),
 ) -> Array:
     """`state[draw, body, :]`, keeping the positions in `given[draw, body, axis]` that are not NaN.
 
     Positions are uniform between the walls and free of overlap. Rods and springs point anywhere,
-    at their own length. Velocity components are normal, and nothing spins. Bodies have the
-    world's axes where `orientation` is NaN. A graph may ask for another arrangement.
+    at their own length, unless springs leave no room for that. Velocity components are normal, and
+    nothing spins. Bodies have the world's axes where `orientation` is NaN. A graph may ask for
+    another arrangement.
     """
     if scene.start in ARRANGEMENTS and (given is None or np.isnan(given).all()):
         return ARRANGEMENTS[scene.start](scene, values, rng)
@@ -36,7 +38,7 @@ def draw_states(
     turns = state[..., scene.orientation]
     turns[...] = 0.0 if orientation is None else np.nan_to_num(orientation)
     free = np.asarray(np.isnan(position).any(axis=-1))
-    links = _links(scene, held=set(np.flatnonzero(~free.any(axis=0))))
+    links = _links(scene, set(np.flatnonzero(~free.any(axis=0))), taut)
     group = np.arange(len(scene.nodes))
     for parent, child, _ in links:
         group[child] = group[parent]
@@ -65,6 +67,8 @@ def draw_states(
             speed = 0.0 if scene.start == "stacked" else scene.speed
             state[..., scene.velocity] = speed * rng.standard_normal(position.shape)
             return state
+    if Spring in taut and scene.placed(Spring):
+        return draw_states(scene, values, rng, given, orientation, time, (Rod,))
     body = scene.bodies[np.flatnonzero(redraw[0])[0]]
     raise InputError(
         f"No free place was found for body {body!r}. Check the radii and that each wall's normal "
@@ -72,10 +76,11 @@ def draw_states(
     )
 
 
-def _links(scene: Scene, held: set[int]) -> list[tuple[int, int, int]]:
+def _links(scene: Scene, held: set[int], kinds: tuple[type, ...]) -> list[tuple[int, int, int]]:
     """Rods and springs as (parent, child, column of the length), outwards from what is held."""
     graph = nx.Graph()
-    for kind, name in ((Spring, "spring_length"), (Rod, "rod_length")):
+    for kind in kinds:
+        name = f"{kind.__name__.lower()}_length"
         graph.add_edges_from((*p.ends, {"at": p.columns[name][0]}) for p in scene.placed(kind))
     roots = held | set(range(len(scene.bodies), len(scene.nodes)))
     links = []
