@@ -18,6 +18,12 @@ class Coordinates:
 
     def __init__(self, scene: Scene) -> None:
         self.prior = Prior(scene)
+        #: For each column of values, a body that it acts on or through, or -1 if it has none.
+        self.bodies = np.full(len(scene.known), -1)
+        for placement in scene.placements:
+            if placement.ends and min(placement.ends) < len(scene.bodies):
+                for columns in placement.columns.values():
+                    self.bodies[columns] = min(placement.ends)
         lengths = [
             column
             for parameter in scene.parameters.values()

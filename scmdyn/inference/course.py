@@ -32,6 +32,8 @@ class Course:
         self.run = run
         scene = run.scene
         self.shape = (2, len(scene.bodies), scene.freedoms)
+        #: `[contact, 2]`, of which the first is a body.
+        self.ends = np.array([contact.ends for contact in scene.contacts], np.intp).reshape(-1, 2)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
         self._engines: dict[Hashable, Engine] = {}
         self._geometries: dict[Hashable, Geometry] = {}

@@ -7,8 +7,9 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference.misses import fenced
+from scmdyn.inference.nudging import Point
 from scmdyn.inference.paths import Paths, travel, width_of
-from scmdyn.inference.policy import Point, Policy, linearise, solve
+from scmdyn.inference.policy import Policy, linearise, solve
 from scmdyn.inference.stages import Chain, Stage
 
 _STRIDES = np.array([1.0, 0.6, 0.3, 0.1, 0.03, 0.005, 0.0])

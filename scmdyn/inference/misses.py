@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from scmdyn._arrays import Array
-from scmdyn.inference.policy import Linear, Policy, moments, nudged, solve
+from scmdyn.inference.nudging import nudged
+from scmdyn.inference.policy import Linear, Policy, moments, solve
 from scmdyn.inference.stages import Chain, Stage, Stretch
 
 _NEAR = 0.25  # of the reach, beyond the noise

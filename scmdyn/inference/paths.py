@@ -7,7 +7,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference import loops
-from scmdyn.inference.policy import Point, Policy
+from scmdyn.inference.nudging import Point
+from scmdyn.inference.policy import Policy
 from scmdyn.inference.stages import Chain, Stage, Start
 
 

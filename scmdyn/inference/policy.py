@@ -12,17 +12,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.inference import loops
-from scmdyn.inference.stages import Chain, Stage, Step
-
-# Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
-_NUDGE = 1e-7
-
-
-class Point(NamedTuple):
-    """Where a path meets one stage: the vector that it brings, and its controls there."""
-
-    vector: Array
-    control: Array
+from scmdyn.inference.nudging import Point, nudged
+from scmdyn.inference.stages import Chain, Stage
 
 
 class Linear(NamedTuple):
@@ -93,23 +84,13 @@ def linearise_stage(
     return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits, states)
 
 
-def nudged(chain: Chain, stage: Stage, point: Point, **options: bool) -> tuple[Step, Array]:
-    """A draw with each entry of u nudged in turn, then one at the point; and the nudges' sizes."""
-    width = len(point.control)
-    nudges = _NUDGE * np.concatenate([np.ones(width), chain.sizes])
-    inputs = np.empty((len(nudges) + 1, len(nudges)))
-    inputs[:, :width], inputs[:, width:] = point.control, point.vector
-    inputs.ravel()[:: len(nudges) + 1] += nudges
-    values = stage.coordinates.values(inputs[:, width : width + len(chain.coordinates)])
-    return stage.step(inputs[:, width:], values, inputs[:, :width].copy(), **options), nudges
-
-
 def solve(linear: Sequence[Linear], sds: Array) -> Policy:
     size = len(linear[0].transition)
     value, matrices = np.zeros((len(sds), size, size)), []
     gain, log_volume = np.zeros(len(sds)), np.zeros(len(sds))
+    precision = sds**-2
     for stage in reversed(linear):
-        step = loops.eliminated(stage.gram, stage.transition, sds**-2, value, gain, log_volume)
+        step = loops.eliminated(stage.gram, stage.transition, precision, value, gain, log_volume)
         matrices.append(step)
     return Policy(linear, sds, matrices[::-1], gain, value[:, -1, -1] / 2, log_volume)
 

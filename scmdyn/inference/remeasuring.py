@@ -10,7 +10,7 @@ from scmdyn.graph.parts import Ball, Wall
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene, Unknown
 from scmdyn.inference.descent import Fit, around, descend
-from scmdyn.inference.policy import Point
+from scmdyn.inference.nudging import Point
 from scmdyn.inference.search import cautious_sds
 from scmdyn.inference.stages import Chain
 

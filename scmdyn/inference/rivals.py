@@ -11,8 +11,9 @@ from scmdyn._arrays import Array
 from scmdyn.inference.crowds import crowds, impacts_of
 from scmdyn.inference.descent import Fit, descend
 from scmdyn.inference.misses import Miss, near_misses
+from scmdyn.inference.nudging import Point
 from scmdyn.inference.paths import travel
-from scmdyn.inference.policy import Point, Policy, linearise_stage, moments, solve
+from scmdyn.inference.policy import Policy, linearise_stage, moments, solve
 from scmdyn.inference.rewinding import rewound
 from scmdyn.inference.stages import Chain, Start, Stretch
 

@@ -13,9 +13,10 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.inference.descent import Fit, around, at, descend
 from scmdyn.inference.gaussians import Gaussian
+from scmdyn.inference.nudging import Point
 from scmdyn.inference.opening import LINE, state_on_line
 from scmdyn.inference.paths import Paths, travel, width_of
-from scmdyn.inference.policy import Point, carried_forward, solve
+from scmdyn.inference.policy import carried_forward, solve
 from scmdyn.inference.rewinding import rewound
 from scmdyn.inference.rivals import improved
 from scmdyn.inference.scales import NOISE_NAMES
