@@ -22,18 +22,10 @@ def described(calls: Sequence[Mapping[str, Any]]) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 2] + "…)"
 
 
-def component_names(prior: Prior) -> list[str]:
-    return [
-        site + (f"[{i}]" if at.stop - at.start > 1 else "")
-        for site, at in prior.sites.items()
-        for i in range(at.stop - at.start)
-    ]
-
-
 def summary_lines(draws: Draws) -> list[str]:
     """The median and 90% interval of each unknown, those that the data taught most about first."""
     prior = Prior(draws.run.scene)
-    names = component_names(prior)
+    names = prior.names
     shown = np.sort(np.argsort(prior.scores_of(draws.unknowns).std(axis=0))[:_MOST_LINES])
     rows = {names[i]: draws.unknowns[:, i] for i in shown} | {"noise": draws.scales["noise"]}
     width, lines = max(map(len, rows)), []

@@ -12,7 +12,6 @@ from scipy.special import ndtri
 from tqdm.auto import tqdm
 
 from scmdyn._errors import InputError
-from scmdyn._text import component_names
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.graph.interventions import parse
 from scmdyn.graph.labels import key_array
@@ -57,6 +56,7 @@ class Calibration:
 
     @property
     def verdict(self) -> str:
+        """The result in one sentence."""
         (narrow, wide), at = self._outliers(), self.coverage.sel(level=0.9)
         word = "Calibrated"
         if narrow or wide:
@@ -129,7 +129,7 @@ def calibrate(
         },
         {
             "scene": list(kept),
-            "parameter": component_names(Prior(first.scene)),
+            "parameter": Prior(first.scene).names,
             "time": times,
             "body": key_array(first.scene.bodies),
             "axis": list(AXIS_NAMES[: first.scene.axes]),

@@ -55,10 +55,12 @@ class Forecast:
 
     @cached_property
     def mean(self) -> xr.Dataset:
+        """The mean over `draw`."""
         return with_unit_orientation(self.draws.mean("draw"))
 
     @cached_property
     def median(self) -> xr.Dataset:
+        """Each coordinate's median over `draw`."""
         return with_unit_orientation(self._quantiles([0.5]).isel(quantile=0, drop=True))
 
     def band(self, level: float = 0.9) -> xr.Dataset:

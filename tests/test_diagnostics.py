@@ -111,7 +111,7 @@ def test_correlated_noise_widens_the_posterior():
         SCM.abduct(each, model_error=0, seed=0).posterior.bounce.std() for each in (white, run)
     ]
     assert widths[1] > 1.7 * widths[0]
-    assert_survives(run)
+    assert "alike" in " ".join(assert_survives(run).diagnostics.notes)
 
 
 def test_an_impact_that_lasts_many_frames():
@@ -134,7 +134,7 @@ def test_an_impact_that_lasts_many_frames():
 
 
 def test_a_scene_too_large_to_sample_is_approximated_and_flagged(monkeypatch):
-    monkeypatch.setattr("scmdyn.inference.refinement._LARGEST_STATE", 8)
+    monkeypatch.setattr("scmdyn.inference.approximation._LARGEST_STATE", 8)
     run = relay(SCM)
     with pytest.warns(sd.InferenceWarning, match="approximation"):
         world = SCM.abduct(run, draws=300, seed=0)

@@ -80,6 +80,15 @@ class Prior(Quantiles):
         #: The components of each site.
         self.sites = {u.site: slice(*ends[i : i + 2]) for i, u in enumerate(scene.unknowns)}
 
+    @property
+    def names(self) -> list[str]:
+        """Each component's site, with its index where the site has several."""
+        return [
+            site + (f"[{i}]" if at.stop - at.start > 1 else "")
+            for site, at in self.sites.items()
+            for i in range(at.stop - at.start)
+        ]
+
     def fill(self, unknowns: Array) -> Array:
         """`values[..., column]` from the unknowns' own values, `unknowns[..., component]`."""
         values = np.empty((*unknowns.shape[:-1], len(self._known)))

@@ -101,7 +101,14 @@ def _gaps(
         assert step.states is not None
         for own in np.flatnonzero(near):
             position = step.states[:, frames[own], :, scene.position]
-            gap = geometry.gaps(step.values, position, time=times[frames[own]])[0][:, own]
+            # Most nudges leave this gap alone, and each one costs the gaps at all contacts.
+            ends = [end for end in geometry.contacts[own].ends if end < len(scene.bodies)]
+            moved = (position[:, ends] != position[-1, ends]).any(axis=(1, 2))
+            moved[len(stage.groups) :][: len(chain.coordinates)] = moved[-1] = True
+            when = times[frames[own]]
+            found = geometry.gaps(step.values[moved], position[moved], time=when)[0][:, own]
+            gap = np.full(len(position), found[-1])
+            gap[moved] = found
             time, slope = stage.course.run.time[stage.first + frames[own]], _slope(gap, nudges)
             yield Margin(acting[own], time, reaches[own], gap[-1], slope)
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.inference.approximation import approximated, too_large
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.evidence import Tuned
@@ -13,14 +14,11 @@ from scmdyn.inference.gaussians import Gaussian
 from scmdyn.inference.misfit import leaning, misfits
 from scmdyn.inference.mixture import Mixture, Walkers
 from scmdyn.inference.modes import find_modes
-from scmdyn.inference.paths import travel, width_of
 from scmdyn.inference.remeasuring import wrong_lengths
 from scmdyn.inference.sampler import SWEEPS, Sample, sample
-from scmdyn.inference.search import search
 from scmdyn.inference.stages import Chain, Start
+from scmdyn.inference.unpacking import by_run
 
-_LARGEST_STATE = 100  # numbers: 25 balls in two axes
-_BATCH = 200
 _LEEWAY = 8.0  # a rough idea of the scales is enough for a band
 
 
@@ -32,8 +30,8 @@ def refined(
     tick: Callable[[], object],
 ) -> tuple[list[Draws], Diagnostics]:
     """With no `draws` it only looks for misfits."""
-    if chain.runs[0].seen[0].size > _LARGEST_STATE:
-        return _approximated(chain, draws, proposal, rng)
+    if too_large(chain):
+        return approximated(chain, draws, proposal, rng)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
         chain, modes = find_modes(chain, proposal, rng, tick)
         run, fit, result = chain.runs[0], modes[0].fit, None
@@ -56,37 +54,18 @@ def refined(
     unknowns = slice(mixture.unknown.sum() or None)
     diagnostics = Diagnostics(
         (*faults, *_unmixed(chain, result)),
-        (*_rivalry(chain, modes, mixture.mode_of(walkers.atom)), *_softness(chain)),
+        (
+            *_rivalry(chain, modes, mixture.mode_of(walkers.atom)),
+            *_softness(chain),
+            *_correlation(chain),
+        ),
         float(result.r_hat[unknowns].max()),
         float(result.effective[unknowns].min()),
         float(fit.sds[chain.scales.group["noise"]] / run.noise_guess("position")),
         result.pareto_k,
     )
     sds = mixture.sds[walkers.atom]
-    return list(_by_run(chain, walkers.controls, walkers.log_density, sds)), diagnostics
-
-
-def _approximated(
-    chain: Chain, draws: int, proposal: Gaussian | None, rng: np.random.Generator
-) -> tuple[list[Draws], Diagnostics]:
-    """The proposal's own draws at cautious scales. Among so many bodies, weights single out one."""
-    with np.errstate(all="ignore"):
-        fit, batches = search(chain, rng, proposal, effort=0), []
-        for _ in range(-(-draws // _BATCH)):
-            normals = rng.standard_normal((_BATCH * 5 // 4, width_of(chain.stages)))
-            paths = travel(chain, chain.stages, fit.policy, normals)
-            kept = np.sort(np.argsort(paths.cost - np.square(normals).sum(axis=1) / 2)[:_BATCH])
-            batches.append((np.hstack(paths.controls)[kept], -paths.cost[kept]))
-    problem = (
-        f"{chain.runs[0].label}With this many bodies the posterior is an approximation around one "
-        "explanation, so its intervals may be too narrow. Abduct a shorter run or fewer bodies, or "
-        "compare with refine=False."
-    )
-    diagnostics = Diagnostics((problem, *misfits(chain, fit)))
-    if not draws:
-        return [], diagnostics
-    controls, density = (np.concatenate(each)[:draws] for each in zip(*batches, strict=True))
-    return list(_by_run(chain, controls, density, np.tile(fit.sds, (draws, 1)))), diagnostics
+    return list(by_run(chain, walkers.controls, walkers.log_density, sds)), diagnostics
 
 
 def _softness(chain: Chain) -> Iterator[str]:
@@ -99,15 +78,23 @@ def _softness(chain: Chain) -> Iterator[str]:
         )
 
 
+def _correlation(chain: Chain) -> Iterator[str]:
+    if chain.correlation:
+        yield (
+            f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The fit's errors in neighbouring "
+            f"frames are alike (correlation {chain.correlation:g}), and were taken for the tracker's. "
+            "If it does not smooth the tracks, the graph may lack a force, such as drag."
+        )
+
+
 def _watched(mixture: Mixture, walkers: Walkers) -> tuple[Array, Array]:
     scales = mixture.chain.scales.scores_of(mixture.sds[walkers.atom])
     return walkers.controls[:, mixture.unknown], np.column_stack([scales, walkers.log_density])
 
 
 def _unmixed(chain: Chain, result: Sample) -> Iterator[str]:
-    sites = chain.coordinates.prior.sites
-    names = np.repeat(list(sites), [place.stop - place.start for place in sites.values()])
-    watched = [name for s in chain.stages if isinstance(s, Start) for name in names[s.owns]]
+    names = chain.coordinates.prior.names
+    watched = [names[own] for s in chain.stages if isinstance(s, Start) for own in s.owns]
     leeway = np.repeat([1.0, _LEEWAY], [len(watched), len(chain.scales.unknown) + 1])
     watched += [*chain.scales.unknown, "the fit"]
     faults = np.maximum((result.r_hat - 1) / (MOST_R_HAT - 1), LEAST_EFFECTIVE / result.effective)
@@ -140,25 +127,3 @@ def _rivalry(chain: Chain, modes: list[Tuned], chosen: Array) -> Iterator[str]:
                 f"{run.label}The data do not settle how {a!r} and {b!r} touched{when}. The draws "
                 f"hold both explanations, the rarer in {share:.0%} of them."
             )
-
-
-def _by_run(chain: Chain, drawn: Array, log_density: Array, sds: Array) -> Iterator[Draws]:
-    ends = np.cumsum([len(stage.groups) for stage in chain.stages])
-    controls = iter(np.split(drawn, ends, axis=1))
-    coordinates = np.zeros((len(sds), len(chain.coordinates)))
-    for start in (stage for stage in chain.stages if isinstance(stage, Start)):
-        run, shape = start.course.run, start.course.shape
-        first, coordinates[:, start.owns] = np.hsplit(next(controls), [len(start.opening)])
-        disturbance = np.stack([next(controls) for _ in run.knots[1:]], axis=1)
-        if chain.scales.exact:
-            disturbance = np.zeros((*disturbance.shape[:2], *shape))
-        yield Draws(
-            run,
-            chain.coordinates.prior.at(chain.coordinates.scores(coordinates)),
-            first.copy(),
-            disturbance.reshape(len(sds), -1, *shape),
-            chain.scales.named(sds),
-            chain.scales,
-            log_density,
-            chain.correlation,
-        )
