@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -13,7 +13,11 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

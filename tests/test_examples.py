@@ -11,6 +11,8 @@ import nbformat
 import pandas as pd
 import pytest
 
+import scmdyn as sd
+
 ROOT = Path(__file__).parents[1]
 HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs", "saving", "asking-why")
 PAGES = ["README.md", *(f"docs/{name}.md" for name in (*HOW_TO, "rigid-bodies"))]
@@ -33,7 +35,10 @@ def test_page(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_tutorial(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbclient.execute(nbformat.read(path, 4), timeout=600)
+    notebook = nbformat.read(path, 4)
+    for cell in notebook.cells:
+        cell.source = cell.metadata.get("reduced", cell.source)
+    notebook = nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
@@ -49,3 +54,8 @@ def test_pucks_weighs_a_real_puck(data_folder, monkeypatch, capsys):
     assert middle == pytest.approx(row.mass_1_kg, rel=0.1) and high < 1.15 * middle
     assert low < row.mass_1_kg < high or "not ok" in printed
     assert Path("output/pucks.png").stat().st_size > 10_000
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^::: scmdyn\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(sd.__all__)
