@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,7 @@ class Forecast:
     _impacts: tuple[Array, ...]
     _title: str
     _routes: tuple[Mapping[int, Route], ...] = ()  # of each run, those that `do` changed
+    _later_cuts: Mapping[int, float] = field(default_factory=dict)  # each edge's time
 
     def __post_init__(self) -> None:
         runs = zip(self._runs, self._values, self._cut, self._impacts, strict=False)
@@ -185,6 +186,7 @@ class Forecast:
             run, self._values[index], self._cut[index], *paths, level, title, axes, bodies, draws
         )
         routes = self._routes[index] if self._routes else {}
+        picture = replace(picture, later_cuts=self._later_cuts)
         return picture.changed(routes, self._sunk(index, draws["time"].values))
 
     def _sunk(self, index: int, time: Array) -> Array:
@@ -227,6 +229,7 @@ def forecast_of(
         tuple(impacts),
         title,
         tuple(routes) if any(routes) else (),
+        worlds[0].later_cuts,
     )
 
 

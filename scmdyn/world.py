@@ -210,7 +210,7 @@ class World:
     def _times(self, time: ArrayLike | None) -> Array:
         first = self._draws[0]
         frames = np.unique(np.concatenate([run.time for run in self._runs]))
-        times = frames if time is None else checked_time(np.atleast_1d(time), 1)
+        times = frames if time is None else checked_time(time if np.iterable(time) else [time], 1)
         if times[0] < frames[0] - 1e-6 * first.run.frame_time:
             raise InputError(
                 f"time starts at {times[0]:g}, before the run does. Give times from {frames[0]:g} "

@@ -5,6 +5,7 @@ import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import pytest
+from matplotlib.collections import LineCollection
 from PIL import Image
 from scenes import TIME, head_on, relay, three_balls
 
@@ -105,3 +106,27 @@ def test_reprs_are_short_and_say_what_matters(world, forecast):
     assert "3 Ball" in repr(three_balls()) and "bounce" in repr(three_balls())
     assert "mass[1]" in repr(world) and len(repr(world).splitlines()) < 8
     assert "do(mass={2: 3})" in repr(forecast) and "400 draws" in repr(forecast)
+
+
+def test_a_spring_that_is_cut_later_is_drawn_until_then(tmp_path):
+    graph = nx.Graph()
+    graph.add_node("post", part=sd.Pivot((0.0, 0.0)))
+    graph.add_node("puck", part=sd.Ball(0.1, 1.0))
+    graph.add_edge("post", "puck", part=sd.Spring(dist.LogNormal(1.0, 0.2), 0.5))
+    scm = sd.SCM(graph)
+    world = scm.abduct(scm.simulate(TIME, noise=0.002, seed=0), draws=100, seed=0)
+    world = world.do(cut=[("post", "puck")], at=0.4)
+    world.predict().save(tmp_path / "forecast")
+
+    def springs(forecast):
+        drawn = forecast.plot().collections
+        return sum(len(c.get_segments()) for c in drawn if isinstance(c, LineCollection))
+
+    assert springs(world.predict(TIME[:15])) == 1
+    assert springs(world.predict()) == springs(sd.load(tmp_path / "forecast")) == 0
+    plt.close("all")
+
+
+def test_too_many_times_are_refused_before_they_are_listed(world):
+    with pytest.raises(sd.InputError, match="limit"):
+        world.predict(range(10**12))

@@ -53,6 +53,12 @@ class Counterfactual:
         """The setting at the first frame."""
         return self._script(warn=False)[0]
 
+    @property
+    def later_cuts(self) -> dict[int, float]:
+        """The edges that are cut after the start, with the times."""
+        later = [(each.at, each.cut) for each in self._interventions if each.at is not None]
+        return {edge: at for at, cut in sorted(later, key=lambda each: -each[0]) for edge in cut}
+
     def check(self) -> None:
         """Raise or warn now about what the last intervention does."""
         last, scene = self._interventions[-1], self.draws.run.scene

@@ -65,7 +65,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
             if outline is not None:
                 outline(body, frame, int(nearest), ball, ghost)
         move(time)
-        rods.set_segments(list(links(picture, picture.median[frame])))
+        rods.set_segments(list(links(picture, picture.median[frame], time)))
         clock.set_text(f"t = {time:.4g}")
         return []
 

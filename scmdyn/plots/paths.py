@@ -60,7 +60,8 @@ def plot_paths(picture: Picture, ax: Axes | None) -> Axes:
             for path, radius, style in ends:
                 if len(path):
                     ax.add_patch(Circle(path[-1], radius, fill=False, color=own, linestyle=style))
-    ax.add_collection(LineCollection(list(links(picture, picture.median[-1])), colors=INK), False)
+    joined = links(picture, picture.median[-1], picture.time[-1])
+    ax.add_collection(LineCollection(list(joined), colors=INK), False)
     return ax
 
 

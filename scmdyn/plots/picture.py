@@ -11,7 +11,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.routes import Route
-from scmdyn.graph.scene import AXIS_NAMES, Scene
+from scmdyn.graph.scene import AXIS_NAMES, Placement, Scene
 from scmdyn.inference.run import Run
 
 _DRAWN = 40  # draws in a picture in three axes
@@ -49,6 +49,11 @@ class Picture:
     solid: bool = False  # whether it is drawn in three axes
     routes: Mapping[int, Route] = field(default_factory=dict)  # in place of the scene's own
     sunk: Array | None = None  # [time, body]: the share of the draws in which it is
+    later_cuts: Mapping[int, float] = field(default_factory=dict)  # each edge's time
+
+    def joins(self, link: Placement, time: float) -> bool:
+        """Whether a rod or a spring is still there."""
+        return link.edge is None or time < self.later_cuts.get(link.edge, np.inf)
 
     def changed(self, routes: Mapping[int, Route], sunk: Array) -> "Picture":
         """Where a ball is sunk in most draws, the rest are not shown as if they were typical."""

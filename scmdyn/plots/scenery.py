@@ -74,11 +74,12 @@ def headed(ax: Axes, title: str, key: Sequence[Artist]) -> None:
     )
 
 
-def links(picture: Picture, position: Array) -> Array:
+def links(picture: Picture, position: Array, time: float = -np.inf) -> Array:
     """`[link, end, 2]` for the rods and springs, with the bodies at `position[body, 2]`."""
     scene, places = picture.scene, dict(enumerate(position)) | _pivots(picture)
     joined = [*scene.placed(Rod), *scene.placed(Spring)] if picture.spatial else []
-    return np.reshape([[places[end] for end in link.ends] for link in joined], (-1, 2, 2))
+    ends = [link.ends for link in joined if picture.joins(link, time)]
+    return np.reshape([[places[end] for end in pair] for pair in ends], (-1, 2, 2))
 
 
 def _in_view(picture: Picture, columns: Array) -> Array:

@@ -87,7 +87,7 @@ def plot_space(picture: Picture, ax: Axes | None) -> Axes:
     ends = seen[last, np.arange(len(last))]
     _Cast(space, picture, was, linewidth=0.8, linestyle=DASHED, alpha=0.7).wires(ends)
     _Cast(space, picture, now).solids(draws[0, -1])
-    _Links(space, picture).move(draws[0, -1])
+    _Links(space, picture).move(draws[0, -1], picture.time[-1])
     return space
 
 
@@ -111,7 +111,7 @@ def animate_space(picture: Picture, ax: Axes | None) -> FuncAnimation:
         factual.wires(seen[nearest] + (0.0 if time <= picture.seen_time[-1] else np.nan))
         ghosts.wires(draws[1 :: max(len(draws) // _GHOSTS, 1), frame])
         typical.solids(poses)
-        links.move(poses)
+        links.move(poses, time)
         for body, name in names.items():
             name.set_position_3d(np.nan_to_num(poses[body, :3]))
             name.set_visible(bool(np.isfinite(poses[body]).all()))
@@ -130,12 +130,14 @@ class _Links:
         for place in self._pivots.values():
             ax.plot(*place[:, None], marker="^", color=INK, zorder=5)
         links = [*scene.placed(Rod), *scene.placed(Spring)]
-        self._lines = [(p.ends, ax.plot([], [], [], color=INK, zorder=5)[0]) for p in links]
+        self._lines = [(p, ax.plot([], [], [], color=INK, zorder=5)[0]) for p in links]
+        self._joins = picture.joins
 
-    def move(self, poses: Array) -> None:
+    def move(self, poses: Array, time: float) -> None:
         places = dict(enumerate(poses[:, :3])) | self._pivots
-        for ends, line in self._lines:
-            line.set_data_3d(*np.transpose([places[end] for end in ends]))
+        for link, line in self._lines:
+            line.set_data_3d(*np.transpose([places[end] for end in link.ends]))
+            line.set_visible(self._joins(link, time))
 
 
 def _poses(picture: Picture) -> Poses:

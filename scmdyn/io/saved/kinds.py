@@ -116,6 +116,9 @@ def forecast_record(forecast: Forecast) -> Record:
         [[scene.nodes[node], route.time, route.position] for node, route in routes.items()]
         for routes in forecast._routes
     ]
+    later = [[*scene.edges[edge], time] for edge, time in forecast._later_cuts.items()]
+    added = {"paths": paths} if any(paths) else {}
+    added |= {"later_cuts": later} if later else {}
     return {
         "system": scene_record(whole),
         "title": forecast._title,
@@ -132,7 +135,7 @@ def forecast_record(forecast: Forecast) -> Record:
             }
             for run, values, cut, impacts in each
         ],
-    } | ({"paths": paths} if any(paths) else {})
+    } | added
 
 
 def forecast_from(record: Record) -> Forecast:
@@ -155,6 +158,7 @@ def forecast_from(record: Record) -> Forecast:
             {scene.nodes.index(node): Route.of(path, "A saved path") for node, *path in own}
             for own in record.get("paths", ())
         ),
+        {scene.edge_index(ends): time for *ends, time in record.get("later_cuts", ())},
     )
 
 
