@@ -52,7 +52,9 @@ nav:
       - many-runs.md
       - encoders.md
       - learning.md
+      - lasting-learning.md
       - paired-runs.md
+      - tables.md
       - rigid-bodies.md
       - cophy.md
       - learned-forecasters.md
@@ -67,3 +69,4 @@ nav:
       - benchmarks-learning.md
       - benchmarks-cophy.md
       - architecture.md
+      - adding-a-part.md

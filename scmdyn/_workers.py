@@ -81,7 +81,7 @@ def _shared(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterat
 
     def feed() -> None:
         with suppress(Exception):  # a task that fails there is run here, where its error shows
-            pool.submit(thread_count).result()  # imports the package
+            pool.submit(callable, function).result()  # imports what the function needs
             while True:
                 task, result = job = jobs.popleft()
                 try:

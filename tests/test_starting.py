@@ -12,6 +12,8 @@ SECOND = """
 import sys
 from numba.core import event
 import scmdyn
+assert "torch" not in sys.modules
+from scmdyn import *
 assert not {"arviz", "av", "cvxpylayers", "dask", "matplotlib", "mujoco"} & set(sys.modules)
 from scenes import relay, three_balls
 with event.install_recorder("numba:compile") as compiled:

@@ -5,13 +5,15 @@ import sys
 
 import numpy as np
 
-CODE = "import time; start = time.process_time(); import {}; print(time.process_time() - start)"
+CODE = "import time; start = time.process_time(); {}; print(time.process_time() - start)"
+LINES = ("import pyro", "import scmdyn", "from scmdyn import SCM")
 
 
-def seconds(module: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", CODE.format(module)]))
+def seconds(line: str) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", CODE.format(line)]))
 
 
 if __name__ == "__main__":
-    peer, own = np.median([[seconds("pyro"), seconds("scmdyn")] for _ in range(5)], axis=0)
-    print(f"import pyro: {peer:.2f} s; import scmdyn: {own:.2f} s; {own / peer:.2f} times")
+    medians = np.median([[seconds(line) for line in LINES] for _ in range(3)], axis=0)
+    for line, median in zip(LINES, medians, strict=True):
+        print(f"{line}: {median:.2f} s, {median / medians[0]:.2f} times")

@@ -2,18 +2,16 @@
 
 from math import log, pi, sqrt
 
-import numba
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 
 KNEE = 3.0  # sd, beyond which an error's cost grows as its log
 # Feedback moves a disturbance by at most this many prior sd. No plausible draw comes near it.
 _FARTHEST = 12.0
 
-_compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"}
-)
+_compiled = cached(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
 
 
 @_compiled

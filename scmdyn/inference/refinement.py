@@ -81,9 +81,9 @@ def _softness(chain: Chain) -> Iterator[str]:
 def _correlation(chain: Chain) -> Iterator[str]:
     if chain.correlation:
         yield (
-            f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The fit's errors in neighbouring "
-            f"frames are alike (correlation {chain.correlation:g}), and were taken for the tracker's. "
-            "If it does not smooth the tracks, the graph may lack a force, such as drag."
+            f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The fit's errors in "
+            f"neighbouring frames are alike (correlation {chain.correlation:g}), and were taken "
+            "for the tracker's. If it does not smooth, the graph may lack a force, such as drag."
         )
 
 

@@ -1,13 +1,12 @@
 """How kernels are compiled and cached."""
 
-from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from scmdyn._compiling import Function, cached
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -30,7 +29,7 @@ def inline(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile, and cache on disk, a function that Python calls. It releases the GIL."""
-    return cast(Function, numba.njit(**_OPTIONS, cache=True, nogil=True)(function))
+    return cached(**_OPTIONS, nogil=True)(function)
 
 
 def source_stamp() -> str:

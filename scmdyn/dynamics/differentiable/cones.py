@@ -12,13 +12,13 @@ Arrays are `matrix[row, i, j]`, `velocity[row, i]`, `friction[row, slot]`, `floo
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 
 _ROUNDS = 24
 _NEWTON_STEPS = 6
-_compiled: Any = njit(cache=True, error_model="numpy")
+_compiled: Any = cached(error_model="numpy")
 
 
 @_compiled

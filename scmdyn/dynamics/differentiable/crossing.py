@@ -1,12 +1,12 @@
 """Finds where in a step a gap first closes, from the values and slopes at the step's ends."""
 
 import numpy as np
-from numba import njit
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 
 
-@njit(cache=True, error_model="numpy")
+@cached(error_model="numpy")
 def first_crossings(ends: Array, watched: Array) -> tuple[Array, Array]:
     """For each draw, the share of the step at which a contact closes, or inf, and that contact.
 
@@ -22,7 +22,7 @@ def first_crossings(ends: Array, watched: Array) -> tuple[Array, Array]:
     return shares, contacts
 
 
-@njit(cache=True, error_model="numpy")
+@cached(error_model="numpy")
 def _crossing(ends: Array) -> float:
     """The first point in [0, 1] where Hermite's cubic is falling and not above zero."""
     start, slope, end, last_slope = ends[0], ends[1], ends[2], ends[3]

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
+from importlib import import_module
 from operator import attrgetter
+from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyro.distributions
 import torch.distributions
 from torch.distributions import Distribution, Transform, constraints, transforms
 
+from scmdyn import graph
 from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
@@ -100,6 +103,8 @@ _OTHERS: dict[str, tuple[Any, str]] = {
 
 def recipes() -> dict[str, Recipe]:
     """By the names that files use. Every dataclass in scmdyn that is a `Part` is among them."""
+    for module in iter_modules(graph.__path__, f"{graph.__name__}."):  # each defines its parts
+        import_module(module.name)
     listed = dict(_OTHERS)
     for prefix, library, table in (
         ("pyro", pyro.distributions, _DISTRIBUTIONS),

@@ -1,0 +1,79 @@
+from . import systems
+from ._errors import InferenceWarning, InputError
+from .calibration import Calibration
+from .forecast import Forecast
+from .forecasters import CoPhyNet, TransCoPhy
+from .graph.causal_priors import CausalPrior
+from .graph.changes import scale, shift
+from .graph.choices import OneOf
+from .graph.driven import Driven
+from .graph.neural import NeuralContact, NeuralForce
+from .graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
+from .graph.segment import Segment
+from .graph.sink import Sink
+from .graph.solids import Box, Cylinder
+from .graph.table import Table
+from .io.arrays import trajectory
+from .io.cophy import read_cophy
+from .io.saved.files import load
+from .io.tables import read_tracks
+from .io.video.camera import Camera
+from .io.video.derenderer import Derenderer
+from .questions import outcomes
+from .questions.attribution import Attribution, attribute
+from .questions.blame import blame
+from .questions.chain import contact_chain
+from .questions.change import Change, what_changed
+from .questions.latents import score_latents
+from .questions.proposal import Proposal, what_would_it_take
+from .scm import SCM
+from .world import World
+
+__all__ = [
+    "SCM",
+    "Attribution",
+    "Ball",
+    "Box",
+    "Calibration",
+    "Camera",
+    "CausalPrior",
+    "Change",
+    "CoPhyNet",
+    "Contact",
+    "Cylinder",
+    "Derenderer",
+    "Driven",
+    "Force",
+    "Forecast",
+    "InferenceWarning",
+    "InputError",
+    "Joint",
+    "NeuralContact",
+    "NeuralForce",
+    "OneOf",
+    "Pivot",
+    "Proposal",
+    "Rod",
+    "Segment",
+    "Shared",
+    "Sink",
+    "Spring",
+    "Table",
+    "TransCoPhy",
+    "Wall",
+    "World",
+    "attribute",
+    "blame",
+    "contact_chain",
+    "load",
+    "outcomes",
+    "read_cophy",
+    "read_tracks",
+    "scale",
+    "score_latents",
+    "shift",
+    "systems",
+    "trajectory",
+    "what_changed",
+    "what_would_it_take",
+]
