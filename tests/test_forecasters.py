@@ -1,11 +1,14 @@
 """CoPhyNet and TransCoPhy, on pucks whose hidden drag has a closed form."""
 
+from copy import copy
+
 import numpy as np
 import pytest
 import torch
 import xarray as xr
 
 import scmdyn as sd
+from scmdyn.learning.cophynet.trained import Trained
 
 TIME = np.arange(7) * 0.25
 
@@ -55,14 +58,13 @@ def test_it_reads_the_confounders_and_its_band_holds_the_truth(net):
     assert 0.8 < inside.where(thrown)[later].mean() < 0.995
 
 
-@pytest.mark.xfail(reason="after so few steps the stability head holds them in only 28% of draws")
 def test_pucks_at_rest_stay_exactly_where_they_are(net):
     factual, truth = pucks(40, 1)
     first = truth.isel(time=0, drop=True)
     forecast = net.abduct(factual, draws=50, seed=0).do(initial=first).predict()
     thrown = (first.velocity != 0).any("axis")
     stays = (forecast.draws.position.isel(time=-1) == first.position).all("axis").mean("draw")
-    assert stays.where(~thrown).mean() > 0.6 > 0.1 > stays.where(thrown).mean()
+    assert stays.where(~thrown).mean() > 0.9 > 0.1 > stays.where(thrown).mean()
 
 
 def test_a_forecast_starts_from_the_changed_frame_on_the_runs_clock(rough, run):
@@ -111,6 +113,16 @@ def test_same_seed_same_answer_also_after_saving(rough, run, tmp_path):
     assert all(first.equals(other) for other in others)
     assert not first.equals(rough.abduct(run, draws=5, seed=2).predict().draws)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_weights_that_say_nothing_of_rest_are_still_read(rough, run):
+    """Files of the first release lack them. They bear on no body that is under way."""
+    settings, weights = rough._trained.stored()
+    del weights["unroller.rest"]
+    older = copy(rough)
+    older._trained = Trained.restored(settings, weights)
+    one, other = (x.abduct(run, draws=5, seed=1).predict().draws for x in (rough, older))
+    xr.testing.assert_allclose(one, other, atol=1e-5)
 
 
 def test_one_body_with_an_orientation_and_no_velocities():

@@ -14,6 +14,8 @@ CONFOUNDERS = 16  # for each body
 _READING, _UNROLLING = 32, 64  # the widths of the two networks
 _MOST_STEPS = 15  # a longer run is unrolled several frames at a step
 _HEADS = 2
+STILL = 0.03  # of the spread of positions: a smaller move over five frames is none
+_COASTING = 2.0  # the logit of moving with which training starts
 
 
 class Unrolled(NamedTuple):
@@ -156,6 +158,8 @@ class Unroller(nn.Module):
         self.mix = nn.Linear(2 * _UNROLLING, _UNROLLING)
         # The stability head, then the velocity through the step and at its end.
         self.verdict = nn.Linear(_UNROLLING, 1 + (self.stride + 1) * layout.axes)
+        # What it adds to the stability head and to the context that a body starts at rest.
+        self.rest = nn.Parameter(torch.empty(1 + _UNROLLING))
         self.doubt = nn.Sequential(
             nn.Linear(_UNROLLING + 2, _READING), nn.SiLU(), nn.Linear(_READING, layout.axes)
         )
@@ -163,7 +167,8 @@ class Unroller(nn.Module):
     def forward(self, first: Tensor, present: Tensor, confounders: Tensor, frames: int) -> Unrolled:
         """`first[run, body, :]` is a state, and `frames` counts those that follow it."""
         position, velocity = first[..., : 2 * self.axes].chunk(2, dim=-1)
-        context = self.context(torch.cat([first, confounders], -1)) + self.labels
+        inertia, context = (self.resting(first)[..., None] * self.rest).tensor_split([1], dim=-1)
+        context = context + self.context(torch.cat([first, confounders], -1)) + self.labels
         memory, steps = torch.zeros_like(context).flatten(0, 1), []
         for _ in range(ceil(frames / self.stride)):
             # The last two tell how near a body is to the edge of the scene, and if it heads there.
@@ -174,8 +179,11 @@ class Unroller(nn.Module):
             memory = self.memory(nodes.flatten(0, 1), memory)
             hidden = functional.silu(self.mix(torch.cat([nodes, memory.view_as(nodes)], -1)))
             moving, changes = self.verdict(hidden).tensor_split([1], dim=-1)
+            moving = moving + inertia
             rates = velocity[..., None, :] + changes.unflatten(-1, (-1, self.axes))
-            moves = rates[..., :-1, :].cumsum(-2) * (self.pace * moving.sigmoid()[..., None])
+            # Were the path's error to train the gate, it would become a brake and not a chance.
+            gate = moving.detach().sigmoid()[..., None]
+            moves = rates[..., :-1, :].cumsum(-2) * (self.pace * gate)
             path = position[..., None, :] + moves
             position, velocity = path[..., -1, :], rates[..., -1, :]
             steps.append((path, moving, hidden))
@@ -186,6 +194,11 @@ class Unroller(nn.Module):
         moving, spread = (x.repeat_interleave(self.stride, 1)[:, :frames] for x in (moving, spread))
         return Unrolled(path, moving[..., 0], spread)
 
+    def resting(self, states: Tensor) -> Tensor:
+        """`[..., body]`: near 1 for a body that is too slow to count as moving, and else near 0."""
+        move = 4 * self.pace * states[..., self.axes : 2 * self.axes].norm(dim=-1)
+        return torch.exp(-((move / STILL) ** 2))
+
 
 class Networks(nn.Module):
     def __init__(self, kind: str, layout: Layout) -> None:
@@ -193,10 +206,17 @@ class Networks(nn.Module):
         self.reader, self.unroller = Reader(kind, layout), Unroller(layout)
 
 
-def start_off(networks: Networks, frames: int) -> None:
-    """Amend random weights, so that at first every body coasts."""
+def start_off(networks: Networks, future: Inputs, moves: Tensor) -> None:
+    """Amend random weights, so that at first a body that is under way coasts.
+
+    One at rest stirs as often as such bodies do in `future`, by its labels `moves[run, time, body]`.
+    A short training could not carry the stability head that far.
+    """
     verdict = networks.unroller.verdict
     verdict.weight.data *= 0.1
-    verdict.bias.data[0] = 2.0
+    verdict.bias.data[0] = _COASTING
+    resting = networks.unroller.resting(future.states[:, 0]) * future.present
+    stirred = ((resting * moves.amax(dim=1)).sum() + 0.5) / (resting.sum() + 1)
+    networks.unroller.rest.data[0] = stirred.logit().clamp(max=_COASTING) - _COASTING
     if isinstance(networks.reader.over_time, _Recurrence):
-        networks.reader.over_time.lengthen_memory(frames)
+        networks.reader.over_time.lengthen_memory(moves.shape[1])

@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from scmdyn.learning.cophynet.layout import Inputs
-from scmdyn.learning.cophynet.network import CONFOUNDERS, Networks, Unrolled
+from scmdyn.learning.cophynet.network import CONFOUNDERS, STILL, Networks, Unrolled
 
-_STILL = 0.03  # of the spread of positions: a smaller move over five frames is none
 _LEAST_ERROR = 1e-3
 # The frames of a track repeat each other, so against the prior each track counts as this many.
 _HOW, _WHETHER = 200.0, 50.0
@@ -78,7 +77,7 @@ def moving(position: Tensor) -> Tensor:
     """CoPhy's label `[run, time, body]`: is it elsewhere two frames after than two before?"""
     frame, last = torch.arange(position.shape[1]), position.shape[1] - 1
     change = position[:, (frame + 2).clamp(max=last)] - position[:, (frame - 2).clamp(min=0)]
-    return (change.abs().sum(-1) > _STILL).float()
+    return (change.abs().sum(-1) > STILL).float()
 
 
 def if_moved(said: Unrolled, start: Tensor) -> tuple[Tensor, Tensor]:

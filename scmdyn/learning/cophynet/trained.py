@@ -77,7 +77,8 @@ class Trained:
         try:
             layout = Layout(**settings["layout"])
             networks = blank_networks(settings["kind"], layout)
-            networks.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+            optional = {"unroller.rest": torch.zeros_like(networks.unroller.rest)}
+            networks.load_state_dict(optional | {k: torch.tensor(v) for k, v in weights.items()})
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(
                 "The stored forecaster does not fit this version of scmdyn. Fit it again."

@@ -41,7 +41,7 @@ def train(
     generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
     networks = blank_networks(kind, layout)
     randomise(networks, rng, gain=3**0.5, silent=())
-    start_off(networks, len(layout.time))
+    start_off(networks, future, moving(future.states[..., : layout.axes]))
     order = torch.from_numpy(rng.permutation(len(past.states)))
     held, used = order.tensor_split([min(ceil(_HELD_OUT * len(order)), _MOST_HELD_OUT)])
     checks, batches = (past.rows(held), future.rows(held)), ceil(len(used) / _BATCH)
