@@ -89,11 +89,15 @@ def test_from_a_file_to_the_hidden_restitution(reader, run, video):
     assert (posterior.restitution.sel(edge="0-1") == 0.5).mean() > 0.9
 
 
-def test_the_stated_sd_fits_the_errors(reader):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_the_stated_sd_fits_the_errors(reader, compressed, request):
     runs, scores = SCM.simulate(TIME, episodes=10, seed=1), []
     for index in range(10):
         run = runs.isel(episode=index)
-        seen = reader.read(reader.camera.render(SCM, run), fps=25)
+        video = request.getfixturevalue("video") if compressed else reader.camera.render(SCM, run)
+        if compressed:
+            reader.camera.film(SCM, run, video)
+        seen = reader.read(video, fps=25)
         scores.append(abs(seen.position - run.position) / seen.position_sd)
     assert 0.8 < np.mean(np.array(scores) < 1.645) < 0.97
 

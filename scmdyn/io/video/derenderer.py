@@ -22,7 +22,7 @@ from scmdyn.io.video.camera import Camera, cast_of
 from scmdyn.io.video.files import read_video
 from scmdyn.io.video.network import Network, blank_network, planes_of, sightings
 from scmdyn.io.video.studio import Studio
-from scmdyn.io.video.training import train
+from scmdyn.io.video.training import located, train
 from scmdyn.scm import SCM
 
 _LEAST_SEEN = 0.05  # the share of the frames in which a body that is present shows
@@ -56,7 +56,10 @@ class Derenderer:
         """Render frames of simulated `runs` and train afresh on them, in place."""
         count, rng = checked_count("steps", steps), np.random.default_rng(seed_sequence(seed))
         studio = Studio(cast_of(scm, runs), self._camera._lens)
-        self._network, settings = train(studio, count, rng)
+        # The codec spends its bits by the second. Runs on another clock count as usual video.
+        step = float(np.median(np.diff(runs["time"]))) if runs.sizes["time"] > 1 else 0.0
+        fps = 1 / step if 1e-3 <= step <= 10 else 25.0
+        self._network, settings = train(studio, count, fps, rng)
         self._settings = settings | {
             "bodies": list(studio.cast.scene.bodies),
             "axes": studio.cast.scene.axes,
@@ -93,10 +96,11 @@ class Derenderer:
                 InferenceWarning,
                 stacklevel=2,
             )
-        level = measured[..., 2] * settings["level"] if axes == 3 else lens.level(np.zeros(3))
+        coding = settings.get("coding", 0.0) if isinstance(video, str | PathLike) else 0.0
+        error = np.hypot(settings["error"], coding) * np.exp(doubt)
         position, sd = (
             np.where(((chance > 0.5) & present)[..., None], each[..., :axes], np.nan)
-            for each in (lens.locate(measured[..., :2], level), settings["error"] * np.exp(doubt))
+            for each in (located(lens, measured, settings["level"], axes), error)
         )
         run = trajectory(
             position, time, present=np.tile(present, (len(time), 1)), bodies=settings["bodies"]

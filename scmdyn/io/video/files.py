@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -27,22 +28,35 @@ def write_video(
             f"Cannot write {path}. Give a name that ends in {', '.join(_CONTAINERS)}, in a folder "
             "that exists."
         )
-    with (
-        path.open("wb") as file,
-        av.open(file, "w", format=_CONTAINERS[path.suffix.lower()]) as video,
-    ):
+    with path.open("wb") as file:
+        _write(av, file, _CONTAINERS[path.suffix.lower()], frames, pixels, fps)
+
+
+def recoded(frames: Array, fps: float) -> Array:
+    """The frames as they come back from a file that `write_video` wrote."""
+    av, file = _library(), BytesIO()
+    _write(av, file, "matroska", frames, frames.shape[1], fps)
+    file.seek(0)
+    with av.open(file, container_options=_READ) as video:
+        return np.array([_pixels(frame, frames.shape[1]) for frame in video.decode(video=0)])
+
+
+def _write(
+    av: Any, file: BinaryIO, container: str, frames: Iterable[Array], pixels: int, fps: float
+) -> None:
+    with av.open(file, "w", format=container) as video:
         stream = video.add_stream(
             "libx264", Fraction(fps).limit_denominator(1001), {"crf": _QUALITY}
         )
-        stream.width, stream.height, stream.pix_fmt, stream.thread_count = (
-            pixels,
-            pixels,
-            "yuv420p",
-            1,
-        )
+        stream.width, stream.height = pixels, pixels
+        stream.pix_fmt, stream.thread_count = "yuv420p", 1
         for frame in frames:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         video.mux(stream.encode())
+
+
+def _pixels(frame: Any, pixels: int) -> Array:
+    return frame.to_ndarray(format="rgb24", width=pixels, height=pixels, interpolation="AREA")
 
 
 def read_video(path: str | PathLike[str], pixels: int) -> tuple[Array, Array]:
@@ -66,11 +80,7 @@ def read_video(path: str | PathLike[str], pixels: int) -> tuple[Array, Array]:
                         "is square. Other footage goes through a tracker and sd.read_tracks."
                     )
                 check_room(3 * pixels**2 * len(frames), f"Cut {path} into shorter videos.")
-                frames.append(
-                    frame.to_ndarray(
-                        format="rgb24", width=pixels, height=pixels, interpolation="AREA"
-                    )
-                )
+                frames.append(_pixels(frame, pixels))
                 stamps.append(frame.time)
             rate, promised = float(stream.average_rate or np.nan), _promised(stream, video)
     except (av.FFmpegError, OSError) as error:

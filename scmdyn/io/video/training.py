@@ -1,5 +1,6 @@
 """Trains the CNN on rendered frames, and sizes its errors on frames of runs that were held out."""
 
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.inference.encoder.network import one_thread, randomise
+from scmdyn.io.video.files import recoded
+from scmdyn.io.video.lens import Lens
 from scmdyn.io.video.network import CELL, Network, blank_network, planes_of, sightings
 from scmdyn.io.video.studio import Studio
 from scmdyn.learning.optimiser import Optimiser
@@ -21,6 +24,7 @@ _RATE = 0.005
 _CROPS, _SEARCHES = 96, 8  # in a step
 _FRAMES_A_STEP, _MOST_FRAMES, _HELD_OUT = 4, 10_000, 300
 _LEAST_RUNS = 10
+_CLIPS, _CLIP = 8, 30  # held-out runs that go through the codec, and the frames of each
 _DROPPED = 0.1  # the share of bodies that are left out of a frame, to teach absence
 _VISIBLE = 0.15  # of the area of the largest ball that fits in a body
 _JITTER = 1.2  # pixels: the sd of a crop's centre about the body's
@@ -32,7 +36,9 @@ class _Lessons(NamedTuple):
     visible: Array
 
 
-def train(studio: Studio, steps: int, rng: np.random.Generator) -> tuple[Network, dict[str, Any]]:
+def train(
+    studio: Studio, steps: int, fps: float, rng: np.random.Generator
+) -> tuple[Network, dict[str, Any]]:
     cast, lens = studio.cast, studio.lens
     runs, count = rng.permutation(len(cast.position)), min(_FRAMES_A_STEP * steps, _MOST_FRAMES)
     if len(runs) < _LEAST_RUNS:
@@ -64,9 +70,10 @@ def train(studio: Studio, steps: int, rng: np.random.Generator) -> tuple[Network
     both, axes = (chance > 0.5) & checks.visible, cast.scene.axes
     if not both.any():
         raise InputError(f"After {steps} steps the network finds no body. Give it more steps.")
-    level = measured[..., 2] * units["level"] if axes == 3 else lens.level(np.zeros(3))
-    errors = np.abs(lens.locate(measured[..., :2], level) - checks.position)[both][:, :axes]
-    units["error"] = np.quantile(errors / np.exp(doubt[both][:, :axes]), 0.9) / ndtri(0.95)
+    errors = np.abs(located(lens, measured, units["level"], axes) - checks.position)[both][:, :axes]
+    units["error"] = _factor(errors, doubt[both])
+    if find_spec("av"):
+        units["coding"] = _coding_error(network, studio, held, units["level"], fps, rng)
     held_out = {
         "found": float(both.sum() / checks.visible.sum()),
         "imagined": float(np.mean((chance > 0.5) & np.isnan(checks.position[..., 0]))),
@@ -75,6 +82,35 @@ def train(studio: Studio, steps: int, rng: np.random.Generator) -> tuple[Network
     return network, {"crop": network.crop, "held_out": held_out} | {
         k: float(v) for k, v in units.items()
     }
+
+
+def located(lens: Lens, measured: Array, unit: float, axes: int) -> Array:
+    """Positions `[..., 3]` from what the network `measured`, whose levels have that `unit`."""
+    level = measured[..., 2] * unit if axes == 3 else lens.level(np.zeros(3))
+    return lens.locate(measured[..., :2], level)
+
+
+def _factor(errors: Array, doubt: Array) -> float:
+    """The factor on the network's own errors with which 90% of `errors` lie within 1.64 sd."""
+    return float(np.quantile(errors / np.exp(doubt[:, : errors.shape[1]]), 0.9) / ndtri(0.95))
+
+
+def _coding_error(
+    network: Network, studio: Studio, runs: Array, unit: float, fps: float, rng: np.random.Generator
+) -> float:
+    """The same factor, for how far the positions move when clips of `runs` are compressed."""
+    frames, axes = studio.cast.position.shape[1], studio.cast.scene.axes
+    length, moves, doubts = min(_CLIP, frames), [], []
+    for run in rng.choice(runs, _CLIPS):
+        times = rng.integers(frames - length + 1) + np.arange(length)
+        clip = np.array([studio.frame(run, time)[0] for time in times])
+        with one_thread():
+            fresh, coded = (sightings(network, planes_of(x)) for x in (clip, recoded(clip, fps)))
+        before, after = (located(studio.lens, said[1], unit, axes) for said in (fresh, coded))
+        both = (fresh[0] > 0.5) & (coded[0] > 0.5)
+        moves.append(np.abs(after - before)[both][:, :axes])
+        doubts.append(coded[2][both])
+    return _factor(np.vstack(moves), np.vstack(doubts)) if sum(map(len, moves)) else 0.0
 
 
 def _lessons(studio: Studio, runs: Array, count: int, rng: np.random.Generator) -> _Lessons:
@@ -122,8 +158,7 @@ def _measuring_loss(
     measured, doubt = network.measure(lessons.planes, *map(torch.tensor, (frame, body, near)))
     true = np.column_stack([places, lens.level(position) / units["level"]])
     weights = torch.tensor([1.0, 1.0, 0.5 * units["level"] / units["error"] * (axes == 3)])
-    said = measured.detach().double().numpy()
-    level = said[:, 2] * units["level"] if axes == 3 else lens.level(np.zeros(3))
-    errors = torch.tensor(np.abs(lens.locate(said[:, :2], level) - position) / units["error"])
+    said = located(lens, measured.detach().double().numpy(), units["level"], axes)
+    errors = torch.tensor(np.abs(said - position) / units["error"])
     honesty = (doubt + (errors + 1e-3) * (-doubt).exp())[:, :axes].mean()  # a Laplace likelihood
     return ((measured - torch.tensor(true)).abs() * weights).mean() + 0.02 * honesty

@@ -209,7 +209,7 @@ class Networks(nn.Module):
 def start_off(networks: Networks, future: Inputs, moves: Tensor) -> None:
     """Amend random weights, so that at first a body that is under way coasts.
 
-    One at rest stirs as often as such bodies do in `future`, by its labels `moves[run, time, body]`.
+    One at rest stirs as often as such bodies do in `future`, by the labels `moves`.
     A short training could not carry the stability head that far.
     """
     verdict = networks.unroller.verdict
