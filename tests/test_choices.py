@@ -10,6 +10,7 @@ from scipy import stats
 
 import scmdyn as sd
 from scmdyn.graph.prior import Prior
+from scmdyn.inference.anchored.smoothing import _fitted
 from scmdyn.inference.encoder.levels import Levelled
 from scmdyn.inference.gaussians import Gaussian
 
@@ -119,3 +120,27 @@ def test_the_encoder_and_the_guide_give_listed_values():
     guide = poutine.trace(scm.guide).get_trace(run)
     model = poutine.trace(poutine.replay(scm.model, guide)).get_trace(run)
     assert (model.log_prob_sum() - guide.log_prob_sum()).isfinite()
+
+
+def test_large_kicks_do_not_run_away():
+    """Each livened rebound brings the next sooner, so speeds could grow without bound."""
+    masses = [1.0] + [sd.OneOf([0.5, 2.0])] * 4
+    scm = sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=0.95)
+    factual = scm.simulate(np.arange(30) * 0.01, noise=0.005, seed=13)
+    world = scm.abduct(factual, draws=100, model_error=0.6, seed=0)
+    forecast = world.do(velocity={0: sd.scale(3)}).predict()
+    energy = (world.posterior.mass.values.reshape(-1, 1, 5, 1) * forecast.draws.velocity**2).sum(
+        ["body", "axis"], skipna=False
+    )
+    assert (energy < 100 * energy.isel(time=0)).all()
+    assert abs(forecast.draws.position - 0.5).max(skipna=False) < 0.5
+    assert set(forecast.contacts.draw) == set(range(100))
+
+
+@pytest.mark.parametrize("unit", [1e-3, 0.7, 3.0, 1e4])
+def test_beside_an_impact_the_smoothed_velocity_does_not_hang_on_rounding(unit):
+    time, rng = np.arange(41) * 0.1, np.random.default_rng(0)
+    tracks = np.abs(time - 2.005)[:, None] + rng.normal(0, 0.02, (10, 41, 2))
+    for track in tracks:
+        one, other = _fitted(time, track, 0.02), _fitted(time * 3, track * unit, 0.02 * unit)
+        np.testing.assert_allclose(other.estimate[:, 1] * 3 / unit, one.estimate[:, 1], atol=1e-6)

@@ -16,6 +16,7 @@ from scipy import stats
 from test_rigid import on_floor, rotations
 
 import scmdyn as sd
+from scmdyn.io.saved import kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
@@ -201,3 +202,34 @@ def test_pictures_and_films(world, factual, tmp_path):
     for axes in (None, ("x", "z")):
         short.animate(axes=axes).save(tmp_path / "film.gif", writer="pillow", dpi=30)
     plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def pile():
+    """A cube that has stood on another, moved to 2% of its side short of tipping off."""
+    scm = sd.systems.block_tower(2, mass=1.0, friction=0.5, floor_friction=1.0, gravity=(0, 0, -10))
+    upright = np.broadcast_to([1.0, 0, 0, 0], (10, 2, 4))
+    position = np.broadcast_to([(0, 0, 0.5), (0.1, 0, 1.5)], (10, 2, 3))
+    return scm, sd.trajectory(position, np.arange(10) / 5, orientation=upright)
+
+
+@pytest.mark.parametrize(
+    ("overhang", "model_error", "least", "most"),
+    [(0.2, None, 0, 0.05), (0.48, None, 0.15, 0.6), (0.48, 0, 0, 0), (0.52, 0, 1, 1)],
+)
+def test_a_pile_is_in_doubt_only_near_its_tipping_point(pile, overhang, model_error, least, most):
+    scm, run = pile
+    world = scm.abduct(run, draws=60, model_error=model_error, seed=0)
+    forecast = world.do(position={1: (overhang, 0, 1.5)}).predict()
+    assert least <= forecast.probability(lambda d: d.position[:, -1, 1, 2] < 1.4) <= most
+
+
+def test_the_flaws_of_solids_are_saved_and_may_be_lacking(pile, tmp_path):
+    world = pile[0].abduct(pile[1], draws=8, seed=0).do(position={1: (0.6, 0, 1.5)})
+    world.save(tmp_path / "world.scmdyn")
+    expected = world.predict().draws
+    xr.testing.assert_equal(sd.load(tmp_path / "world.scmdyn").predict().draws, expected)
+    record = kinds.world_record(world)
+    del record["runs"][0]["flaws"]
+    older = kinds.world_from(record).predict().draws.position
+    assert (older[:, -1, 1, 2] < 1).all() and not older.equals(expected.position)

@@ -14,9 +14,11 @@ import pyro.distributions as dist
 from scmdyn._arrays import Array
 from scmdyn.dynamics.interface import Disturbance, Motion
 from scmdyn.graph.scene import Scene
+from scmdyn.inference.anchored.flaws import Flaws, gains
 from scmdyn.inference.anchored.states import (
     OFF_CENTRE,
     at_the_rim,
+    bridled,
     difference,
     drifted,
     moved,
@@ -39,15 +41,18 @@ class AnchoredDraws(Draws):
     """The true states of a draw are `paths[which[draw], time, body, :]`.
 
     `offsets[draw, 2, body, axis]` are the scores of each body's errors of shape and of balance.
+    Scenes of balls have no `flaws`, and nor have rigid worlds from files that lack them.
     """
 
     paths: Array = field(kw_only=True)
     which: Array = field(kw_only=True)
     offsets: Array = field(kw_only=True)
+    flaws: Flaws | None = field(kw_only=True, default=None)
 
     def take(self, rows: Array) -> Self:
         used, which = np.unique(self.which[rows], return_inverse=True)
-        taken = super().take(rows)
+        flaws = self.flaws and Flaws(*(scores[rows] for scores in self.flaws))
+        taken = replace(super().take(rows), flaws=flaws)
         return replace(taken, paths=self.paths[used], which=which, offsets=self.offsets[rows])
 
     @cached_property
@@ -81,10 +86,10 @@ class AnchoredDraws(Draws):
         strayed = np.square(position - factual).sum(axis=-1, keepdims=True) / (_PLACE * radii) ** 2
         begun = np.square(position - start[:, None, :, :3]).sum(axis=-1, keepdims=True)
         shares = np.sqrt(-np.expm1(-np.minimum(strayed, begun / (_STIRRED * radii) ** 2)))
-        position += (
-            shares
-            * (self.scales["shape_error"][:, None, None] * radii * self.offsets[:, 0])[:, None]
-        )
+        errors = (self.scales["shape_error"][:, None, None] * self.offsets[:, 0])[:, None]
+        if self.flaws is not None:
+            errors = errors + self.flaws.yielded(self.run, states, time, self.scales["model_error"])
+        position += shares * radii * errors
 
 
 class AnchoredCourse(Course):
@@ -94,13 +99,15 @@ class AnchoredCourse(Course):
         super().__init__(draws.run)
         self._paths, self._which, self._values = draws.paths, draws.which, draws.values
         self._radii = self.run.scene.radii(self.run.typical_values)
-        size = OFF_CENTRE * draws.scales["model_error"][:, None] * self._radii
+        self._flaws, self._error = draws.flaws, draws.scales["model_error"]
+        self._gain, balance = gains(self.run.scene) if self._flaws else np.ones((2, 1))
+        size = OFF_CENTRE * self._error[:, None] * self._radii * balance
         self._off_centre = size[..., None] * draws.offsets[:, 1]
         # Draws with the same path differ only in values that never acted on it.
         _, self._firsts = np.unique(self._which, return_index=True)
 
     def forcing(self, disturbance: Array, span: float, kicks: Kicks | None = None) -> Disturbance:
-        return Disturbance(disturbance[:, 0] / span, disturbance[:, 1])
+        return Disturbance(disturbance[:, 0] / span, disturbance[:, 1] * self._gain[:, None])
 
     def advance(
         self,
@@ -124,7 +131,7 @@ class AnchoredCourse(Course):
             kept[:, sorted(factual.removed)] = 0.0
         if not kept.any():
             pushes = Disturbance(drift, forcing.kick)
-            return traced(self, scene, values, state, time, pushes, record, self._off_centre)[0]
+            return self._disturbed(scene, values, state, time, pushes, 1 - kept, record)[0]
 
         needed = np.unique(self._which[kept.any(axis=1)])
         own = np.minimum(np.searchsorted(needed, self._which), len(needed) - 1)
@@ -135,8 +142,7 @@ class AnchoredCourse(Course):
         seen = (twin.hits[own] > 0) & self._alike(scene, values, kept)
         fresh = np.sqrt(1 - kept**2)[..., None]
         pushes = Disturbance(drift * fresh, forcing.kick * fresh, forcing.kick, seen)
-        off_centre = self._off_centre * fresh
-        motion, touched = traced(self, scene, values, state, time, pushes, record, off_centre)
+        motion, touched = self._disturbed(scene, values, state, time, pushes, fresh[..., 0], record)
 
         rows, bodies = np.nonzero(kept)
         states, radii = motion.states[rows, :, bodies], self._radii[bodies, None]
@@ -153,6 +159,24 @@ class AnchoredCourse(Course):
         waiting = sorted(scene.removed)
         motion.states[:, :, waiting] = state[:, None, waiting]
         return motion
+
+    def _disturbed(
+        self,
+        scene: Scene,
+        values: Array,
+        state: Array,
+        time: Array,
+        pushes: Disturbance,
+        fresh: Array,
+        record: bool,
+    ) -> tuple[Motion, Array | None]:
+        """The motion under `pushes`, and under the share `fresh[draw, body]` of the other errors."""
+        if not scene.rigid:
+            return bridled(self, scene, values, state, time, pushes, record), None
+        if self._flaws is not None:
+            values = self._flaws.rubbed(scene, values, self._error, fresh)
+        off_centre = self._off_centre * fresh[..., None]
+        return traced(self, scene, values, state, time, pushes, record, off_centre)
 
     def _span(self, time: float) -> float:
         """The duration of the stretch that holds a time, or past the data of a typical one."""

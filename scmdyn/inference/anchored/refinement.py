@@ -11,6 +11,7 @@ from scmdyn.graph.parts import Body
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.anchored.course import AnchoredDraws
+from scmdyn.inference.anchored.flaws import Flaws
 from scmdyn.inference.anchored.misfit import misfits
 from scmdyn.inference.anchored.population import (
     Block,
@@ -46,13 +47,13 @@ class _Judge:
     def __init__(self, shots: Shots, carried: Gaussian | None, columns: Array, sds: Array) -> None:
         self.shots, self.carried, self._columns, self._sds = shots, carried, columns, sds
         self.prior = Prior(shots.scene)
-        self._found: dict[bytes, tuple[Array, Array, Array]] = {}
+        self._found: dict[bytes, tuple[Array, ...]] = {}
 
     def __call__(self, scores: Array) -> Array:
         return self._looked_up(scores, 0)
 
     def shot(self, scores: Array) -> Shot:
-        return Shot(self._looked_up(scores, 1), self._looked_up(scores, 2))
+        return Shot(*(self._looked_up(scores, 1 + item) for item in range(len(Shot._fields))))
 
     def settings(self, scores: Array) -> tuple[Array, Array]:
         """The unknowns' values, and the scores of what is hidden in the first state."""
@@ -94,13 +95,16 @@ def anchored(
         count = min(draws, _PATHS) if runs[0].scene.rigid else draws
         chosen, which = resampled(crowd.weights, count, rng), rng.permutation(draws) % count
         scores, heights = crowd.scores[chosen], crowd.heights[chosen]
-        cell = (softmax(heights, axis=1).cumsum(axis=1)[:, :-1] < rng.random((count, 1))).sum(
-            axis=1
-        )
-        drawn = _sds(
-            scales, grid[cell] + (_GRID[1] - _GRID[0]) * (rng.random(grid[cell].shape) - 0.5)
-        )
-        shots = [judge.shot(scores) for judge in judges]
+        drawn, shots = _drawn(scales, grid, heights, rng), [judge.shot(scores) for judge in judges]
+        typical = np.median(drawn, axis=0)[-2:]
+        if rigid := runs[0].scene.rigid:
+            # Tipping and sliding follow the equations far better than impacts do, and would make
+            # the kicks seem small. So only stretches that hold an impact size them.
+            struck = sum(
+                judge.shots.log_likelihood(shot.misses, *sds[:, -2:].T, shot.struck)
+                for judge, shot in zip(judges, shots, strict=True)
+            )
+            drawn[:, -1] = _drawn(scales, grid, log_prior + struck, rng)[:, -1]
         unknowns = list(_with_idle_redrawn(judges, prior, pooled, scores, shots, which, rng))
         named = scales.named(drawn[which])
         if "shape_error" in named:
@@ -128,9 +132,9 @@ def anchored(
                     paths=paths,
                     which=which,
                     offsets=rng.standard_normal((draws, 2, len(run.scene.bodies), run.scene.axes)),
+                    flaws=Flaws.drawn(run.scene, draws, rng) if rigid else None,
                 )
             )
-    typical = np.median(drawn, axis=0)[-2:]
     verdicts = [misfits(j.shots, s.misses, *typical) for j, s in zip(judges, shots, strict=True)]
     problems = [problem for own, _ in verdicts for problem in own]
     label = runs[0].label if len(runs) == 1 else ""
@@ -149,6 +153,13 @@ def _scale_grid(scales: Scales) -> Array:
     """`[point, unknown scale]`. The noises stay at one point: the tracks' roughness tells them."""
     axes = [_GRID if name in ("drift", "model_error") else [0.0] for name in scales.unknown]
     return np.array(np.meshgrid(*axes)).reshape(len(axes), -1).T if axes else np.zeros((1, 0))
+
+
+def _drawn(scales: Scales, grid: Array, heights: Array, rng: np.random.Generator) -> Array:
+    """Sds for each row of `heights[draw, point]`, from a cell of the grid that is drawn by them."""
+    below = softmax(heights, axis=1).cumsum(axis=1)[:, :-1] < rng.random((len(heights), 1))
+    points = grid[below.sum(axis=1)]
+    return _sds(scales, points + (_GRID[1] - _GRID[0]) * (rng.random(points.shape) - 0.5))
 
 
 def _sds(scales: Scales, scores: Array) -> Array:
@@ -215,6 +226,8 @@ def _population(
     count, sweeps = max(draws // 4, 256), 100
     if scene.rigid:  # its rollouts cost a hundred times as much
         count, sweeps = max(draws // 12, 64), min(12 + 10 * int(np.sum(~prior.discrete)), 60)
+        # Few settings may hold a pile up, and those are cheap to try.
+        count *= 1 + all(judge.shots.still for judge in judges)
     guess = guess if len(prior) else None
     return tempered(judges, log_prior, blocks, guess, count, sweeps, rng, tick), False
 

@@ -31,14 +31,20 @@ _TAILS = 3.0  # degrees of freedom of the Student t errors
 # half as many independent numbers, and at most this many.
 _INDEPENDENT = 2.0
 _NEIGHBOURS = 0.01  # the share of the hardest jolt in a stretch by which any body may be off
+_TRIALS = 32  # starts from which each stretch's sensitivity is judged
+_BESIDE = (0.1, 0.3, 0.0, 0.3, 0.1)  # the shares of a frame's doubt that fall on its neighbours
+_STILL = 0.1  # radii of travel
 _STEPS = 2e-3  # radii by which the rigid engine's own steps may be off
 
 
 class Shot(NamedTuple):
-    """`misses[draw, stretch, body, 4]` at the rim, and whether each `[draw, contact]` acted."""
+    """`misses[draw, stretch, body, 4]` at the rim, whether each `[draw, contact]` acted, and
+    whether each `[draw, stretch]` held an impact.
+    """
 
     misses: Array
     acted: Array
+    struck: Array
 
 
 class Shots:
@@ -59,14 +65,22 @@ class Shots:
         self._unspun = np.flatnonzero(np.isnan(self.path.mean[0, :, -1]))
         self.hidden = 3 * len(self._unturned) + scene.spins * len(self._unspun)
         self._weigh()
+        if not scene.rigid:
+            self._noise = np.maximum(self._noise, self._scatter())
+
+    @property
+    def still(self) -> bool:
+        """Whether no body gets anywhere in the run."""
+        return bool((self._speeds.mean(axis=0) * self.run.duration < _STILL * self.radii).all())
 
     def fire(self, values: Array, hidden: Array) -> Shot:
         run, state = self.run, self._opening(hidden)
-        misses, acted = [], np.zeros((len(values), len(self.scene.contacts)), bool)
+        misses, struck, acted = [], [], np.zeros((len(values), len(self.scene.contacts)), bool)
         for first, last in pairwise(run.knots):
             scene, state = self.course.cast(self.scene, first), self._anchored(first, values, state)
             motion, touched = traced(self.course, scene, values, state, run.time[[first, last]])
             acted |= motion.hits > 0 if touched is None else np.isfinite(touched)
+            struck.append(motion.hits.any(axis=1))
             state, end = motion.states[:, -1], self.path.mean[last]
             if touched is None:  # resting contacts are no hits
                 geometry = self.course.geometry(scene)
@@ -74,7 +88,7 @@ class Shots:
                 acted[:, geometry.indices] |= gaps < 10 * TOUCH * geometry.reaches(values)
             misses.append(at_the_rim(scene, difference(scene, state, end), self.radii))
         found = np.where(self._counts > 0, np.stack(misses, axis=1), 0.0)
-        return Shot(np.nan_to_num(found, nan=1e6 * self.radii.max()), acted)
+        return Shot(np.nan_to_num(found, nan=1e6 * self.radii.max()), acted, np.stack(struck, 1))
 
     def variances(self, drift: Array, kick: Array) -> Array:
         """`[stretch, body, 4, scale]`, of each component of a miss."""
@@ -89,13 +103,19 @@ class Shots:
         log_sd = (np.log(variance) * self._counts[..., None]).sum(axis=2) / total / 2
         return np.moveaxis(squares, 2, 0), log_sd
 
-    def log_likelihood(self, misses: Array, drift: Array, kick: Array) -> Array:
-        """`[draw, scale]`, up to a constant, for pairs of the sds of drifts and kicks."""
+    def log_likelihood(
+        self, misses: Array, drift: Array, kick: Array, counted: Array | None = None
+    ) -> Array:
+        """`[draw, scale]`, up to a constant, for pairs of the sds of drifts and kicks.
+
+        With `counted[draw, stretch]`, it is that of those stretches alone.
+        """
         squares, log_sd = self.scores(misses, drift, kick)
         count = np.minimum(self._counts.sum(axis=-1, keepdims=True) / 2, _INDEPENDENT)
         cost = np.log1p((squares * (count / (_TAILS - 2))).astype(np.float32))
         weights = (_TAILS + count[..., 0]) / 2
-        return -np.einsum("dsbg,sb->dg", cost, weights) - (count * log_sd).sum(axis=(0, 1))
+        each = np.einsum("dsbg,sb->dsg", cost, weights) + (count * log_sd).sum(axis=1)
+        return -(each if counted is None else each * counted[..., None]).sum(axis=1)
 
     def paths(self, values: Array, hidden: Array, rng: np.random.Generator) -> Array:
         """Draws of the true states `[draw, time, body, :]`. The equations fill the gaps."""
@@ -139,7 +159,9 @@ class Shots:
         pace = (self._speeds / self.radii).max(axis=1)
         travel = np.append(0.0, np.cumsum((pace[1:] + pace[:-1]) / 2 * np.diff(run.time)))
         jolts = np.pad(self._jolts(run, slice(None, -1), slice(1, None)).max(axis=1), 1)
-        doubt = self._errors[..., 2].max(axis=1) + 0.3 * np.maximum(jolts[1:], jolts[:-1])
+        doubt = self._errors[..., 2:].max(axis=(1, 2)) + 0.3 * np.maximum(jolts[1:], jolts[:-1])
+        # Beside an impact a rate may be that of the wrong side, which wastes the whole stretch.
+        doubt += np.convolve(doubt, _BESIDE)[len(_BESIDE) // 2 :][: len(doubt)]
         doubt[np.isnan(self.path.mean[..., 0]).any(axis=1)] = np.inf
         changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
         knots, longest = [0], max(len(run.time) // 6, 5)
@@ -149,7 +171,7 @@ class Shots:
                     np.clip(np.searchsorted(travel, travel[first] + _TRAVEL) - first, 1, longest)
                 )
                 near = first + frames + np.arange(-(frames // 3), (frames + 1) // 3 + 1)
-                knots.append(stop if near[-1] >= stop else int(near[doubt[near].argmin()]))
+                knots.append(stop if near[-1] >= stop else _surest(near, doubt))
         return np.array(knots)
 
     def _weigh(self) -> None:
@@ -184,6 +206,25 @@ class Shots:
         known[..., 1::2] &= scene.spinning[:, None]
         self._counts = known * sizes * (run.present[first] & run.present[last])[..., None]
 
+    def _scatter(self) -> Array:
+        """`[stretch, body, 4]`: the variance that doubt about a start gives to the end.
+
+        Among round bodies a slightly other start makes quite another impact, or none.
+        """
+        scene, run, rng = self.scene, self.run, np.random.default_rng(0)
+        values, found = np.tile(run.typical_values, (_TRIALS, 1)), []
+        state = self._opening(np.zeros((_TRIALS, self.hidden)))
+        for first, last in pairwise(run.knots):
+            errors = np.nan_to_num(self.path.sd[first]) * rng.standard_normal(state.shape)
+            cast = self.course.cast(scene, first)
+            state = self._anchored(first, values, state) + errors
+            state = self.course.geometry(cast).settle(values, state)
+            state = traced(self.course, cast, values, state, run.time[[first, last]])[0].states[
+                :, -1
+            ]
+            found.append(np.mean(at_the_rim(scene, state - state.mean(0), self.radii) ** 2, axis=0))
+        return np.nan_to_num(found) / np.maximum([scene.axes, scene.spins] * 2, 1)
+
     def _jolts(self, run: Run, first: Array | slice, last: Array | slice) -> Array:
         """The changes of velocity, beyond noise, that neither free flight nor rest explains."""
         scene, time, mean = self.scene, run.time, self.path.mean
@@ -194,3 +235,9 @@ class Shots:
         doubt = (self._errors[first] + self._errors[last])[..., 2:].sum(axis=-1)
         jolt = np.minimum(plain, np.linalg.norm(fallen, axis=-1)) + spin / 2
         return np.maximum(jolt - doubt, 0) * (run.present[first] & run.present[last])
+
+
+def _surest(frames: Array, doubt: Array) -> int:
+    """Of those whose doubt is about the least, the middle one. Rounding must not decide."""
+    best = frames[doubt[frames] <= 1.01 * doubt[frames].min()]
+    return int(best[len(best) // 2])

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from scmdyn._arrays import Array
 from scmdyn.graph.rotations import turned, unwound
@@ -13,6 +14,9 @@ _STRAIGHT = 13  # frames that are enough to tell a straight path
 _HOLE = 2  # frames: a longer gap may hide an impact, so no window spans it
 _CAUTION = 1.25  # a parabola that passes the test may still be off by about its own error
 _TORN = 4.0  # sd by which two rates must differ to be of different motions
+_TIE = 1e-4  # the share of an sd that a poor fit adds
+_JUMP = 10.0  # sd by which a velocity must change between two frames to be an impact
+_NEIGHBOUR = 1.25  # of the distance at which two bodies touch
 _VAGUE = 0.3  # of a radius, or radians: a pose that is less sure than this is not known
 
 
@@ -32,6 +36,31 @@ class _Fit(NamedTuple):
 
 def smoothed(run: Run, noise: dict[str, float]) -> Smoothed:
     """`noise` is the sd of each measured variable. An absent body waits where it is next seen."""
+    first = _smoothed(run, noise, np.zeros_like(run.present))
+    if "velocity" in run.fields or not (struck := _struck(run, first)).any():
+        return first
+    return _smoothed(run, noise, struck)
+
+
+def _struck(run: Run, path: Smoothed) -> Array:
+    """`[time, body]`: whether a neighbour's velocity has jumped since the frame before.
+
+    A heavy body's own kink can be lost in the noise, and would bend every parabola across it.
+    """
+    scene, around = run.scene, {"size": (7, 1), "mode": "mirror"}
+    change = np.diff(path.mean[..., scene.velocity], axis=0, prepend=np.nan)
+    change = np.nan_to_num(np.linalg.norm(change, axis=-1))
+    doubt = np.nan_to_num(path.sd[..., scene.velocity.start], nan=np.inf)
+    jumps = change > 3 * median_filter(change, **around) + _JUMP * median_filter(doubt, **around)
+    reach, struck = scene.halves(run.typical_values).max(axis=-1), np.zeros_like(jumps)
+    for frame, body in np.argwhere(jumps & run.present):
+        position = path.mean[frame - 1 : frame + 1, :, scene.position]
+        apart = np.linalg.norm(position - position[:, [body]], axis=-1).min(axis=0)
+        struck[frame] |= (apart < _NEIGHBOUR * (reach + reach[body])) & ~jumps[frame]
+    return struck
+
+
+def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
     scene, radii = run.scene, run.scene.radii(run.typical_values)
     mean, sd = np.full((2, *run.seen.shape), np.nan)
     turning = "orientation" if scene.rigid else "angle"
@@ -41,12 +70,13 @@ def smoothed(run: Run, noise: dict[str, float]) -> Smoothed:
             mean[:, body], sd[:, body] = 0.0, 0.0
             continue
         time, seen = run.time[frames], run.seen[frames, body]
+        legs = struck[frames, body].cumsum()
         own, error = np.full((2, *seen.shape), np.nan)
         for pose, rate in (("position", "velocity"), (turning, "angular_velocity")):
             place, pace = getattr(scene, pose), getattr(scene, rate)
             track = _continuous(pose, seen[:, place])
             relative = run.relative_noise[frames, body, place]
-            if pose in run.fields and (fit := _fitted(time, track, noise[pose] * relative)):
+            if pose in run.fields and (fit := _fitted(time, track, noise[pose] * relative, legs)):
                 vague = fit.sd[:, 0] > _VAGUE * (radii[body] if pose == "position" else 1.0)
                 vague &= np.isnan(track).any(axis=1) & (time > time[0])
                 fit.estimate[vague], fit.sd[vague] = np.nan, np.nan
@@ -83,8 +113,13 @@ def _nearest(time: Array, track: Array) -> Array:
     return known[np.searchsorted((time[known[1:]] + time[known[:-1]]) / 2, time)]
 
 
-def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
-    """At each frame, of the windows that fit within the noise, the one with the surest rate."""
+def _fitted(
+    time: Array, track: Array, noise: Array | float, legs: Array | None = None
+) -> _Fit | None:
+    """At each frame, of the windows that fit within the noise, the one with the surest rate.
+
+    A window must lie within one of the `legs[frame]`.
+    """
     known = np.flatnonzero(np.isfinite(track).all(axis=1))
     if not len(known):
         return None
@@ -115,6 +150,11 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
         fits = squares < freedoms + 2.5 * np.sqrt(2 * freedoms)
         fits &= (lag[:, 0] <= 0) & (lag[:, -1] >= 0) | (np.arange(len(time)) < known[0])
         fits &= np.diff(window).max(axis=1, initial=1) <= _HOLE + 1
+        if legs is not None:
+            fits &= legs[window[:, 0]] == legs[window[:, -1]]
+        # A window that ends at a frame is exactly as sure as the one that begins there. Beside an
+        # impact they disagree, so the closer fit must break the tie, and not the rounding.
+        sd *= 1 + _TIE * np.minimum(squares / max(freedoms, 1), 10.0)[:, None]
         return _Fit(estimate / units[..., None], sd / units), fits
 
     # Where nothing longer fits, the shortest windows err by about as much as they disagree.
@@ -127,7 +167,7 @@ def _fitted(time: Array, track: Array, noise: Array | float) -> _Fit | None:
     sizes = [size for size in _WINDOWS if size <= len(known)]
     longer = [parabolas(size, before) for size in sizes for before in (0, size // 2, size - 1)]
     for fit, fits in longer:
-        better = fits & (_CAUTION * fit.sd[:, 1] < sd[:, 1])
+        better = fits & (_CAUTION * fit.sd[:, 1] < sd[:, 1] * (1 - _TIE**2))
         estimate[better], sd[better] = fit.estimate[better], _CAUTION * fit.sd[better]
     # At an impact, the windows on either side both fit, and give different rates.
     for fit, fits in longer:

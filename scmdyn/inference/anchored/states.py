@@ -10,6 +10,8 @@ from scmdyn.inference.course import Course
 
 #: With kicks of sd s, contacts act about s × this share of a radius from where they should.
 OFF_CENTRE = 0.5
+_RUNAWAY = 2.0  # the most that kicks may multiply the kinetic energy by, within one stretch
+_RATTLE = 100  # the same for the number of impacts, as a runaway may burn out between two frames
 
 
 def difference(scene: Scene, state: Array, origin: Array) -> Array:
@@ -58,3 +60,42 @@ def traced(
     waiting = sorted(scene.removed)
     motion.states[:, :, waiting] = state[:, None, waiting]
     return motion, touched
+
+
+def bridled(
+    course: Course,
+    scene: Scene,
+    values: Array,
+    state: Array,
+    time: Array,
+    forcing: Disturbance,
+    record: bool,
+) -> Motion:
+    """The motion of balls under `forcing`. A draw whose kicks run away goes without them.
+
+    A kick is the same all through a stretch. One that livens a rebound brings the next impact
+    sooner, so the speeds can grow without bound in a finite time.
+    """
+    struck = [end for contact in scene.contacts if scene.acts(contact) for end in contact.ends]
+    mass = values[:, scene.of_bodies("mass")] * np.isin(np.arange(len(scene.bodies)), struck)
+
+    def peak(states: Array, rows: Array | slice = slice(None)) -> Array:
+        """Twice the most kinetic energy in `states[draw, time, body, :]`."""
+        velocity = states[..., scene.velocity]
+        return np.einsum("db,dtba,dtba->dt", mass[rows], velocity, velocity).max(axis=1)
+
+    motion = traced(course, scene, values, state, time, forcing, record)[0]
+    most = peak(motion.states)
+    hits = motion.hits.sum(axis=1)
+    rows = np.flatnonzero(~(most <= _RUNAWAY * peak(state[:, None])) | (hits > _RATTLE))
+    if not len(rows):
+        return motion
+    unkicked = Disturbance(forcing.drift[rows], np.zeros_like(forcing.kick[rows]))
+    calm = traced(course, scene, values[rows], state[rows], time, unkicked, record)[0]
+    wild = ~(most[rows] <= _RUNAWAY * peak(calm.states, rows))  # gravity and springs add some too
+    wild |= hits[rows] > _RATTLE * (1 + calm.hits.sum(axis=1))
+    motion.states[rows[wild]], motion.hits[rows[wild]] = calm.states[wild], calm.hits[wild]
+    own = calm.impacts[wild[calm.impacts["draw"]]]
+    own["draw"] = rows[own["draw"]]
+    others = motion.impacts[~np.isin(motion.impacts["draw"], rows[wild])]
+    return motion._replace(impacts=np.sort(np.append(others, own), order=["draw", "time"]))

@@ -10,6 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time
 from scmdyn.inference.anchored.course import AnchoredDraws
+from scmdyn.inference.anchored.flaws import Flaws
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.encoded import Encoded
 from scmdyn.inference.opening import Opening
@@ -84,6 +85,11 @@ def draws_record(draws: Draws | Encoded) -> Record:
     more["path"] = labelled("draw", draws.which)
     more["shape_offset"] = labelled("draw body axis", draws.offsets[:, 0])
     more["balance_offset"] = labelled("draw body axis", draws.offsets[:, 1])
+    if draws.flaws is not None:
+        more["flaws"] = {
+            "grips": labelled("draw contact", draws.flaws.grips),
+            "gives": labelled("draw body axis", draws.flaws.gives),
+        }
     return {"method": "anchored", **record, **more}
 
 
@@ -119,7 +125,12 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
     if not np.array_equal(np.unique(which), np.arange(len(paths))):
         raise ValueError("its draws and its paths do not match")
     offsets = paired("shape_offset", "balance_offset", 1, body=bodies, axis=scene.axes)
-    return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets)
+    if (flaws := record.get("flaws")) is not None:
+        flaws = Flaws(
+            unlabelled(flaws["grips"], draw=count, contact=len(scene.contacts)),
+            unlabelled(flaws["gives"], draw=count, body=bodies, axis=scene.axes),
+        )
+    return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets, flaws=flaws)
 
 
 def _starting_at(state: Array, draws: Draws) -> Draws:
