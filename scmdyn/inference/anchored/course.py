@@ -170,7 +170,7 @@ class AnchoredCourse(Course):
         fresh: Array,
         record: bool,
     ) -> tuple[Motion, Array | None]:
-        """The motion under `pushes`, and under the share `fresh[draw, body]` of the other errors."""
+        """The motion under `pushes`, and the share `fresh[draw, body]` of the other errors."""
         if not scene.rigid:
             return bridled(self, scene, values, state, time, pushes, record), None
         if self._flaws is not None:

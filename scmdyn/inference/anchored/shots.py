@@ -219,9 +219,8 @@ class Shots:
             cast = self.course.cast(scene, first)
             state = self._anchored(first, values, state) + errors
             state = self.course.geometry(cast).settle(values, state)
-            state = traced(self.course, cast, values, state, run.time[[first, last]])[0].states[
-                :, -1
-            ]
+            motion, _ = traced(self.course, cast, values, state, run.time[[first, last]])
+            state = motion.states[:, -1]
             found.append(np.mean(at_the_rim(scene, state - state.mean(0), self.radii) ** 2, axis=0))
         return np.nan_to_num(found) / np.maximum([scene.axes, scene.spins] * 2, 1)
 
