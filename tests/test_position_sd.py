@@ -70,3 +70,15 @@ def test_a_saved_world_keeps_the_sds(tmp_path):
     three_balls().abduct(run, draws=20, seed=0).save(tmp_path / "world.scmdyn")
     (loaded,) = sd.load(tmp_path / "world.scmdyn")._runs
     np.testing.assert_array_equal(loaded.position_sd[:, 1, 0], run.position_sd)
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+def test_a_changed_frame_may_overlap_by_its_own_stated_error():
+    scm = three_balls()
+    run = relay(scm, noise=1e-4)
+    world, frame = scm.abduct(run, draws=8, seed=0), run[["position"]].isel(time=0).copy(deep=True)
+    frame.position[1] = frame.position[0].values + np.array([0.17, 0.0])  # they touch at 0.2
+    with pytest.raises(sd.InputError, match="inside"):
+        world.do(initial=frame)
+    first = world.do(initial=frame.assign(position_sd=0.01)).predict().draws.position[:, 0]
+    assert (np.linalg.norm(first[:, 1] - first[:, 0], axis=-1) > 0.199).all()

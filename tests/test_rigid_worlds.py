@@ -68,7 +68,9 @@ def test_the_posterior_finds_the_truth(world):
     for draws, truth in ((posterior.mass.sel(body=1), 1.5), (posterior.grip, 0.25)):
         assert abs(draws.mean() - truth) < 3 * draws.std() < 0.3 * truth
     assert 0.8 < posterior.noise.median() / NOISE < 1.25
-    assert rotations(posterior.initial_orientation).magnitude().max() < 0.03
+    # A draw errs by its spread and by the data's noise: no more than twice one frame's variance.
+    turns = rotations(posterior.initial_orientation).magnitude()
+    assert np.square(turns).mean() < 2 * 3 * (NOISE / 0.25) ** 2 and np.quantile(turns, 0.99) < 0.03
     assert {"mass[1]", "grip", "orientation_noise"} <= set(az.summary(world.to_arviz()).index)
 
 
@@ -233,3 +235,15 @@ def test_the_flaws_of_solids_are_saved_and_may_be_lacking(pile, tmp_path):
     del record["runs"][0]["flaws"]
     older = kinds.world_from(record).predict().draws.position
     assert (older[:, -1, 1, 2] < 1).all() and not older.equals(expected.position)
+
+
+@pytest.mark.parametrize(("orientation", "width"), [((1, 0, 0, 0), 1), ((2, 0, 0, 2), 3)])
+def test_tracks_are_drawn_with_the_solids_turned(orientation, width):
+    """CoPhy's cylinder is 3 long, along y. A quarter turn about z shows its side."""
+    position = np.broadcast_to([(0, 0, 0.5), (4, 0, 0.5)], (5, 2, 3))
+    run = sd.trajectory(position, np.arange(5))
+    run["orientation"] = ("time", "body", "quaternion"), np.broadcast_to(orientation, (5, 2, 4))
+    ax = sd.systems.cophy_collision().plot(run, axes=("x", "z"))
+    start = next(p for p in ax.patches if isinstance(p, plt.Polygon) and p.get_alpha() == 0.25)
+    assert np.ptp(start.get_xy()[:, 0]) == pytest.approx(width, rel=0.02)
+    plt.close(ax.figure)

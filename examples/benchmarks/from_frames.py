@@ -48,7 +48,8 @@ def scores(
         try:
             forecast = scm.abduct(run, draws=draws, seed=seed).do(initial=initial).predict()
             position = forecast.mean.position.fillna(first.position)
-        except sd.InputError:  # a refusal scores as Copy C
+        except sd.InputError as refusal:  # it scores as Copy C
+            print(refusal)
             position, row[f"{name}_refused"] = first.position.broadcast_like(truth.position), 1
         row[name] = mse(position.transpose(*truth.position.dims), truth)
     return row

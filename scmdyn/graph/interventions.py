@@ -38,6 +38,7 @@ class Intervention:
     values: list[Edit] = field(default_factory=list)
     states: list[Edit] = field(default_factory=list)
     frame: Array | None = None  # [body, :], NaN where the abducted state is kept
+    frame_sd: float = 0.0  # the largest error that the frame states for a position
     removed: list[int] = field(default_factory=list)
     cut: list[int] = field(default_factory=list)
     routes: dict[int, Route] = field(default_factory=dict)
@@ -127,6 +128,9 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
         elif name == "initial":
             result.frame, absent = _frame(scene, value)
             result.removed += absent
+            if "position_sd" in value and value["position_sd"].dtype.kind in "iuf":
+                sds = value["position_sd"].values
+                result.frame_sd = float(sds[np.isfinite(sds)].max(initial=0.0))
         elif name == "shared":
             result.values += _shared_edits(scene, value)
         elif name in STATE_FIELDS:

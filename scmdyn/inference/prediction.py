@@ -163,7 +163,8 @@ class Counterfactual:
         if not (np.array_equal(after, gaps, True) and np.array_equal(state, old.state, True)):
             slack = np.fmax(-gaps, 0.0)
             if measured := intervention.frame is not None:
-                slack += _MEASURED_OVERLAP * self.draws.scales["noise"][:, None]
+                noise = np.maximum(self.draws.scales["noise"], intervention.frame_sd)
+                slack += _MEASURED_OVERLAP * noise[:, None]
                 slack += geometry.reaches(values) * (0.5 if scene.timing == "step" else 0.02)
             state = resolved(
                 cast, values, state, slack=slack, warn=warn, measured=measured, time=time

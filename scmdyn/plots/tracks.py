@@ -17,6 +17,7 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Ball, Rod, Spring
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import checked_time, without_routed
 from scmdyn.inference.run import Run
@@ -50,6 +51,8 @@ def plot_tracks(
         raise InputError("The run holds no position to plot. Check the file and bodies=.")
     seen = np.full((len(time), len(scene.bodies), 2 * scene.freedoms), np.nan)
     seen[..., scene.position] = tracks[:, : len(scene.bodies)]
+    if scene.rigid and "orientation" in data and data["orientation"].sizes.get("quaternion") == 4:
+        seen[..., scene.orientation] = _turns(data, episode)[:, names[: len(scene.bodies)]]
     run = Run(scene, time, seen, np.ones(seen.shape[:2], bool))
 
     picture = _picture(run, tracks, view)
@@ -89,6 +92,15 @@ def _positions(data: xr.Dataset, episode: Any) -> tuple[Array, list[Hashable], A
     every = slice(None, None, 1 + position.sizes["time"] // _MOST_FRAMES)
     values = position.transpose("time", "body", "axis").values[every].astype(float)
     return checked_time(data["time"].values, 1)[every], data["body"].values.tolist(), values
+
+
+def _turns(data: xr.Dataset, episode: Any) -> Array:
+    """Rotation vectors `[time, track, 3]`, with a last track of NaN for bodies that have none."""
+    given = data["orientation"].rename(quaternion="axis")
+    frames = xr.Dataset({"position": given.drop_vars("axis", errors="ignore")})
+    turns = np.pad(_positions(frames, episode)[2], [(0, 0), (0, 1), (0, 0)])
+    length = np.linalg.norm(turns, axis=-1, keepdims=True)
+    return vector_of(turns / np.where(length > 0, length, np.nan))
 
 
 def _paired(scene: Scene, labels: list[Hashable]) -> tuple[list[int], list[str]]:
@@ -165,9 +177,16 @@ def _draw_bodies(ax: Axes, picture: Picture, run: Run) -> None:
     for body, (part, placement) in enumerate(scene.shapes if picture.spatial else []):
         if not isinstance(part, Ball) and located[:, body].any():
             shape = Shape(part, part._half(placement.own(run.typical_values)))
-            pose = np.nan_to_num(run.seen[located[:, body].argmax(), body, : scene.freedoms])
-            outline = shape.outline(pose, picture.view)
-            ax.add_patch(Polygon(outline, color=colour(body), alpha=0.25, linewidth=0, zorder=2))
+            own = gaps[:, [body in contact.ends for contact in geometry.contacts]]
+            shown: list[tuple[Any, dict[str, Any]]] = [
+                (located[:, body].argmax(), {"alpha": 0.25, "linewidth": 0})
+            ]
+            if np.isfinite(own).any():
+                shown.append((own.min(axis=1).argmin(), {"fill": False, "linestyle": DASHED}))
+            for frame, style in shown:
+                pose = np.nan_to_num(run.seen[frame, body, : scene.freedoms])
+                outline = shape.outline(pose, picture.view)
+                ax.add_patch(Polygon(outline, color=colour(body), zorder=2, **style))
     ax.add_collection(LineCollection(list(links(picture, starts)), colors=INK), False)
 
 
