@@ -100,14 +100,14 @@ class AnchoredCourse(Course):
         self._paths, self._which, self._values = draws.paths, draws.which, draws.values
         self._radii = self.run.scene.radii(self.run.typical_values)
         self._flaws, self._error = draws.flaws, draws.scales["model_error"]
-        self._gain, balance = gains(self.run.scene) if self._flaws else np.ones((2, 1))
-        size = OFF_CENTRE * self._error[:, None] * self._radii * balance
+        self._gains: Array = gains(self.run.scene) if self._flaws else np.ones((2, 1))
+        size = OFF_CENTRE * self._error[:, None] * self._radii * self._gains[1]
         self._off_centre = size[..., None] * draws.offsets[:, 1]
         # Draws with the same path differ only in values that never acted on it.
         _, self._firsts = np.unique(self._which, return_index=True)
 
     def forcing(self, disturbance: Array, span: float, kicks: Kicks | None = None) -> Disturbance:
-        return Disturbance(disturbance[:, 0] / span, disturbance[:, 1] * self._gain[:, None])
+        return Disturbance(disturbance[:, 0] / span, disturbance[:, 1] * self._gains[0, :, None])
 
     def advance(
         self,

@@ -100,11 +100,10 @@ def anchored(
         if rigid := runs[0].scene.rigid:
             # Tipping and sliding follow the equations far better than impacts do, and would make
             # the kicks seem small. So only stretches that hold an impact size them.
-            struck = sum(
-                judge.shots.log_likelihood(shot.misses, *sds[:, -2:].T, shot.struck)
-                for judge, shot in zip(judges, shots, strict=True)
-            )
-            drawn[:, -1] = _drawn(scales, grid, log_prior + struck, rng)[:, -1]
+            struck, (drift, kick) = log_prior, sds[:, -2:].T
+            for judge, shot in zip(judges, shots, strict=True):
+                struck = struck + judge.shots.log_likelihood(shot.misses, drift, kick, shot.struck)
+            drawn[:, -1] = _drawn(scales, grid, struck, rng)[:, -1]
         unknowns = list(_with_idle_redrawn(judges, prior, pooled, scores, shots, which, rng))
         named = scales.named(drawn[which])
         if "shape_error" in named:
@@ -117,7 +116,8 @@ def anchored(
         found: list[Draws] = []
         for judge, own in zip(judges, unknowns, strict=True):
             values, hidden = judge.settings(scores)
-            run, paths = judge.shots.run, judge.shots.paths(judge.prior.fill(values), hidden, rng)
+            run = judge.shots.run
+            paths = judge.shots.paths(judge.prior.fill(values), hidden, drawn[:, -1], rng)
             own_scales = named | _noises(scales, run, draws, rng)
             start, density = Opening(run).scores_of(paths[:, 0]), logsumexp(heights, axis=1)
             found.append(

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.dynamics.interface import TOUCH
+from scmdyn.dynamics.interface import TOUCH, Disturbance
 from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import turned
 from scmdyn.inference.anchored.smoothing import smoothed
 from scmdyn.inference.anchored.states import (
     OFF_CENTRE,
     at_the_rim,
+    bridled,
     difference,
     drifted,
     moved,
@@ -66,7 +67,7 @@ class Shots:
         self.hidden = 3 * len(self._unturned) + scene.spins * len(self._unspun)
         self._weigh()
         if not scene.rigid:
-            self._noise = np.maximum(self._noise, self._scatter())
+            self._allow_for_scatter()
 
     @property
     def still(self) -> bool:
@@ -117,8 +118,11 @@ class Shots:
         each = np.einsum("dsbg,sb->dsg", cost, weights) + (count * log_sd).sum(axis=1)
         return -(each if counted is None else each * counted[..., None]).sum(axis=1)
 
-    def paths(self, values: Array, hidden: Array, rng: np.random.Generator) -> Array:
-        """Draws of the true states `[draw, time, body, :]`. The equations fill the gaps."""
+    def paths(self, values: Array, hidden: Array, kick: Array, rng: np.random.Generator) -> Array:
+        """Draws of the true states `[draw, time, body, :]`.
+
+        The equations fill the gaps, with kicks of the sd `kick[draw]` for a body that is not seen.
+        """
         scene, run, (mean, sd) = self.scene, self.run, self.path
         errors = sd * rng.standard_normal((len(values), 1, *mean.shape[1:]))
         paths = moved(scene, np.broadcast_to(mean, errors.shape), errors)
@@ -128,8 +132,15 @@ class Shots:
             if not first or scene.placed(Rod):
                 own[:, 0] = self.course.geometry(cast).settle(values, own[:, 0])
             if np.isnan(own).any():
-                time = run.time[first : last + 1]
-                states = self.course.advance(cast, values, own[:, 0], time, None).states
+                unseen = np.isnan(mean[first : last + 1, :, 0]).any(axis=0)
+                kicks = rng.standard_normal((len(values), len(unseen), scene.freedoms))
+                kicks *= np.outer(kick, unseen)[..., None]
+                start = cast, values, own[:, 0], run.time[first : last + 1]
+                forcing = Disturbance(np.zeros_like(kicks), kicks)
+                if scene.rigid:
+                    states = self.course.advance(*start, forcing).states
+                else:
+                    states = bridled(self.course, *start, forcing, False).states
                 own[...] = np.where(np.isnan(own), states, own)
         return paths
 
@@ -206,8 +217,8 @@ class Shots:
         known[..., 1::2] &= scene.spinning[:, None]
         self._counts = known * sizes * (run.present[first] & run.present[last])[..., None]
 
-    def _scatter(self) -> Array:
-        """`[stretch, body, 4]`: the variance that doubt about a start gives to the end.
+    def _allow_for_scatter(self) -> None:
+        """Raise each miss's variance to what doubt about the start gives to the end.
 
         Among round bodies a slightly other start makes quite another impact, or none.
         """
@@ -222,7 +233,8 @@ class Shots:
             motion, _ = traced(self.course, cast, values, state, run.time[[first, last]])
             state = motion.states[:, -1]
             found.append(np.mean(at_the_rim(scene, state - state.mean(0), self.radii) ** 2, axis=0))
-        return np.nan_to_num(found) / np.maximum([scene.axes, scene.spins] * 2, 1)
+        scatter = np.nan_to_num(found) / np.maximum([scene.axes, scene.spins] * 2, 1)
+        self._noise = np.maximum(self._noise, scatter)
 
     def _jolts(self, run: Run, first: Array | slice, last: Array | slice) -> Array:
         """The changes of velocity, beyond noise, that neither free flight nor rest explains."""
