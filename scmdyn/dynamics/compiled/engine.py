@@ -9,9 +9,15 @@ from scmdyn._threads import in_threads, thread_count
 from scmdyn.dynamics.compiled.absorbing import leave_out_missing
 from scmdyn.dynamics.compiled.coasting import coast
 from scmdyn.dynamics.compiled.jit import entry, inline, kernel, source_stamp
-from scmdyn.dynamics.compiled.loading import load_disturbance, load_state, load_values, store_state
+from scmdyn.dynamics.compiled.loading import (
+    load_disturbance,
+    load_extras,
+    load_state,
+    load_values,
+    store_state,
+)
 from scmdyn.dynamics.compiled.networks import load_networks
-from scmdyn.dynamics.compiled.records import TOUCHING, World, tables
+from scmdyn.dynamics.compiled.records import TOUCHING, Extras, World, tables
 from scmdyn.dynamics.compiled.stepping import flow_frame, step_frame
 from scmdyn.dynamics.compiled.vectors import VECTOR
 from scmdyn.dynamics.interface import IMPACT, Disturbance, Motion
@@ -121,9 +127,6 @@ def _compile(stamp: str) -> Callable[..., str]:
             springs.copy(),
             hinges.copy(),
             layers.copy(),
-            grounds.copy(),
-            movers.copy(),
-            pieces,
             np.empty(room, TOUCHING),
             np.empty((len(nodes), len(nodes))),
             np.empty((len(rods), len(rods))),
@@ -131,7 +134,22 @@ def _compile(stamp: str) -> Callable[..., str]:
             impacts,
         )
         weights = np.empty(modes.shape[1])
-        _roll(world, modes, weights, time, values, state, drift, kick, fresh, seen, states, hits)
+        extras = Extras(grounds.copy(), movers.copy(), pieces)
+        _roll(
+            world,
+            extras,
+            modes,
+            weights,
+            time,
+            values,
+            state,
+            drift,
+            kick,
+            fresh,
+            seen,
+            states,
+            hits,
+        )
         return stamp
 
     return entry(advance)
@@ -140,6 +158,7 @@ def _compile(stamp: str) -> Callable[..., str]:
 @kernel
 def _roll(
     world: World,
+    extras: Extras,
     modes: Array,
     weights: Array,
     times: Array,
@@ -161,15 +180,17 @@ def _roll(
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
         for index in range(len(world.contacts)):
             world.contacts[index].seen = seen[draw, index]
+        if len(extras.grounds) + len(extras.movers):
+            load_extras(world, extras, values[draw])
         if world.settings[0].absorbing:
             leave_out_missing(world)
-        _move(world, times[draw if len(times) > 1 else 0], states[draw])
+        _move(world, extras, times[draw if len(times) > 1 else 0], states[draw])
         for index in range(len(world.contacts)):
             hits[draw, index] = world.contacts[index].hits
 
 
 @inline
-def _move(world: World, time: Array, states: Array) -> None:
+def _move(world: World, extras: Extras, time: Array, states: Array) -> None:
     settings, frame = world.settings[0], 1
     coasts = settings.ballistic and not (settings.grounded or settings.moving)
     store_state(world, states[0])
@@ -183,7 +204,7 @@ def _move(world: World, time: Array, states: Array) -> None:
                 settings.near = True
             if frame == len(time):
                 return
-            flow_frame(world, clock, time[frame])
+            flow_frame(world, extras, clock, time[frame])
         store_state(world, states[frame])
         frame += 1
 

@@ -6,6 +6,7 @@ A step ends where a slip or a roll does, so with no other force the motion is ex
 
 from math import inf, sqrt
 
+from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.records import World
 from scmdyn.dynamics.compiled.vectors import (
@@ -24,16 +25,16 @@ from scmdyn.dynamics.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
 
 
 @kernel
-def resist(world: World, h: float) -> float:
+def resist(world: World, grounds: Array, h: float) -> float:
     """After `begin_step`, add the ground's force for a step of at most `h`. Returns that step."""
-    for ground in world.grounds:
+    for ground in grounds:
         body = world.nodes[ground.body]
         if not body.sunk:
             _choose(ground, body)
             h = min(h, _lasting(ground, body.radius))
             if world.settings[0].touching and norm(get(ground.motion)) > 0:
                 h = min(h, sqrt(2 * CROWDED_SLIP * body.radius / ground.sliding))
-    for ground in world.grounds:
+    for ground in grounds:
         body = world.nodes[ground.body]
         if not body.sunk:
             linear = roll = _mean_rate(ground, body.radius, h)

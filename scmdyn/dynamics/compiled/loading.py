@@ -3,7 +3,7 @@
 from scmdyn._arrays import Array
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import invert_masses
-from scmdyn.dynamics.compiled.records import World
+from scmdyn.dynamics.compiled.records import Extras, World
 from scmdyn.dynamics.compiled.vectors import ZERO, Record, get, norm, plus, put, read, times, write
 
 
@@ -48,11 +48,18 @@ def load_values(world: World, values: Array) -> None:
         hinge.damping = values[hinge.damping_at]
     if len(world.rods):
         invert_masses(world, values)
-    for mover in world.movers:
+
+
+@kernel
+def load_extras(world: World, extras: Extras, values: Array) -> None:
+    """After `load_disturbance`."""
+    settings, nodes = world.settings[0], world.nodes
+    for mover in extras.movers:
         mover.delay, mover.pace = values[mover.delay_at], values[mover.pace_at]
         put(mover.offset, read(values, mover.place_at, settings.axes))
     settings.grip = 0.0
-    for ground in world.grounds:
+    for ground in extras.grounds:
+        put(ground.drift, get(nodes[ground.body].drift))
         ground.sliding = values[ground.sliding_at] * values[ground.pressing_at]
         ground.rolling, ground.lightness = ground.sliding, 0.0
         if ground.rolling_at >= 0:
@@ -95,8 +102,6 @@ def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> N
             put(body.spin_drift, ZERO)
         elif settings.rolls:
             put(body.spin_drift, (0.0, 0.0, body.spin_drift.z))
-    for ground in world.grounds:
-        put(ground.drift, get(world.nodes[ground.body].drift))
 
 
 @inline

@@ -4,7 +4,7 @@ from math import inf
 
 from scmdyn.dynamics.compiled.impulses import assemble, enlist, solve
 from scmdyn.dynamics.compiled.jit import inline, kernel
-from scmdyn.dynamics.compiled.records import World
+from scmdyn.dynamics.compiled.records import Extras, World
 from scmdyn.dynamics.compiled.vectors import get, norm, plus, put, times
 from scmdyn.dynamics.interface import CRUSHED, TOUCH
 
@@ -12,10 +12,10 @@ _ROUNDING = 1e-12  # of a route's duration: a piece with less than this to go is
 
 
 @kernel
-def steer(world: World, end: float, left: float) -> float:
+def steer(world: World, extras: Extras, end: float, left: float) -> float:
     """Place the movers at the time `end - left`. Returns how long they all go straight on."""
-    straight, pieces = inf, world.pieces
-    for mover in world.movers:
+    straight, pieces = inf, extras.pieces
+    for mover in extras.movers:
         since = mover.pace * ((end - mover.start - mover.delay) - left)
         ahead = since + _ROUNDING * pieces[mover.last].start
         low, high = mover.first, mover.last
@@ -35,8 +35,8 @@ def steer(world: World, end: float, left: float) -> float:
 @inline
 def carry(world: World, h: float) -> None:
     """Place the movers a time `h` after the start of the step."""
-    for mover in world.movers:
-        node = world.nodes[mover.node]
+    for i in range(world.settings[0].bodies, len(world.nodes)):
+        node = world.nodes[i]
         put(node.x, plus(get(node.x0), h, get(node.v0)))
         node.sweep = h * norm(get(node.v0))
 
@@ -45,8 +45,8 @@ def carry(world: World, h: float) -> None:
 def crushes(world: World) -> bool:
     """After impacts that would not end: whether no impulses leave room for all that touch."""
     settings, speed = world.settings[0], 0.0
-    for mover in world.movers:
-        speed = max(speed, norm(get(world.nodes[mover.node].v)))
+    for i in range(settings.bodies, len(world.nodes)):
+        speed = max(speed, norm(get(world.nodes[i].v)))
     settings.touching = 0
     for index in range(len(world.contacts)):
         contact = world.contacts[index]

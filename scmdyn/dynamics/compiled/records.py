@@ -105,14 +105,19 @@ class World(NamedTuple):
     springs: Array
     hinges: Array
     layers: Array
-    grounds: Array
-    movers: Array
-    pieces: Array
     touching: Array
     mobility: Array  # [node, node]: the inverse of the mass matrix
     gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
     delassus: Array  # [contact, direction, contact]: a unit impulse's change of velocity
     impacts: Array
+
+
+class Extras(NamedTuple):
+    """What few scenes have. Every call of a kernel copies a `World`, so these go apart from it."""
+
+    grounds: Array
+    movers: Array
+    pieces: Array
 
 
 def tables(scene: Scene) -> Tables:

@@ -10,7 +10,7 @@ from scmdyn.dynamics.compiled.impulses import gap_and_rate, separation
 from scmdyn.dynamics.compiled.jit import inline, kernel
 from scmdyn.dynamics.compiled.linkage import restore_rods
 from scmdyn.dynamics.compiled.movers import carry, crushes, steer
-from scmdyn.dynamics.compiled.records import World
+from scmdyn.dynamics.compiled.records import Extras, World
 from scmdyn.dynamics.compiled.resting import enlist_resting, support
 from scmdyn.dynamics.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
 from scmdyn.dynamics.interface import TOUCH
@@ -31,13 +31,13 @@ def step_frame(world: World, start: float, end: float) -> None:
 
 
 @inline
-def flow_frame(world: World, start: float, end: float) -> None:
+def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
     for _ in range(100 * _CROWDED):
         settings.clock, straight = end - left, inf
         if settings.moving:
-            straight = steer(world, end, left)
+            straight = steer(world, extras, end, left)
         if settings.absorbing and settings.near:
             absorb(world, end - left)
         begin_step(world)
@@ -55,7 +55,7 @@ def flow_frame(world: World, start: float, end: float) -> None:
         h = left / ceil(left * rate) if left * rate > 1 else left
         h = min(h, straight)
         if settings.grounded:
-            h = resist(world, h)
+            h = resist(world, extras.grounds, h)
         if settings.ballistic and settings.touching == 0 and not settings.moving:
             glide(world, h)  # the common case, kept free of calls
         else:
@@ -77,7 +77,8 @@ def flow_frame(world: World, start: float, end: float) -> None:
 @kernel
 def _trial(world: World, h: float) -> bool:
     integrate(world, h)
-    carry(world, h)
+    if world.settings[0].moving:
+        carry(world, h)
     if len(world.rods):
         restore_rods(world)
     return world.settings[0].touching == 0 or support(world, h)
