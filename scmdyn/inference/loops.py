@@ -127,10 +127,11 @@ def eliminated(
             log_volume[atom] += log(scale)
         pull = work[:, width:whole].copy()
         products = np.dot(work[:, width:].copy().T, pull)
+        # Feedback does not damp an asymmetry, so chaos would grow one from rounding without bound.
         for row in range(size):
-            for column in range(size):
-                value[atom, row, column] = total[width + row, width + column]
-                value[atom, row, column] -= products[row, column]
+            for column in range(row, size):
+                entry = total[width + row, width + column] - products[row, column]
+                value[atom, row, column] = value[atom, column, row] = entry
         for row in range(width):
             for column in range(size):
                 matrices[atom, row, column] = -products[size + row, column]

@@ -1,11 +1,13 @@
-"""Scenes of many bodies."""
+"""Scenes of many bodies, and runs of many frames."""
 
 import numpy as np
 import pyro.distributions as dist
 import pytest
+from scipy.linalg import solve_discrete_are
 
 import scmdyn as sd
 from scmdyn.inference.nudging import Point, nudged
+from scmdyn.inference.policy import Linear, solve
 from scmdyn.inference.run import runs_of
 from scmdyn.inference.scales import Scales
 from scmdyn.inference.stages import Chain
@@ -40,3 +42,14 @@ def test_islands_give_the_slopes_of_one_nudge_at_a_time(seed, monkeypatch):
     ]:
         a, b = (read(getattr(step, name)).reshape(len(nudges) + 1, -1) for step in (fast, plain))
         assert np.allclose((a - a[-1])[:-1].T / nudges, (b - b[-1])[:-1].T / nudges, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_feedback_along_a_long_chaotic_run_is_that_of_the_algebraic_riccati_equation(seed):
+    dynamics, eye = np.random.default_rng(seed).standard_normal((4, 4)), np.eye(4)
+    transition = np.block([[eye, dynamics, np.zeros((4, 1))], [np.zeros(8), 1.0]])
+    gram = np.diag([1.0] * 8 + [0.0])[None]
+    stage = Linear(Point(np.zeros(4), np.zeros(4)), transition, gram, np.ones(1), None, None)
+    feedback = solve([stage] * 300, np.ones((1, 1))).matrices[0][0, :, :4]
+    value = solve_discrete_are(dynamics, eye, eye, eye)
+    assert np.allclose(feedback, -np.linalg.solve(eye + value, value @ dynamics))
