@@ -61,6 +61,7 @@ def main() -> None:
     bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
     eight = sd.systems.bouncing_balls(8, radius=0.1, mass=masses, restitution=bounce)
     report("8 balls in the same box", encoder, *fresh(eight, options.scenes, seed=2))
+    report("50 balls as dense as 5", encoder, *fresh(standard_scm(50), 20, seed=3))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import argparse
 import resource
 import warnings
 from time import process_time
+from unittest.mock import patch
 
 import mujoco
 import numpy as np
@@ -14,6 +15,7 @@ from mujoco import rollout
 from standard import QUESTION, TIME, standard_scene, standard_scm
 
 import scmdyn as sd
+from scmdyn.inference.search import search
 
 ROLLOUTS = 1000
 
@@ -51,6 +53,21 @@ def rollout_seconds(scm: sd.SCM) -> float:
     return (process_time() - start) / (5 * ROLLOUTS)
 
 
+def search_share(scm: sd.SCM, seed: int) -> float:
+    """The share of a query that goes to the search, which is all that an encoder can shorten."""
+    spent = []
+
+    def timed(*arguments):
+        start = process_time()
+        fit = search(*arguments)
+        spent.append(process_time() - start)
+        return fit
+
+    with patch("scmdyn.inference.modes.search", timed):
+        whole = query_seconds(scm, seed)
+    return sum(spent) / whole
+
+
 def query_seconds(scm: sd.SCM, seed: int) -> float:
     factual = standard_scene(scm, seed)[0]
     start = process_time()
@@ -84,4 +101,5 @@ if __name__ == "__main__":
         figures = {"median": np.median(seconds), "mean": seconds.mean(), "most": seconds.max()}
         listed = (f"{k} {v:.2f} s ({v / unit:,.0f} rollouts)" for k, v in figures.items())
         print(f"One query {name} an encoder: {', '.join(listed)}")
+    print(f"The search's share: {np.median([search_share(plain, seed) for seed in scenes]):.0%}")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")

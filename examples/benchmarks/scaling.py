@@ -9,7 +9,6 @@ import warnings
 from time import perf_counter, process_time
 
 import numpy as np
-import pyro.distributions as dist
 from standard import NOISE, QUESTION, coverage, standard_scm
 
 import scmdyn as sd
@@ -30,35 +29,39 @@ def tenfold(scenes: int) -> None:
     scm, seeds = standard_scm(), range(scenes)
     base = sum(query(scm, runs(scm, seed))[0] for seed in seeds)
     for name, frames, draws in (("frames", 1000, 1000), ("draws", 100, 10_000)):
-        seconds = sum(query(scm, runs(scm, seed, frames), draws)[0] for seed in seeds)
-        print(f"Ten times the {name}: {seconds / base:.1f} times the time", flush=True)
-    batch = runs(scm, 0, episodes=20)
-    pairs = sum(query(scm, batch.isel(episode=[i, i + 1]))[0] for i in range(0, 20, 2)) / 10
-    print(f"Ten times the episodes: {query(scm, batch)[0] / pairs:.1f} times the time", flush=True)
-    for draws in (1000, 10_000):
+        seconds = flagged = 0
+        for seed in seeds:
+            spent, world, _ = query(scm, runs(scm, seed, frames), draws)
+            seconds, flagged = seconds + spent, flagged + (not world.diagnostics.ok)
+        print(f"Ten times the {name}: {seconds / base:.1f} times the time, {flagged} flagged")
+    batch = runs(scm, 0, episodes=10)
+    single = np.mean([query(scm, batch.isel(episode=[index]))[0] for index in range(10)])
+    print(f"Ten times the episodes: {query(scm, batch)[0] / single:.1f} times the time")
+    sizes = {"": (100, 1000, None), "frames": (1000, 1000, None), "draws": (100, 10_000, None)}
+    for name, (frames, draws, episodes) in (sizes | {"episodes": (100, 1000, 10)}).items():
         tracemalloc.start()
-        result = query(scm, runs(scm, 0), draws)[2].draws.nbytes
+        result = query(scm, runs(scm, 0, frames, episodes=episodes), draws)[2].draws.nbytes
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"{draws} draws: a peak of {peak / 1e6:.0f} MB for a result of {result / 1e6:.0f} MB")
+        print(f"{name or 'standard'}: a peak of {peak / 1e6:.0f} MB for {result / 1e6:.0f} MB")
 
 
 def balls(scenes: int) -> None:
-    for count in (5, 50):
-        scm = sd.systems.bouncing_balls(
-            count,
-            mass=[1.0] + [dist.LogNormal(0.0, 0.5)] * (count - 1),
-            restitution=sd.Shared("bounce", dist.Uniform(0.6, 0.99)),
-            box=(np.sqrt(count / 5),) * 2,
-        )
+    for count in (5, 20, 50):
+        scm, rows = standard_scm(count), []
         for seed in range(scenes):
             run = runs(scm, seed)
             mass = dict(enumerate(run.mass.values)) | QUESTION["mass"]
             start = {"position": run.true_position[0], "velocity": run.velocity[0]}
             truth = scm.simulate(run.time, **start, mass=mass, shared={"bounce": run.bounce})
             seconds, world, forecast = query(scm, run)
-            share = coverage(forecast.draws.position.values, truth.position.values)
-            print(f"{count} balls: {seconds:.1f} s, coverage {share:.2f}, {world.diagnostics}")
+            band = coverage(forecast.draws.position.values, truth.position.values)
+            masses = world.posterior.mass.values.reshape(-1, count)[:, 1:]
+            rows.append(
+                (seconds, band, coverage(masses, run.mass.values[1:]), world.diagnostics.ok)
+            )
+        seconds, band, masses, ok = np.mean(rows, axis=0)
+        print(f"{count} balls: {seconds:.1f} s, band {band:.2f}, masses {masses:.2f}, ok {ok:.0%}")
 
 
 def batch(scenes: int) -> None:

@@ -11,10 +11,11 @@ NOISE = 0.005
 QUESTION = {"mass": {2: 3.0}}
 
 
-def standard_scm() -> sd.SCM:
-    masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 4
+def standard_scm(balls: int = 5) -> sd.SCM:
+    """With more balls, the box grows to keep their density."""
+    masses, box = [1.0] + [dist.LogNormal(0.0, 0.5)] * (balls - 1), (np.sqrt(balls / 5),) * 2
     bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
-    return sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=bounce)
+    return sd.systems.bouncing_balls(balls, radius=0.1, mass=masses, restitution=bounce, box=box)
 
 
 def standard_scene(scm: sd.SCM, seed: int) -> tuple[xr.Dataset, xr.Dataset, xr.Dataset]:
