@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs compile
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 # One thread in each worker, since the workers already fill the cores.
-test: .venv/installed-dev
+test: compile
 	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile
+
+compile: .venv/installed-dev
+	$(BIN)/python tests/compile_engines.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -14,8 +14,11 @@ import pytest
 import scmdyn as sd
 
 ROOT = Path(__file__).parents[1]
-HOW_TO = ("declaring", "data", "three-steps", "checking", "many-runs", "saving", "asking-why")
-PAGES = ["README.md", *(f"docs/{name}.md" for name in (*HOW_TO, "rigid-bodies"))]
+BLOCKS = {
+    path.name: blocks
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.S))
+}
 
 
 @pytest.fixture(autouse=True)
@@ -25,11 +28,9 @@ def scratch(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", BLOCKS)
 def test_page(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert blocks
-    exec("\n".join(blocks), {})
+    exec("\n".join(BLOCKS[page]), {"__name__": __name__})
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -57,9 +57,8 @@ def balls(scenes: int) -> None:
             seconds, world, forecast = query(scm, run)
             band = coverage(forecast.draws.position.values, truth.position.values)
             masses = world.posterior.mass.values.reshape(-1, count)[:, 1:]
-            rows.append(
-                (seconds, band, coverage(masses, run.mass.values[1:]), world.diagnostics.ok)
-            )
+            held = coverage(masses, run.mass.values[1:])
+            rows.append((seconds, band, held, world.diagnostics.ok))
         seconds, band, masses, ok = np.mean(rows, axis=0)
         print(f"{count} balls: {seconds:.1f} s, band {band:.2f}, masses {masses:.2f}, ok {ok:.0%}")
 
