@@ -117,7 +117,7 @@ def forecast_record(forecast: Forecast) -> Record:
         for routes in forecast._routes
     ]
     later = [[*scene.edges[edge], time] for edge, time in forecast._later_cuts.items()]
-    added = {"paths": paths} if any(paths) else {}
+    added: Record = {"paths": paths} if any(paths) else {}
     added |= {"later_cuts": later} if later else {}
     return {
         "system": scene_record(whole),
