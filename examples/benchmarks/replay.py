@@ -31,8 +31,8 @@ def starts(centre, count: int, rng: np.random.Generator) -> dict[str, np.ndarray
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--first", type=int, default=10)
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--memory", type=int, default=6)
     arguments = parser.parse_args()

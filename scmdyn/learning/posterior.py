@@ -13,6 +13,9 @@ from scmdyn.graph.neural import MODES
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.scene import Unknown
 
+#: A network's error is about this many times the spread of its `ensemble`.
+HUMBLE = 2.0
+
 
 class BoundedNormal(dist.TransformedDistribution):
     """A normal distribution mapped into an interval: logit-normal if both ends are finite."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.dynamics.choice import engine_for
 from scmdyn.graph.geometry import Geometry
@@ -20,13 +21,14 @@ from scmdyn.inference.encoder.amortized import Encoder
 from scmdyn.inference.encoder.training import Map, train_encoder
 from scmdyn.inference.run import Run
 from scmdyn.learning.memory import Memory, Remembered, with_known
+from scmdyn.learning.posterior import HUMBLE
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
 
-_TRIES = 24  # for each counterfactual that is wanted
+_TRIES = 64  # for each counterfactual that is wanted
 _MEMBERS = 4  # of the ensemble, beside the best network
-_SHIFT = 1.5  # the largest sd of a change of state, in spreads of the remembered states
-_SURE = 1.5  # the ensemble's spread, in units of the noise
-_SUREST = 0.25  # this share counts as sure anyway, as where the data have no noise
+_SHIFT = 2.5  # the largest sd of a change of state, in spreads of the remembered states
+_SURE = 1.0  # the ensemble's spread, in units of the noise
+_SUREST = 0.1  # this share counts as sure anyway, as where the data have no noise
 _INSIDE = 0.3  # an overlap, as a share of the radii, that is not worth mending
 
 
@@ -95,6 +97,8 @@ def _counterfactuals(
     for rates in (scene.velocity, scene.angular_velocity):
         spread[rates] = np.sqrt(np.mean(states[:, rates] ** 2)) if states[:, rates].size else 0.0
     count = _TRIES * most // len(peers)
+    numbers = (1 + _MEMBERS) * count * max(each.run.seen.size for each in peers)
+    check_room(numbers, "Ask for fewer rehearsals, or remember shorter runs.")
     tried = [one for each in peers for one in _tried(scene, each, own, spread, count, rng)]
     if not tried:
         return []
@@ -108,7 +112,7 @@ def _counterfactuals(
         nearest = np.minimum(nearest, np.linalg.norm(middles - middles[chosen[-1]], axis=1))
     # Together they say no more than the runs that the model learned from.
     share = max(len(chosen) / peers[0].out_of, 1.0)
-    return [(tried[i][0], share * (1 + (_SURE * tried[i][1] / sure) ** 2)) for i in chosen]
+    return [(tried[i][0], share * (1 + (HUMBLE * tried[i][1]) ** 2)) for i in chosen]
 
 
 def _tried(

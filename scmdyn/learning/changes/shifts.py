@@ -19,13 +19,14 @@ from scmdyn.learning.changes.rebuilding import with_own_networks
 from scmdyn.learning.laws import Law
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import prior_spread
+from scmdyn.learning.posterior import HUMBLE
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.windows import Stretch, Windows, sizes_and_noise
 
 _DIRECTIONS = 20  # in which a law may change
 _POINTS = 256
 _NUDGE = 1e-6
-_HUMBLE = 2.0  # an ensemble's spread understates its network's error
+_FREE = 4.0  # the variance of a shift that may be anything
 _SLACK = 0.05  # a share may pass 1 by this much, so that the cost is smooth there
 
 
@@ -102,7 +103,7 @@ class Shifts(Problem):
         variance = np.where(np.arange(len(identity)) < self._first, 1.0, (tolerance / STEP) ** 2)
         # The fit cannot move an unknown that has a few values, so its shift stands in for it.
         listed = np.isin(prior.source[self._columns], np.flatnonzero(prior.discrete))
-        variance[self._first + np.flatnonzero(listed)] = _HUMBLE**2
+        variance[self._first + np.flatnonzero(listed)] = _FREE
         self.null = np.diag(variance)
         for at, origin, doubt in zip(self._at, origins, doubts, strict=True):
             for other, twin in zip(self._at, origins, strict=True):
@@ -158,7 +159,7 @@ def _directions(
     count = min(_DIRECTIONS, int(np.sum(strengths > 1e-4 * strengths[0])))
     ways, strengths, shapes = ways[:, :count], strengths[:count], shapes[:count]
     members = training.deviations[:, rows][:, spread > 0] / spread[spread > 0]
-    doubt = _HUMBLE * np.linalg.norm(members @ slopes @ shapes.T, axis=0)
+    doubt = HUMBLE * np.linalg.norm(members @ slopes @ shapes.T, axis=0)
     steps = np.hypot(STEP * size * strengths / np.linalg.norm(strengths), doubt)
     basis = np.zeros((count, *weights.shape))
     basis[:, spread > 0] = (ways * steps / strengths).T * spread[spread > 0]
