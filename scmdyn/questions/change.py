@@ -21,8 +21,15 @@ from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import declared_axes
 from scmdyn.inference.run import Run, runs_of
-from scmdyn.learning.changes.evidence import NONE, UNEXPLAINED, Verdict, verdict_on
-from scmdyn.learning.changes.mechanisms import Mechanism, Rule, Setting, mechanisms_of
+from scmdyn.learning.changes.evidence import Verdict, verdict_on
+from scmdyn.learning.changes.mechanisms import (
+    NONE,
+    UNEXPLAINED,
+    Mechanism,
+    Rule,
+    Setting,
+    mechanisms_of,
+)
 from scmdyn.learning.changes.refitting import refitted
 from scmdyn.scm import SCM
 

@@ -17,6 +17,8 @@ Place = tuple[Hashable, ...]
 
 #: The prior sd of a change, as a share of the value. One such `STEP` is the unit of a change.
 STEP = 0.4
+#: The accounts that name no mechanism.
+NONE, UNEXPLAINED = "none", "unexplained"
 _MOST_NAMED = 4  # places in a label
 
 
@@ -61,7 +63,7 @@ def mechanisms_of(scene: Scene, pooled: Array, among: Any) -> list[Mechanism]:
     found: list[Mechanism] = [*_settings(scene, pooled), *_rules(scene)]
     labels = [each.label for each in found]
     for index, label in enumerate(labels):
-        if count := labels[:index].count(label):
+        if count := [NONE, UNEXPLAINED, *labels[:index]].count(label):
             found[index] = replace(found[index], label=f"{label} ({count + 1})")
     if among is None:
         return found
