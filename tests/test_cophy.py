@@ -138,3 +138,10 @@ def test_the_rule_refuses_scenes_whose_unknowns_do_not_matter():
     assert alone.simulate_pairs([0, 1], episodes=3, apart=0, seed=0)[0].sizes["episode"] == 3
     with pytest.raises(sd.InputError, match="no unknowns"):
         sd.systems.cophy_balls(2, mass=1.0).simulate_pairs([0, 1])
+
+
+def test_a_tower_that_rocks_to_rest_in_the_engine_counts_as_standing(data_folder):
+    """What the lowest cube weighs cannot decide whether those above it stand."""
+    run = sd.read_cophy(data_folder / "cophy" / "blocktower3")[0].isel(episode=46)
+    mass = sd.systems.block_tower(3).abduct(run, draws=60, seed=46).posterior.mass
+    assert 0.2 < (mass.isel(body=run.position[0, :, 2].argmin("body")) == 10).mean() < 0.8

@@ -33,6 +33,7 @@ from scmdyn.inference.scales import NOISE_NAMES, Scales
 _GRID = np.linspace(-4.0, 4.0, 17)  # the prior scores at which the model's error is tried
 _MOST_LISTED = 600  # settings of the unknowns
 _PATHS = 200  # distinct paths of a rigid scene, each of which costs every forecast a rollout
+_MOST_POOLED = 16  # runs, beyond which the crowd grows no more
 _FEWEST = 20  # distinct walkers
 
 
@@ -228,6 +229,8 @@ def _population(
         count, sweeps = max(draws // 12, 64), min(12 + 10 * int(np.sum(~prior.discrete)), 60)
         # Few settings may hold a pile up, and those are cheap to try.
         count *= 1 + all(judge.shots.still for judge in judges)
+        # Pooled runs make the likelihood sharp and rugged, and a small crowd settles on one bump.
+        count = round(count * min(len(judges), _MOST_POOLED) ** 0.5)
     guess = guess if len(prior) else None
     return tempered(judges, log_prior, blocks, guess, count, sweeps, rng, tick), False
 

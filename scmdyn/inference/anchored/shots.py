@@ -35,6 +35,7 @@ _NEIGHBOURS = 0.01  # the share of the hardest jolt in a stretch by which any bo
 _TRIALS = 32  # starts from which each stretch's sensitivity is judged
 _BESIDE = (0.1, 0.3, 0.0, 0.3, 0.1)  # the shares of a frame's doubt that fall on its neighbours
 _STILL = 0.1  # radii of travel
+_SETTLING = 0.05  # radii, or radians
 _STEPS = 2e-3  # radii by which the rigid engine's own steps may be off
 
 
@@ -72,7 +73,7 @@ class Shots:
     @property
     def still(self) -> bool:
         """Whether no body gets anywhere in the run."""
-        return bool((self._speeds.mean(axis=0) * self.run.duration < _STILL * self.radii).all())
+        return self._rests(0, len(self.run.time) - 1)
 
     def fire(self, values: Array, hidden: Array) -> Shot:
         run, state = self.run, self._opening(hidden)
@@ -87,7 +88,10 @@ class Shots:
                 geometry = self.course.geometry(scene)
                 gaps, _ = geometry.gaps(values, state[..., scene.position])
                 acted[:, geometry.indices] |= gaps < 10 * TOUCH * geometry.reaches(values)
-            misses.append(at_the_rim(scene, difference(scene, state, end), self.radii))
+            miss = difference(scene, state, end)
+            if scene.rigid and self._rests(first, last):
+                self._forgive_settling(values, state, miss)
+            misses.append(at_the_rim(scene, miss, self.radii))
         found = np.where(self._counts > 0, np.stack(misses, axis=1), 0.0)
         return Shot(np.nan_to_num(found, nan=1e6 * self.radii.max()), acted, np.stack(struck, 1))
 
@@ -143,6 +147,27 @@ class Shots:
                     states = bridled(self.course, *start, forcing, False).states
                 own[...] = np.where(np.isnan(own), states, own)
         return paths
+
+    def _rests(self, first: int, last: int) -> bool:
+        span = self.run.time[last] - self.run.time[first]
+        travel = self._speeds[first : last + 1].mean(axis=0) * span
+        return bool((travel < _STILL * self.radii).all())
+
+    def _forgive_settling(self, values: Array, state: Array, miss: Array) -> None:
+        """Take from `miss` what a pile may rock and shift before the engine puts it to sleep.
+
+        That comes from the points of contact that MuJoCo picks, and says nothing of the masses.
+        Heights still count, since they tell the sizes.
+        """
+        scene = self.scene
+        asleep = ~state[..., scene.freedoms :].any(axis=(1, 2))[:, None, None]
+        down = values[:, None, scene.parameters["gravity"].columns[None]]
+        down = down / np.maximum(np.linalg.norm(down, axis=-1, keepdims=True), 1e-300)
+        shift, turn = miss[..., scene.position], miss[..., scene.orientation]
+        level = shift - down * np.sum(shift * down, axis=-1, keepdims=True)
+        for whole, part, unit in ((shift, level, self.radii[:, None]), (turn, turn.copy(), 1.0)):
+            length = np.maximum(np.linalg.norm(part, axis=-1, keepdims=True) / unit, _SETTLING)
+            whole -= asleep * part * _SETTLING / length
 
     def _opening(self, hidden: Array) -> Array:
         """A body at rest has one of its axes upright. One that moves may be turned any way."""
