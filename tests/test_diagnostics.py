@@ -36,6 +36,11 @@ def test_a_missing_wall():
     assert "wall" in found and "2" in found
 
 
+def test_undeclared_drag_in_equations_that_were_called_exact():
+    run = relay(three_balls(drag=0.5), LONG)
+    assert "Leave model_error out" in problems(SCM, run, model_error=0)
+
+
 def test_an_undeclared_force():
     assert "force" in problems(SCM, relay(three_balls(gravity=(0.0, -0.5))))
 
@@ -103,6 +108,7 @@ def test_a_body_that_enters_late(marked):
     assert early.isnull().all() if marked else abs(early - [0.8, 0.55]).max() < 0.01
 
 
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 def test_correlated_noise_widens_the_posterior():
     white = relay(SCM, LONG)
     errors = (white.position - white.true_position).values

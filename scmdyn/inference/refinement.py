@@ -51,13 +51,13 @@ def refined(
         )
         return [], Diagnostics((problem,))
     walkers = result.walkers.rows(np.arange(draws) * len(result.walkers.atom) // draws)
-    unknowns = slice(mixture.unknown.sum() or None)
+    unknowns, exact = slice(mixture.unknown.sum() or None), chain.scales.exact
     diagnostics = Diagnostics(
-        (*faults, *_unmixed(chain, result)),
+        (*faults, *_unmixed(chain, result), *(_correlation(chain) if exact else ())),
         (
             *_rivalry(chain, modes, mixture.mode_of(walkers.atom)),
             *_softness(chain),
-            *_correlation(chain),
+            *(() if exact else _correlation(chain)),
         ),
         float(result.r_hat[unknowns].max()),
         float(result.effective[unknowns].min()),
@@ -79,11 +79,14 @@ def _softness(chain: Chain) -> Iterator[str]:
 
 
 def _correlation(chain: Chain) -> Iterator[str]:
+    """With exact equations, a missing force can show in no other way, and biases the answer."""
     if chain.correlation:
+        cure = " Leave model_error out to allow for both." if chain.scales.exact else ""
         yield (
             f"{chain.runs[0].label if len(chain.runs) == 1 else ''}The fit's errors in "
             f"neighbouring frames are alike (correlation {chain.correlation:g}), and were taken "
             "for the tracker's. If it does not smooth, the graph may lack a force, such as drag."
+            + cure
         )
 
 
