@@ -185,7 +185,8 @@ def test_a_world_with_every_kind_of_intervention(reloaded, world):
 
 def test_a_loaded_world_goes_on_as_the_first_would(reloaded, world):
     loaded, other = reloaded(world), collision(seed=1)
-    xr.testing.assert_allclose(*(w.to_arviz().prior.map(np.log) for w in (world, loaded)))
+    priors = (each.to_arviz().prior for each in (world, loaded))
+    xr.testing.assert_allclose(*(np.log(xr.Dataset(prior.data_vars)) for prior in priors))
     carried, again = (each.abduct(other) for each in (world, loaded))
     assert_same(carried, again)
     reloaded(carried)
