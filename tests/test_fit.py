@@ -252,3 +252,15 @@ def test_warns_when_the_model_cannot_follow_the_data():
 def test_bad_options(options, message):
     with pytest.raises(sd.InputError, match=message):
         beads(drag=dist.Uniform(0.0, 1.0)).fit(coasts(2), **options)
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+@pytest.mark.parametrize(("speed", "ok"), [(1.0, True), (0.0, False)])
+def test_a_run_need_not_teach_again_what_fit_has_taught(speed, ok, tmp_path):
+    """Beads at rest show nothing of their drag."""
+    runs = dataset(np.tile(coasting(speed, 0.8)[:, None, None], (4, 1, 1, 1)), noise=1e-3)
+    scm = beads(drag=dist.LogNormal(0.0, 0.5)).fit(runs, seed=0)
+    scm.save(tmp_path / "fitted.scmdyn")
+    resting = dataset(np.zeros((1, 40, 1, 1)), noise=1e-3).isel(episode=0)
+    for each in (scm, sd.load(tmp_path / "fitted.scmdyn")):
+        assert each.abduct(resting, draws=400, seed=0).diagnostics.ok == ok

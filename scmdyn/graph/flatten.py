@@ -28,7 +28,7 @@ from scmdyn.graph.parts import (
     over_episodes,
     size_of,
 )
-from scmdyn.graph.quantiles import quantiles
+from scmdyn.graph.quantiles import quantiles, spread
 from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
 from scmdyn.graph.structure import kind_of, parts_of
 
@@ -194,7 +194,7 @@ class _Columns:
             each = {k: checked_number(v, domain, what) for k, v in value.to_series().items()}
             self.by_episode[len(self.known)], value = each, next(iter(each.values()), None)
         if not isinstance(value, Distribution | Shared):
-            self.known.append(checked_number(value, domain, what))
+            self.known.append(checked_number(value, domain, what, or_prior=True))
             return
         shared = isinstance(value, Shared)
         distribution = value.distribution if isinstance(value, Shared) else value
@@ -202,7 +202,7 @@ class _Columns:
         if (id(distribution), domain) not in self._tables:
             self._tables[id(distribution), domain] = quantiles(distribution, domain, what)
         table = self._tables[id(distribution), domain]
-        fresh = Unknown(site, distribution, table, tuple([] for _ in table), shared)
+        fresh = Unknown(site, distribution, table, tuple([] for _ in table), shared, spread(table))
         unknown = self.unknowns.setdefault(site, fresh)
         if unknown.table.shape != table.shape or not np.allclose(unknown.table, table, atol=0):
             raise InputError(
@@ -214,12 +214,16 @@ class _Columns:
             self.known.append(np.nan)
 
 
-def checked_number(value: Any, domain: Domain, what: str) -> float:
-    if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
-        raise InputError(f"{what} must be a number or a distribution, not {value!r}.")
-    if not domain.holds(np.array(float(value))):
+def checked_number(value: Any, domain: Domain, what: str, *, or_prior: bool = False) -> float:
+    """`or_prior` says that a distribution would have done too, for the error to offer."""
+    single = np.prod(getattr(value, "shape", ())) == 1
+    if isinstance(value, str | bytes) or not hasattr(value, "__float__") or not single:
         raise InputError(
-            f"{what} is {float(value):g}, but must be {domain.words}. "
-            f"Give such a number, or a distribution such as {domain.example}."
+            f"{what} must be a number{' or a distribution' * or_prior}, not {value!r}."
+        )
+    if not domain.holds(np.array(float(value))):
+        cure = f" Give such a number, or a distribution such as {domain.example}."
+        raise InputError(
+            f"{what} is {float(value):g}, but must be {domain.words}.{cure * or_prior}"
         )
     return float(value)

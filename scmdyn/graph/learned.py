@@ -25,7 +25,7 @@ def with_training(scene: Scene, training: Training) -> Scene:
         normal = dist.Normal(torch.zeros(MODES, dtype=torch.float64), 1.0)
         table = quantiles(normal, REAL, DEVIATION_NAME)
         filled = tuple([int(column)] for column in columns)
-        unknowns += (Unknown(DEVIATION_NAME, normal, table, filled, False),)
+        unknowns += (Unknown(DEVIATION_NAME, normal, table, filled, False, np.inf),)
         known[columns] = np.nan
     return replace(scene, training=training, unknowns=unknowns, known=known)
 

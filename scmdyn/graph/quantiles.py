@@ -43,6 +43,11 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
     return np.sort(np.clip(table, np.nextafter(domain.low, np.inf), domain.high), axis=1)
 
 
+def spread(table: Array) -> Array:
+    """The width of the central 68% of each component."""
+    return np.ptp(table[:, np.abs(SCORES) <= 1], axis=1)
+
+
 def _steps(values: Array, probs: Array, domain: Domain, what: str) -> Array:
     """The table of a distribution with a few values. Each entry holds until the next score."""
     if max(len(np.unique(row)) for row in values) > MOST_VALUES:

@@ -65,6 +65,8 @@ class Unknown:
     table: Array
     columns: tuple[list[int], ...]
     shared: bool
+    #: The spread of each component as the user declared it, before any `fit` narrowed it.
+    declared_spread: Array | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

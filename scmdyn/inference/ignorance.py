@@ -6,6 +6,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.quantiles import spread
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.inference.run import Run
 
@@ -24,6 +25,10 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
     precision = np.linalg.pinv(np.atleast_2d(np.cov(scores.T)), hermitian=True)
     kept = (precision.diagonal() * _UNTAUGHT**2 < spare) & (scores.std(axis=0) > _UNTAUGHT)
     kept &= np.abs(scores.mean(axis=0)) < 0.5
+    for unknown in run.scene.unknowns:  # earlier runs may have taught it, through `fit`
+        kept[prior.sites[unknown.site]] &= (
+            spread(unknown.table) >= _UNTAUGHT * unknown.declared_spread
+        )
     names = [site for site, at in prior.sites.items() if kept[at].all()]
     if not names:
         return Diagnostics()
