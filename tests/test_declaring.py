@@ -104,3 +104,10 @@ def test_random_starts_where_springs_leave_no_room_at_their_own_length():
     graph.add_edges_from([("dip", 0), ("dip", 1)], part=sd.Spring(1.0, 0.0))
     first = sd.SCM(graph).simulate([0.0], episodes=20, seed=0).position
     assert ((first.sel(body=0) - first.sel(body=1)) ** 2).sum("axis").min() >= 0.2**2
+
+
+@pytest.mark.parametrize("noise", [-1.0, "low", np.array([0.1, 0.2])])
+def test_an_option_that_takes_no_prior_offers_none(noise):
+    with pytest.raises(sd.InputError, match="noise") as caught:
+        sd.systems.bouncing_balls(2).simulate([0, 1], noise=noise)
+    assert "distribution" not in str(caught.value)

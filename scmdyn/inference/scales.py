@@ -162,7 +162,7 @@ def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribu
 
 def _checked(value: Any, name: str) -> float | Distribution:
     if not isinstance(value, Distribution):
-        return checked_number(value, NOT_NEGATIVE, name)
+        return checked_number(value, NOT_NEGATIVE, name, or_prior=True)
     if len(quantiles(value, POSITIVE, name)) != 1:
         raise InputError(f"{name} needs a distribution over one number, not {value}.")
     return value

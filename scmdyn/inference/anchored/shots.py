@@ -136,7 +136,7 @@ class Shots:
             if not first or scene.placed(Rod):
                 own[:, 0] = self.course.geometry(cast).settle(values, own[:, 0])
             if np.isnan(own).any():
-                unseen = np.isnan(mean[first : last + 1, :, 0]).any(axis=0)
+                unseen = np.asarray(np.isnan(mean[first : last + 1, :, 0]).any(axis=0))
                 kicks = rng.standard_normal((len(values), len(unseen), scene.freedoms))
                 kicks *= np.outer(kick, unseen)[..., None]
                 start = cast, values, own[:, 0], run.time[first : last + 1]
@@ -160,7 +160,7 @@ class Shots:
         Heights still count, since they tell the sizes.
         """
         scene = self.scene
-        asleep = ~state[..., scene.freedoms :].any(axis=(1, 2))[:, None, None]
+        asleep = ~state[..., scene.freedoms :].any(axis=(1, 2), keepdims=True)
         down = values[:, None, scene.parameters["gravity"].columns[None]]
         down = down / np.maximum(np.linalg.norm(down, axis=-1, keepdims=True), 1e-300)
         shift, turn = miss[..., scene.position], miss[..., scene.orientation]
