@@ -144,3 +144,27 @@ def test_beside_an_impact_the_smoothed_velocity_does_not_hang_on_rounding(unit):
     for track in tracks:
         one, other = _fitted(time, track, 0.02), _fitted(time * 3, track * unit, 0.02 * unit)
         np.testing.assert_allclose(other.estimate[:, 1] * 3 / unit, one.estimate[:, 1], atol=1e-6)
+
+
+def early_bounce(frames, friction=0.0):
+    """A ball meets the left wall after so many frames, and leaves at 0.8 of its speed."""
+    scm = sd.systems.bouncing_balls(
+        1, radius=0.1, mass=LIGHT_OR_HEAVY, restitution=0.8, friction=friction
+    )
+    start = {"position": [[0.1 + 0.02 * frames, 0.2]], "velocity": [[-1.0, 0.5]]}
+    factual = scm.simulate(TIME[:30], **start, noise=5e-4, seed=0)[["position"]]
+    velocity = scm.abduct(factual, draws=200, seed=0).posterior.initial_velocity
+    return velocity.values.reshape(-1, 2) - [-1.0, 0.5]
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+@pytest.mark.parametrize("frames", [0.3, 0.7, 1.5, 2.5, 3.5])
+def test_an_impact_in_the_first_frames_is_undone_by_the_equations(frames):
+    assert np.median(abs(early_bounce(frames)), axis=0).max() < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+@pytest.mark.parametrize("frames", [0.5, 0.8, 1.5])
+def test_one_that_friction_keeps_from_being_undone_leaves_the_first_velocity_in_doubt(frames):
+    errors = early_bounce(frames, friction=0.3)
+    assert (abs(errors.mean(axis=0)) < 3 * errors.std(axis=0)).all()

@@ -13,6 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn.dynamics.interface import TOUCH, Disturbance
 from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import turned
+from scmdyn.inference.anchored.rewinding import rewind
 from scmdyn.inference.anchored.smoothing import smoothed
 from scmdyn.inference.anchored.states import (
     OFF_CENTRE,
@@ -146,6 +147,8 @@ class Shots:
                 else:
                     states = bridled(self.course, *start, forcing, False).states
                 own[...] = np.where(np.isnan(own), states, own)
+        if not scene.rigid and "velocity" not in run.fields:
+            rewind(self.course, self.path, values, kick, paths, rng)
         return paths
 
     def _rests(self, first: int, last: int) -> bool:

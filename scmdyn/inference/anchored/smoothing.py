@@ -161,6 +161,9 @@ def _fitted(
     short = [parabolas(least, before)[0] for before in (1, 0, 2)]
     estimate = short[0].estimate
     disagreement = np.std([fit.estimate for fit in short], axis=0).max(axis=-1)
+    if len(known) > least:  # at the first frame they are all one window, so the next one judges
+        later = parabolas(least, -1)[0].estimate[0, 1]
+        disagreement[0, 1] = np.abs(later - estimate[0, 1]).max()
     sd = np.hypot(short[0].sd, disagreement)
     # The equations must fill a gap that no window spans.
     sd[np.isnan(track).any(axis=1) & (time > time[0])] = np.inf
