@@ -56,6 +56,16 @@ def test_a_noise_that_is_given_too_small():
     assert "noise" in problems(SCM, relay(SCM), noise=0.0005)
 
 
+def test_a_sampler_that_cannot_start_leaves_rough_draws_and_a_flag(monkeypatch):
+    monkeypatch.setattr("scmdyn.inference.refinement.sample", lambda *_: None)
+    run = relay(SCM)
+    with pytest.warns(sd.InferenceWarning, match="around the best fit"):
+        world = SCM.abduct(run, draws=200, seed=0)
+    masses = world.posterior.mass.values.reshape(-1, 3)
+    assert len(masses) == 200
+    assert np.median(masses, axis=0) == pytest.approx(run.mass.values, rel=0.2)
+
+
 def test_an_answer_that_rests_on_the_prior():
     assert "mass[1], mass[2]" in problems(SCM, relay(SCM, TIME[:8]))
     partly = SCM.abduct(relay(SCM, TIME[:20]), seed=0).diagnostics

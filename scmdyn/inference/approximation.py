@@ -6,6 +6,7 @@ scales, since among so many bodies importance weights would single out one of th
 
 import numpy as np
 
+from scmdyn.inference.descent import Fit
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.gaussians import Gaussian
@@ -27,19 +28,29 @@ def approximated(
     chain: Chain, draws: int, proposal: Gaussian | None, rng: np.random.Generator
 ) -> tuple[list[Draws], Diagnostics]:
     with np.errstate(all="ignore"):
-        fit, batches = search(chain, rng, proposal, effort=0), []
-        for _ in range(-(-draws // _BATCH)):
-            normals = rng.standard_normal((_BATCH * 5 // 4, width_of(fit.stages)))
-            paths = travel(chain, fit.stages, fit.policy, normals)
-            kept = np.sort(np.argsort(paths.cost - np.square(normals).sum(axis=1) / 2)[:_BATCH])
-            batches.append((np.hstack(paths.controls)[kept], -paths.cost[kept]))
+        fit = search(chain, rng, proposal, effort=0)
     problem = (
         f"{chain.runs[0].label}With this many bodies the posterior is an approximation around one "
         "explanation, so its intervals may be far too narrow. For honest but wider ones, amortize "
         "and pass refine=False. Or abduct fewer bodies."
     )
     diagnostics = Diagnostics((problem, *misfits(chain, fit)))
-    if not draws:
-        return [], diagnostics
+    return (near(chain, fit, draws, rng) if draws else []), diagnostics
+
+
+def near(chain: Chain, fit: Fit, draws: int, rng: np.random.Generator) -> list[Draws]:
+    """Draws of the proposal around one fit, unweighed, but without its worst fifth.
+
+    The fit itself stands in for a draw that cannot be integrated.
+    """
+    batches = []
+    with np.errstate(all="ignore"):
+        for _ in range(-(-draws // _BATCH)):
+            normals = rng.standard_normal((_BATCH * 5 // 4, width_of(fit.stages)))
+            paths = travel(chain, fit.stages, fit.policy, normals)
+            kept = np.sort(np.argsort(paths.cost - np.square(normals).sum(axis=1) / 2)[:_BATCH])
+            batches.append((np.hstack(paths.controls)[kept], -paths.cost[kept]))
     controls, density = (np.concatenate(each)[:draws] for each in zip(*batches, strict=True))
-    return list(by_run(chain, controls, density, np.tile(fit.sds, (draws, 1)))), diagnostics
+    lost = ~np.isfinite(density)
+    controls[lost], density[lost] = np.hstack([point.control for point in fit.path]), -fit.cost
+    return list(by_run(chain, controls, density, np.tile(fit.sds, (draws, 1))))

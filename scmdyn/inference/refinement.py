@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.inference.approximation import approximated, too_large
+from scmdyn.inference.approximation import approximated, near, too_large
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.draws import Draws
 from scmdyn.inference.evidence import Tuned
@@ -34,22 +34,27 @@ def refined(
         return approximated(chain, draws, proposal, rng)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
         chain, modes = find_modes(chain, proposal, rng, tick)
-        run, fit, result = chain.runs[0], modes[0].fit, None
-        if np.isfinite(fit.cost):
-            faults = misfits(chain, fit)
-            if faults or chain.correlation or leaning(chain, fit):
-                faults = [*wrong_lengths(chain, fit), *faults]
-            if not draws:
-                return [], Diagnostics(tuple(faults))
-            mixture = Mixture(chain, modes, rng)
-            sweeps = SWEEPS // 3 if faults else SWEEPS  # no sampling would cure a misfit
-            result = sample(mixture, draws, partial(_watched, mixture), rng, tick, sweeps)
+        run, fit = chain.runs[0], modes[0].fit
+        if not np.isfinite(fit.cost):
+            problem = (
+                f"{run.label}The motion could not be integrated near these data. Check the units "
+                "of the graph's springs, masses, forces and lengths against those of the data."
+            )
+            return [], Diagnostics((problem,))
+        faults = misfits(chain, fit)
+        if faults or chain.correlation or leaning(chain, fit):
+            faults = [*wrong_lengths(chain, fit), *faults]
+        if not draws:
+            return [], Diagnostics(tuple(faults))
+        mixture = Mixture(chain, modes, rng)
+        sweeps = SWEEPS // 3 if faults else SWEEPS  # no sampling would cure a misfit
+        result = sample(mixture, draws, partial(_watched, mixture), rng, tick, sweeps)
     if result is None:
         problem = (
-            f"{run.label}The motion could not be integrated near these data. Check the units of "
-            "the graph's springs, masses, forces and lengths against those of the data."
+            f"{run.label}No draw stays near these data, so the posterior is an approximation "
+            "around the best fit, and its intervals mean little. Use a shorter part of the run."
         )
-        return [], Diagnostics((problem,))
+        return near(chain, fit, draws, rng), Diagnostics((*faults, problem))
     walkers = result.walkers.rows(np.arange(draws) * len(result.walkers.atom) // draws)
     unknowns, exact = slice(mixture.unknown.sum() or None), chain.scales.exact
     diagnostics = Diagnostics(
