@@ -66,7 +66,5 @@ nav:
       - differentiable-engine.md
       - api.md
       - benchmarks.md
-      - benchmarks-learning.md
-      - benchmarks-cophy.md
       - architecture.md
       - adding-a-part.md
