@@ -1,8 +1,8 @@
 from . import systems
 from ._errors import InferenceWarning, InputError
+from .baselines.forecasters import CoPhyNet, TransCoPhy
 from .calibration import Calibration
 from .forecast import Forecast
-from .forecasters import CoPhyNet, TransCoPhy
 from .graph.causal_priors import CausalPrior
 from .graph.changes import scale, shift
 from .graph.choices import OneOf

@@ -8,14 +8,14 @@ import xarray as xr
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
+from scmdyn.counterfactual.prediction import Counterfactual, add_noise
 from scmdyn.graph.labels import key_array, labelled_states, labelled_values, unknowns_only
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.tracks import facing
-from scmdyn.inference.draws import Draws, labelled_draws, over_episodes
-from scmdyn.inference.gaussians import Gaussian
-from scmdyn.inference.measurement import LOG_AREA, Measurement, cost
-from scmdyn.inference.prediction import Counterfactual, add_noise
-from scmdyn.inference.scales import NOISE_NAMES
+from scmdyn.model.draws import Draws, labelled_draws, over_episodes
+from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.measurement import LOG_AREA, Measurement, cost
+from scmdyn.model.scales import NOISE_NAMES
 
 _DRAWN = ("chain", "draw")
 

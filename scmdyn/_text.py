@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from scmdyn.graph.prior import Prior
-from scmdyn.inference.draws import Draws
+from scmdyn.model.draws import Draws
 
 _MOST_LINES = 10
 _LONGEST = 80

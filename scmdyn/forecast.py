@@ -13,14 +13,14 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn.counterfactual.prediction import Counterfactual
+from scmdyn.counterfactual.touching import TOUCHING, Touching
+from scmdyn.counterfactual.twin_rollout import Unfolded
 from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
 from scmdyn.graph.routes import Route
 from scmdyn.graph.sinking import sinking_times
-from scmdyn.inference.draws import over_episodes
-from scmdyn.inference.prediction import Counterfactual
-from scmdyn.inference.run import Run
-from scmdyn.inference.touching import TOUCHING, Touching
-from scmdyn.inference.unfolding import Unfolded
+from scmdyn.model.draws import over_episodes
+from scmdyn.model.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation

@@ -16,9 +16,12 @@ from torch import Tensor
 from scmdyn._arguments import checked_count, checked_draws, seed_sequence
 from scmdyn._errors import InputError
 from scmdyn._workers import checked_executor, mapped
+from scmdyn.abduction.abduction import Abduction
 from scmdyn.calibration import Calibration, calibrate
-from scmdyn.dynamics.pairs import simulate_pairs
-from scmdyn.dynamics.simulation import axes_in, episodes_in, simulate
+from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.guide import guide
+from scmdyn.engines.pairs import simulate_pairs
+from scmdyn.engines.simulation import axes_in, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
@@ -26,17 +29,14 @@ from scmdyn.graph.learned import carried_over
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
 from scmdyn.graph.tracks import axes_of, checked_time
-from scmdyn.inference.abduction import Abduction
-from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.gaussians import Gaussian
-from scmdyn.inference.guide import guide
-from scmdyn.inference.program import Program, parameters
-from scmdyn.inference.run import runs_of
-from scmdyn.inference.scales import Scales
 from scmdyn.learning.fitting import Fitted, fit
 from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
+from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.program import Program, parameters
+from scmdyn.model.run import runs_of
+from scmdyn.model.scales import Scales
 from scmdyn.world import World, abducted
 
 if TYPE_CHECKING:

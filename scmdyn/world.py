@@ -18,17 +18,17 @@ from scmdyn._arviz import inference_data
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._outcome import Outcome, check_defined, evaluated
 from scmdyn._text import described, summary_lines
+from scmdyn.abduction.abduction import Abduction
+from scmdyn.abduction.diagnostics import Diagnostics, combined
+from scmdyn.counterfactual.prediction import Counterfactual
+from scmdyn.encoders.encoded import Encoded
 from scmdyn.forecast import Forecast, forecast_of
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import axes_of, checked_time
-from scmdyn.inference.abduction import Abduction
-from scmdyn.inference.diagnostics import Diagnostics, combined
-from scmdyn.inference.draws import Draws, labelled_draws, labelled_unknowns
-from scmdyn.inference.encoded import Encoded
-from scmdyn.inference.gaussians import matched
-from scmdyn.inference.prediction import Counterfactual
-from scmdyn.inference.run import Run, runs_of
+from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
+from scmdyn.model.gaussians import matched
+from scmdyn.model.run import Run, runs_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

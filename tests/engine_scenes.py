@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 
 import scmdyn as sd
-from scmdyn.dynamics.interface import Disturbance
-from scmdyn.dynamics.rigid.engine import RigidEngine
-from scmdyn.dynamics.rigid.limits import check_served
+from scmdyn.engines.interface import Disturbance
+from scmdyn.engines.rigid.engine import RigidEngine
+from scmdyn.engines.rigid.limits import check_served
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.structure import checked_copy

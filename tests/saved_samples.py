@@ -12,7 +12,7 @@ import pyro.distributions as dist
 from scenes import head_on
 
 import scmdyn as sd
-from scmdyn.inference.encoder import training
+from scmdyn.encoders import training
 from scmdyn.io.saved.container import VERSION
 
 FOLDER = Path(__file__).parent / "saved"

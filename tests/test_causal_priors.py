@@ -12,10 +12,10 @@ from test_fit import TIME, beads, coasts, dataset, impacts
 import scmdyn as sd
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.neural import OUTPUT, POWER, VELOCITY
-from scmdyn.inference.run import runs_of
 from scmdyn.learning.effects import effects_of
 from scmdyn.learning.laws import Law
 from scmdyn.learning.networks import first_training
+from scmdyn.model.run import runs_of
 
 Prior = sd.CausalPrior
 

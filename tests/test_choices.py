@@ -9,10 +9,10 @@ from pyro import poutine
 from scipy import stats
 
 import scmdyn as sd
+from scmdyn.abduction.anchored.smoothing import _fitted
+from scmdyn.encoders.levels import Levelled
 from scmdyn.graph.prior import Prior
-from scmdyn.inference.anchored.smoothing import _fitted
-from scmdyn.inference.encoder.levels import Levelled
-from scmdyn.inference.gaussians import Gaussian
+from scmdyn.model.gaussians import Gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 

@@ -57,7 +57,7 @@ def test_a_noise_that_is_given_too_small():
 
 
 def test_a_sampler_that_cannot_start_leaves_rough_draws_and_a_flag(monkeypatch):
-    monkeypatch.setattr("scmdyn.inference.refinement.sample", lambda *_: None)
+    monkeypatch.setattr("scmdyn.abduction.refinement.sample", lambda *_: None)
     run = relay(SCM)
     with pytest.warns(sd.InferenceWarning, match="around the best fit"):
         world = SCM.abduct(run, draws=200, seed=0)
@@ -150,7 +150,7 @@ def test_an_impact_that_lasts_many_frames():
 
 
 def test_a_scene_too_large_to_sample_is_approximated_and_flagged(monkeypatch):
-    monkeypatch.setattr("scmdyn.inference.approximation._LARGEST_STATE", 8)
+    monkeypatch.setattr("scmdyn.abduction.approximation._LARGEST_STATE", 8)
     run = relay(SCM)
     with pytest.warns(sd.InferenceWarning, match="approximation"):
         world = SCM.abduct(run, draws=300, seed=0)

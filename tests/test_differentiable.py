@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 import scmdyn as sd
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
-from scmdyn.dynamics.differentiable.solvers import LayerSolver, Problem, fast_solver
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.differentiable.solvers import LayerSolver, Problem, fast_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:cvxpylayers")
 both_timings = pytest.mark.parametrize("timing", ["event", "step"])

@@ -14,16 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scmdyn as sd
-from scmdyn.dynamics.choice import engine_for
+from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.training import train_encoder
+from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.neural import LATENT, OUTPUT, NeuralForce
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.starts import draw_states
-from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.encoder.training import train_encoder
-from scmdyn.inference.run import Run
 from scmdyn.learning.networks import first_training
+from scmdyn.model.run import Run
 
 TIME = np.arange(100) * 0.01
 NOISE = 0.004

@@ -21,9 +21,9 @@ from scipy.integrate import solve_ivp
 from scipy.special import ellipk
 
 import scmdyn as sd
-from scmdyn.dynamics.compiled.engine import CompiledEngine
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
-from scmdyn.dynamics.interface import PUSH_OUT_FRAMES, Disturbance
+from scmdyn.engines.compiled.engine import CompiledEngine
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.interface import PUSH_OUT_FRAMES, Disturbance
 
 ENGINES = {"compiled": CompiledEngine, "differentiable": DifferentiableEngine}
 both_timings = pytest.mark.parametrize("timing", ["event", "step"])

@@ -11,9 +11,9 @@ from scipy.integrate import solve_ivp
 from test_engines import ENGINES, G, run
 
 import scmdyn as sd
-from scmdyn.dynamics.choice import engine_for
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
-from scmdyn.dynamics.interface import Disturbance
+from scmdyn.engines.choice import engine_for
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.sinking import vanished
 
 R, SLIDING, ROLLING = 0.03, 0.2, 0.02

@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 import scmdyn as sd
-from scmdyn.learning.cophynet.trained import Trained
+from scmdyn.baselines.cophynet.trained import Trained
 
 TIME = np.arange(7) * 0.25
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scmdyn as sd
-from scmdyn.dynamics.choice import engine_for
-from scmdyn.dynamics.compiled.engine import CompiledEngine
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.choice import engine_for
+from scmdyn.engines.compiled.engine import CompiledEngine
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.learned import carried_over, with_training
 from scmdyn.graph.neural import BIAS, FEATURES, MODES, OUTPUT, POWER, TIME, Training
 from scmdyn.graph.prior import Prior

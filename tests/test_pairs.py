@@ -9,12 +9,12 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import scmdyn as sd
-from scmdyn.inference.run import runs_of
 from scmdyn.learning.pairs.descent import Descent
 from scmdyn.learning.pairs.difference import DifferenceNetwork
 from scmdyn.learning.pairs.equations import Errors
 from scmdyn.learning.pairs.variables import Settings
 from scmdyn.learning.pairs.windows import pairs_of, windows_of
+from scmdyn.model.run import runs_of
 
 pytestmark = pytest.mark.filterwarnings("error::scmdyn.InferenceWarning")
 

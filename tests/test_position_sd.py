@@ -8,10 +8,10 @@ from scenes import relay, three_balls
 from scipy.stats import multivariate_normal
 
 import scmdyn as sd
-from scmdyn.inference.measurement import LOG_AREA, Measurement
-from scmdyn.inference.program import Program
-from scmdyn.inference.run import runs_of
-from scmdyn.inference.scales import Scales
+from scmdyn.model.measurement import LOG_AREA, Measurement
+from scmdyn.model.program import Program
+from scmdyn.model.run import runs_of
+from scmdyn.model.scales import Scales
 
 
 def uneven(scm, **values):

@@ -9,7 +9,7 @@ from scenes import relay, three_balls
 
 import scmdyn as sd
 from scmdyn.graph.prior import Prior
-from scmdyn.inference.program import Program, sites_of
+from scmdyn.model.program import Program, sites_of
 
 SCM = three_balls()
 RUN = relay(SCM)

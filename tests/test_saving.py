@@ -29,15 +29,15 @@ from scenes import head_on
 from torch.distributions import Distribution, constraints, transforms
 
 import scmdyn as sd
+from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.domains import REAL
 from scmdyn.graph.parts import Part
 from scmdyn.graph.quantiles import quantiles
-from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.run import Run
-from scmdyn.inference.scales import Scales
 from scmdyn.io.saved import container, kinds, recipes
 from scmdyn.io.saved.values import Reader, Writer
 from scmdyn.learning.posterior import BoundedNormal
+from scmdyn.model.run import Run
+from scmdyn.model.scales import Scales
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 

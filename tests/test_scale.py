@@ -6,11 +6,11 @@ import pytest
 from scipy.linalg import solve_discrete_are
 
 import scmdyn as sd
-from scmdyn.inference.nudging import Point, nudged
-from scmdyn.inference.policy import Linear, solve
-from scmdyn.inference.run import runs_of
-from scmdyn.inference.scales import Scales
-from scmdyn.inference.stages import Chain
+from scmdyn.abduction.jacobians import Point, nudged
+from scmdyn.abduction.riccati import Linear, solve
+from scmdyn.model.run import runs_of
+from scmdyn.model.scales import Scales
+from scmdyn.model.state_space import Chain
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -32,7 +32,7 @@ def test_islands_give_the_slopes_of_one_nudge_at_a_time(seed, monkeypatch):
     stage, state = chain.stages[1], runs[0].seen[0].ravel()
     point = Point(np.append(np.zeros(len(chain.coordinates)), state), np.zeros(len(stage.groups)))
     fast, nudges = nudged(chain, stage, point, record=True)
-    monkeypatch.setattr("scmdyn.inference.nudging._MANY", 100)
+    monkeypatch.setattr("scmdyn.abduction.jacobians._MANY", 100)
     plain, _ = nudged(chain, stage, point, record=True)
     assert plain.hits[-1].sum() >= 3 and np.array_equal(fast.hits, plain.hits)
     for name, read in [

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyro import poutine
 
 import scmdyn as sd
-from scmdyn.inference.program import sites_of
+from scmdyn.model.program import sites_of
 
 R, NOISE, TIME = 0.03, 0.001, np.arange(80) / 40
 TRUTH = {"sliding": 0.25, "rolling": 0.02, "cushion": 0.8}

@@ -12,9 +12,9 @@ from scipy.special import ndtri
 from standard import NOISE, TIME, standard_scm
 
 import scmdyn as sd
-from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.encoder.training import train_encoder
-from scmdyn.inference.run import Run, runs_of
+from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.training import train_encoder
+from scmdyn.model.run import Run, runs_of
 
 
 def fresh(scm: sd.SCM, count: int, seed: int) -> tuple[list[Run], np.ndarray]:

@@ -14,7 +14,7 @@ from paper_data import FRAME, system
 from torch import nn
 
 import scmdyn as sd
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.flatten import flatten
 
 BATCH, CHECKS, WIDTH = 200, 12, 64

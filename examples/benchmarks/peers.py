@@ -17,8 +17,8 @@ import torch
 from scipy.optimize import least_squares
 from standard import NOISE, QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 
-from scmdyn.dynamics.choice import engine_for
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.choice import engine_for
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.prior import Prior
 
 SCM, DRAWS, SIMULATIONS = standard_scm(), 1000, 20_000

@@ -15,7 +15,7 @@ from mujoco import rollout
 from standard import QUESTION, TIME, standard_scene, standard_scm
 
 import scmdyn as sd
-from scmdyn.inference.search import search
+from scmdyn.abduction.search import search
 
 ROLLOUTS = 1000
 
@@ -63,7 +63,7 @@ def search_share(scm: sd.SCM, seed: int) -> float:
         spent.append(process_time() - start)
         return fit
 
-    with patch("scmdyn.inference.modes.search", timed):
+    with patch("scmdyn.abduction.modes.search", timed):
         whole = query_seconds(scm, seed)
     return sum(spent) / whole
 

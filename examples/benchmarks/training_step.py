@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import scmdyn as sd
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.flatten import flatten
 
 BALLS, BATCH, FRAME = 5, 200, 0.01

@@ -19,7 +19,6 @@ from scmdyn.graph.learned import with_priors, with_training
 from scmdyn.graph.neural import MODES
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.descent import Descent
 from scmdyn.learning.memory import Memory
 from scmdyn.learning.misfit import Problem
@@ -28,6 +27,7 @@ from scmdyn.learning.posterior import ensemble, narrowed
 from scmdyn.learning.replay import rehearsed
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.windows import Stretch, sizes_and_noise, stretches_of
+from scmdyn.model.run import Run
 
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
 _BROKEN = 0.03  # a miss of a causal prior, as `Penalty.misses` measures it

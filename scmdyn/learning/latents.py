@@ -14,11 +14,11 @@ from tqdm.auto import tqdm
 from scmdyn._arrays import Array
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.descent import Descent
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.windows import sizes_and_noise, stretches_of
+from scmdyn.model.run import Run
 
 _MOVED = 0.5  # a dimension responds if it moves this share as far as the one that moves most
 

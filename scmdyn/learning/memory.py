@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.labels import labelled_states
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 
 class Remembered(NamedTuple):

@@ -25,7 +25,7 @@ from scmdyn.graph.neural import (
 )
 from scmdyn.graph.parts import Rod
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 # Forces are mostly sums of terms in position and terms in velocity, each either independent of
 # mass or proportional to it. So units start as specialists, and the data may change them.

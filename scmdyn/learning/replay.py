@@ -12,17 +12,17 @@ import numpy as np
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
-from scmdyn.dynamics.choice import engine_for
+from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.training import Map, train_encoder
+from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.neural import DEVIATION_NAME, MODES
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.encoder.amortized import Encoder
-from scmdyn.inference.encoder.training import Map, train_encoder
-from scmdyn.inference.run import Run
 from scmdyn.learning.memory import Memory, Remembered, with_known
 from scmdyn.learning.posterior import HUMBLE
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
+from scmdyn.model.run import Run
 
 _TRIES = 64  # for each counterfactual that is wanted
 _MEMBERS = 4  # of the ensemble, beside the best network

@@ -8,8 +8,8 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._threads import in_threads
-from scmdyn.dynamics.compiled.engine import CompiledEngine
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.compiled.engine import CompiledEngine
+from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Scene

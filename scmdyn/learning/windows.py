@@ -9,7 +9,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.tracks import field_slices
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 _EXACT = 1e-5  # data without noise count as this good, as a share of a variable's size
 _LEAST_SPLIT = 20  # frames

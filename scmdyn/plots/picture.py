@@ -12,7 +12,7 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import AXIS_NAMES, Placement, Scene
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 _DRAWN = 40  # draws in a picture in three axes
 

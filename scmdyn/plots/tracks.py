@@ -20,7 +20,7 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import checked_time, without_routed
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 from scmdyn.plots.fixtures import draw_routes
 from scmdyn.plots.picture import Picture, picture_of
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage

@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._outcome import Outcome, evaluated
 from scmdyn.graph.labels import key_array
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 from scmdyn.questions.events import Event, never_there
 from scmdyn.questions.trials import one_run, plain, thinned
 from scmdyn.world import World

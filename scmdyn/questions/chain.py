@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._text import described
+from scmdyn.counterfactual.prediction import for_episode
 from scmdyn.graph.interventions import parse
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.prediction import for_episode
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 from scmdyn.questions.events import recorded, resting, track
 from scmdyn.questions.trials import one_run, plain
 from scmdyn.world import World

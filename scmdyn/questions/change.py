@@ -20,7 +20,6 @@ from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import declared_axes
-from scmdyn.inference.run import Run, runs_of
 from scmdyn.learning.changes.evidence import Verdict, verdict_on
 from scmdyn.learning.changes.mechanisms import (
     NONE,
@@ -31,6 +30,7 @@ from scmdyn.learning.changes.mechanisms import (
     mechanisms_of,
 )
 from scmdyn.learning.changes.refitting import refitted
+from scmdyn.model.run import Run, runs_of
 from scmdyn.scm import SCM
 
 _SURE = 0.8

@@ -9,8 +9,8 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn.counterfactual.touching import TOUCHING, Touching
 from scmdyn.graph.rotations import vector_of
-from scmdyn.inference.touching import TOUCHING, Touching
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.dynamics.choice import engine_for
-from scmdyn.dynamics.simulation import episodes_in
-from scmdyn.forecasters import CoPhyNet, TransCoPhy
+from scmdyn.baselines.forecasters import CoPhyNet, TransCoPhy
+from scmdyn.engines.choice import engine_for
+from scmdyn.engines.simulation import episodes_in
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import trained, with_training
 from scmdyn.graph.neural import LATENT_NAME
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import runs_of
 from scmdyn.learning.latents import likeliest_values, responding, share_made, unconfoundedness
+from scmdyn.model.run import runs_of
 from scmdyn.scm import SCM
 
 _EPISODES, _FEWEST = 40, 4

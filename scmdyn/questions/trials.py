@@ -13,9 +13,9 @@ from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn._outcome import Outcome, evaluated
+from scmdyn.counterfactual.prediction import Counterfactual
+from scmdyn.counterfactual.twin_rollout import Act, Setting
 from scmdyn.forecast import forecast_of
-from scmdyn.inference.prediction import Counterfactual
-from scmdyn.inference.unfolding import Act, Setting
 from scmdyn.world import World
 
 _BATCH = 4_000_000  # numbers in the forecast of one pass

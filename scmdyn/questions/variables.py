@@ -15,7 +15,7 @@ from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import field_slices
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 from scmdyn.questions.events import never_there, numbers
 from scmdyn.world import World
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from scmdyn._errors import InputError
+from scmdyn.baselines.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.forecast import Forecast
-from scmdyn.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.io.saved import container, kinds
 from scmdyn.io.saved.values import Reader, Unheard, Writer
 from scmdyn.io.video.derenderer import Derenderer

@@ -7,15 +7,14 @@ import numpy as np
 
 from scmdyn._arguments import checked_draws
 from scmdyn._arrays import Array
-from scmdyn.dynamics.interface import IMPACT
+from scmdyn.abduction.abduction import Abduction
+from scmdyn.abduction.diagnostics import Diagnostics
+from scmdyn.engines.interface import IMPACT
 from scmdyn.forecast import Forecast
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import carried_over
 from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.abduction import Abduction
-from scmdyn.inference.diagnostics import Diagnostics
-from scmdyn.inference.gaussians import Gaussian
 from scmdyn.io.saved.runs import (
     draws_from,
     draws_record,
@@ -35,6 +34,7 @@ from scmdyn.io.saved.systems import (
 from scmdyn.io.saved.values import labelled, unlabelled
 from scmdyn.learning.fitting import Fitted
 from scmdyn.learning.memory import Memory, Remembered
+from scmdyn.model.gaussians import Gaussian
 from scmdyn.scm import SCM
 from scmdyn.world import World
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.abduction.anchored.course import AnchoredDraws
+from scmdyn.abduction.anchored.flaws import Flaws
+from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time
-from scmdyn.inference.anchored.course import AnchoredDraws
-from scmdyn.inference.anchored.flaws import Flaws
-from scmdyn.inference.draws import Draws
-from scmdyn.inference.encoded import Encoded
-from scmdyn.inference.opening import Opening
-from scmdyn.inference.run import Run
-from scmdyn.inference.scales import Scales
 from scmdyn.io.saved.systems import Record
 from scmdyn.io.saved.values import labelled, unlabelled
+from scmdyn.model.draws import Draws
+from scmdyn.model.initial_state import Opening
+from scmdyn.model.run import Run
+from scmdyn.model.scales import Scales
 
 _SEED = ("entropy", "spawn_key", "pool_size")
 

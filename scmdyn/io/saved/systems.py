@@ -10,6 +10,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import with_priors, with_training
 from scmdyn.graph.neural import (
@@ -26,7 +27,6 @@ from scmdyn.graph.neural import (
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy
-from scmdyn.inference.encoder.amortized import Encoder
 from scmdyn.io.saved.values import labelled, savable, unlabelled
 
 Record = dict[str, Any]

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn.encoders.network import one_thread
 from scmdyn.graph.domains import POSITIVE
 from scmdyn.graph.flatten import checked_number
-from scmdyn.inference.encoder.network import one_thread
 from scmdyn.io.arrays import trajectory
 from scmdyn.io.video.camera import Camera, cast_of
 from scmdyn.io.video.files import read_video

@@ -5,7 +5,7 @@ from math import copysign, inf, sqrt
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.dynamics.compiled.jit import entry, inline
+from scmdyn.engines.compiled.jit import entry, inline
 
 BALL, BOX, CYLINDER = range(3)
 _SAMPLES = 3  # along each side of a pixel, so that an edge shows where in the pixel it lies

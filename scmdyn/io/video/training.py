@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.inference.encoder.network import one_thread, randomise
+from scmdyn.encoders.network import one_thread, randomise
 from scmdyn.io.video.files import recoded
 from scmdyn.io.video.lens import Lens
 from scmdyn.io.video.network import CELL, Network, blank_network, planes_of, sightings

@@ -17,11 +17,11 @@ from tqdm.auto import tqdm
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.changes.mechanisms import NONE, UNEXPLAINED, Mechanism, Rule
 from scmdyn.learning.changes.shifts import Shifts
 from scmdyn.learning.descent import Descent
 from scmdyn.learning.windows import stretches_of
+from scmdyn.model.run import Run
 
 _NONE, _ONE, _TWO, _ALL = 0.5, 0.4, 0.05, 0.05  # the prior probability that so many changed
 _LEADERS = 5  # every pair that is weighed holds one of the best few

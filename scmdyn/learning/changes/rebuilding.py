@@ -18,10 +18,10 @@ from scmdyn.graph.neural import Network, NeuralForce, Training
 from scmdyn.graph.parts import Force, Part, Shared
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import parts_of
-from scmdyn.inference.run import Run
 from scmdyn.learning.changes.mechanisms import STEP, Place, Rule, Setting
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.posterior import BoundedNormal
+from scmdyn.model.run import Run
 
 _SCALES = ("centre", "spread", "size", "mass")
 

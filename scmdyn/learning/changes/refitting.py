@@ -10,7 +10,6 @@ from scmdyn.graph.learned import trained, with_priors, with_training
 from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.changes.mechanisms import Mechanism, Setting
 from scmdyn.learning.changes.rebuilding import with_own_networks, with_unknown
 from scmdyn.learning.fitting import Fitted, solved
@@ -19,6 +18,7 @@ from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.windows import sizes_and_noise, stretches_of
+from scmdyn.model.run import Run
 
 _STEPS, _VALIDATION = 30, 0.2
 

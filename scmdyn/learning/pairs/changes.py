@@ -16,7 +16,7 @@ from scmdyn.graph.prior import Prior, Quantiles
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torchdiffeq import odeint
 
 from scmdyn._arrays import Array
-from scmdyn.inference.run import Run
+from scmdyn.model.run import Run
 
 _WIDTH = 12
 

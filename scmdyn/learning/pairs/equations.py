@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.dynamics.differentiable.engine import DifferentiableEngine, Equations
+from scmdyn.engines.differentiable.engine import DifferentiableEngine, Equations
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.pairs.difference import DifferenceNetwork
 from scmdyn.learning.pairs.variables import Settings
 from scmdyn.learning.pairs.windows import Windows
+from scmdyn.model.run import Run
 
 #: How many terms come before that of Equation 4, which no forecast uses after training.
 FORECASTS = 2

@@ -11,13 +11,13 @@ from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.prior import pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.inference.run import Run
 from scmdyn.learning.fitting import Fitted, checked_options
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.pairs.algorithm import train
 from scmdyn.learning.pairs.changes import as_arguments, changes_of
 from scmdyn.learning.pairs.shooting import shoot
 from scmdyn.learning.pairs.windows import Pair, measured, pairs_of
+from scmdyn.model.run import Run
 
 _DIFFERENCES = ("dynamics", "network", None)
 _VAGUE = 0.5  # an amount whose sd is this share of its prior's was hardly learned

@@ -11,7 +11,7 @@ from scmdyn._errors import InputError
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS, axes_of
-from scmdyn.inference.run import Run, runs_of
+from scmdyn.model.run import Run, runs_of
 
 Pair = tuple[Run, Run]
 

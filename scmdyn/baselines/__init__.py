@@ -1,0 +1,1 @@
+"""Learned forecasters from the literature, which declare no physics."""

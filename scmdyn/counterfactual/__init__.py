@@ -1,0 +1,1 @@
+"""Interventions on abducted draws, and the motion that follows."""

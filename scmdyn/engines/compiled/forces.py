@@ -1,0 +1,183 @@
+"""The equations between contacts, and one step of them."""
+
+from math import sqrt
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.linkage import constrain, factor_rods, yield_freely
+from scmdyn.engines.compiled.networks import neural_rate, push_neural
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import (
+    Record,
+    Vec,
+    add,
+    cross,
+    dot,
+    get,
+    less,
+    norm,
+    plus,
+    put,
+    times,
+)
+
+
+@kernel
+def accelerate(world: World, elapsed: float) -> None:
+    """Set each body's `gain` to its acceleration in the present state, `elapsed` into the step."""
+    settings, nodes = world.settings[0], world.nodes
+    for node in nodes:
+        weight = times(node.weight, get(settings.gravity))
+        put(node.push, plus(weight, -node.drag * node.mass, get(node.v)))
+    for spring in world.springs:
+        _pull(spring, nodes[spring.a], nodes[spring.b])
+    if settings.forces:
+        push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
+    if len(world.rods):
+        factor_rods(world)
+        for hinge in world.hinges:
+            if hinge.damping != 0:
+                _damp(nodes, world.rods, hinge)
+    yield_freely(world)
+    for i in range(settings.bodies):
+        add(nodes[i].gain, 1.0, get(nodes[i].drift))
+        if nodes[i].sunk:
+            put(nodes[i].gain, (0.0, 0.0, 0.0))
+    if len(world.rods):
+        for rod in world.rods:
+            rate = less(nodes[rod.b].v, nodes[rod.a].v)
+            rod.target = -dot(rate, rate)
+        constrain(world)
+
+
+@inline
+def _pull(spring: Record, a: Record, b: Record) -> None:
+    span = less(b.x, a.x)
+    distance = norm(span)
+    if distance > 0:
+        stretching = dot(span, less(b.v, a.v)) / distance
+        pull = spring.stiffness * (distance - spring.length) + spring.damping * stretching
+        add(a.push, pull / distance, span)
+        add(b.push, -pull / distance, span)
+
+
+@inline
+def _turning(nodes: Array, rod: Record) -> Vec:
+    return times(1 / rod.length**2, cross(get(rod.span), less(nodes[rod.b].v, nodes[rod.a].v)))
+
+
+@inline
+def _turn(nodes: Array, rod: Record, k: float, torque: Vec) -> None:
+    force = cross(torque, get(rod.span))
+    add(nodes[rod.b].push, k / rod.length**2, force)
+    add(nodes[rod.a].push, -k / rod.length**2, force)
+
+
+@inline
+def _damp(nodes: Array, rods: Array, hinge: Record) -> None:
+    turning = _turning(nodes, rods[hinge.rod])
+    if hinge.other >= 0:
+        turning = plus(turning, -1.0, _turning(nodes, rods[hinge.other]))
+        _turn(nodes, rods[hinge.other], hinge.damping, turning)
+    _turn(nodes, rods[hinge.rod], -hinge.damping, turning)
+
+
+@inline
+def begin_step(world: World) -> None:
+    """Keep the present state and acceleration, which every trial of the step starts from."""
+    settings = world.settings[0]
+    if not settings.ballistic:
+        accelerate(world, 0.0)
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        falling = plus(get(settings.gravity), 1.0, get(body.drift))
+        put(body.a0, falling if settings.ballistic else get(body.gain))
+        put(body.x0, get(body.x))
+        put(body.v0, get(body.v))
+        if settings.spins:
+            put(body.angle0, get(body.angle))
+            put(body.spin0, get(body.spin))
+
+
+@kernel
+def fastest_rate(world: World) -> float:
+    """The highest frequency in the equations, in radians per unit of time, after `begin_step`."""
+    nodes, rate = world.nodes, 0.0
+    for node in nodes:
+        rate = max(rate, node.drag)
+    for spring in world.springs:
+        a, b = nodes[spring.a], nodes[spring.b]
+        mobility = a.mobility + b.mobility
+        rate = max(rate, sqrt(spring.stiffness * mobility), spring.damping * mobility)
+        if spring.length > 0 and spring.stiffness > 0:
+            rate = max(rate, norm(less(b.v, a.v)) / spring.length)
+    for index in range(world.settings[0].forces):
+        rate = max(rate, neural_rate(nodes, world.layers[index]))
+    for rod in world.rods:
+        a, b = nodes[rod.a], nodes[rod.b]
+        rate = max(rate, sqrt(abs(rod.tension) * (a.mobility + b.mobility)))
+        rate = max(rate, norm(less(b.v, a.v)) / rod.length)
+        rate = max(rate, sqrt(norm(less(b.a0, a.a0)) / rod.length))
+    for hinge in world.hinges:
+        for index in (hinge.rod, hinge.other if hinge.other >= 0 else hinge.rod):
+            rod = world.rods[index]
+            mobility = nodes[rod.a].mobility + nodes[rod.b].mobility
+            rate = max(rate, hinge.damping * mobility / rod.length**2)
+    return rate
+
+
+@inline
+def integrate(world: World, h: float) -> None:
+    """Set the state to that a time `h` after the start of the step, ignoring contact."""
+    glide(world, h)
+    if not world.settings[0].ballistic:
+        _runge_kutta(world, h)
+
+
+@inline
+def glide(world: World, h: float) -> None:
+    """The part of a step that has a closed form: spin, and flight under steady forces."""
+    settings = world.settings[0]
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        if settings.ballistic:
+            put(body.x, plus(plus(get(body.x0), h, get(body.v0)), h * h / 2, get(body.a0)))
+            put(body.v, plus(get(body.v0), h, get(body.a0)))
+        if settings.spins:
+            spin, gain = get(body.spin0), get(body.spin_drift)
+            put(body.angle, plus(plus(get(body.angle0), h, spin), h * h / 2, gain))
+            put(body.spin, plus(spin, h, gain))
+
+
+@inline
+def _blend(start: Record, h: float, weights: Vec, k0: Record, k1: Record, k2: Record) -> Vec:
+    partial = plus(plus(get(start), h * weights[0], get(k0)), h * weights[1], get(k1))
+    return plus(partial, h * weights[2], get(k2))
+
+
+@kernel
+def _runge_kutta(world: World, h: float) -> None:
+    """The 3/8 rule."""
+    nodes, bodies = world.nodes, world.settings[0].bodies
+    for stage, weights in enumerate(((1 / 3, 0.0, 0.0), (-1 / 3, 1.0, 0.0), (1.0, -1.0, 1.0))):
+        for i in range(bodies):
+            body = nodes[i]
+            if stage < 2:  # an unused stage may hold NaN from an earlier draw
+                put(body.v2, get(body.v0))
+                put(body.a2, get(body.a0))
+            if stage == 0:
+                put(body.v1, get(body.v0))
+                put(body.a1, get(body.a0))
+            else:
+                put(body.v1 if stage == 1 else body.v2, get(body.v))
+                put(body.a1 if stage == 1 else body.a2, get(body.gain))
+            put(body.x, _blend(body.x0, h, weights, body.v0, body.v1, body.v2))
+            put(body.v, _blend(body.v0, h, weights, body.a0, body.a1, body.a2))
+        accelerate(world, h * (stage + 1) / 3)
+    last = (1 / 8, 3 / 8, 3 / 8)
+    for i in range(bodies):
+        body = nodes[i]
+        put(body.x, plus(_blend(body.x0, h, last, body.v0, body.v1, body.v2), h / 8, get(body.v)))
+        put(
+            body.v, plus(_blend(body.v0, h, last, body.a0, body.a1, body.a2), h / 8, get(body.gain))
+        )

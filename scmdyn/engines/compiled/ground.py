@@ -1,0 +1,118 @@
+"""The ground under balls that are seen from above, as a steady force over one step.
+
+A step ends where a slip or a roll does, so with no other force the motion is exact.
+`docs/physics.md` gives the laws.
+"""
+
+from math import inf, sqrt
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import (
+    ZERO,
+    Record,
+    Vec,
+    dot,
+    get,
+    less,
+    norm,
+    plus,
+    put,
+    times,
+)
+from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
+
+
+@kernel
+def resist(world: World, grounds: Array, h: float) -> float:
+    """After `begin_step`, add the ground's force for a step of at most `h`. Returns that step."""
+    for ground in grounds:
+        body = world.nodes[ground.body]
+        if not body.sunk:
+            _choose(ground, body)
+            h = min(h, _lasting(ground, body.radius))
+            if world.settings[0].touching and norm(get(ground.motion)) > 0:
+                h = min(h, sqrt(2 * CROWDED_SLIP * body.radius / ground.sliding))
+    for ground in grounds:
+        body = world.nodes[ground.body]
+        if not body.sunk:
+            linear = roll = _mean_rate(ground, body.radius, h)
+            if ground.slips:
+                friction = times(1 / (1 + ground.lightness), plus(linear, -1.0, get(ground.force)))
+                linear = plus(get(ground.force), 1.0, friction)
+                roll = times(-ground.lightness, friction)
+            # The force rides on the drift, which every integrator adds.
+            put(body.drift, plus(linear, -1.0, less(body.a0, body.drift)))
+            put(body.a0, linear)
+            if body.rolls:
+                _turn(body.spin_drift, roll, body.radius)
+    return h
+
+
+@inline
+def _turn(angular: Record, along: Vec, radius: float) -> None:
+    angular.x, angular.y = -along[1] / radius, along[0] / radius
+
+
+@inline
+def _choose(ground: Record, body: Record) -> None:
+    """Tell whether the ball slips, rolls or rests, and end a motion that is all but spent."""
+    free, velocity, lightness = less(body.a0, body.drift), get(body.v), ground.lightness
+    force, share = plus(free, 1.0, get(ground.drift)), 1.0
+    put(ground.force, force)
+    ground.slips = False
+    if body.rolls:
+        slip = plus(velocity, -body.radius, (body.spin.y, -body.spin.x, 0.0))
+        ground.wear = ground.sliding * (1 + lightness)
+        if dot(slip, slip) > SPENT * ground.wear * body.radius or norm(free) > ground.wear:
+            ground.slips = True
+            put(ground.motion, slip)
+            put(ground.pull, force)
+            return
+        velocity, share = plus(velocity, -1 / (1 + lightness), slip), lightness / (1 + lightness)
+    ground.wear = ground.rolling
+    spent = dot(velocity, velocity) <= SPENT * ground.wear * body.radius
+    if spent and share * norm(free) <= ground.wear:
+        velocity, share = ZERO, 0.0
+    put(ground.motion, velocity)
+    put(ground.pull, times(share, force))
+    put(body.v, velocity)
+    put(body.v0, velocity)
+    if body.rolls:
+        _turn(body.spin, velocity, body.radius)
+        _turn(body.spin0, velocity, body.radius)
+
+
+@inline
+def _heading(ground: Record, radius: float) -> tuple[Vec, float]:
+    """The motion's direction and size. One that is spent has no size, and follows the pull."""
+    size, pull = norm(get(ground.motion)), norm(get(ground.pull))
+    if size**2 > SPENT * ground.wear * radius:
+        return times(1 / size, get(ground.motion)), size
+    return times(1 / pull, get(ground.pull)) if pull > 0 else ZERO, 0.0
+
+
+@inline
+def _lasting(ground: Record, radius: float) -> float:
+    """How long the motion lasts by the rule of `_mean_rate`, or keeps its direction."""
+    heading, size = _heading(ground, radius)
+    if size == 0 or ground.wear == 0:
+        return inf
+    along, half = dot(get(ground.pull), heading), ground.wear / 2
+    across, longest = norm(plus(get(ground.pull), -along, heading)), inf
+    if across > 0:
+        longest = min(VEER * size / across, sqrt(2 * ASIDE * radius / across))
+    slowing = half - along + sqrt(half**2 - across**2) if across < half else 0.0
+    return min(longest, size / slowing) if slowing > 0 else longest
+
+
+@inline
+def _mean_rate(ground: Record, radius: float, h: float) -> Vec:
+    """The motion's rate of change, with friction against its first and last directions alike."""
+    heading, half = _heading(ground, radius)[0], ground.wear / 2
+    rate = plus(get(ground.pull), -half, heading)
+    ahead = plus(get(ground.motion), h, rate)
+    if norm(ahead) <= half * h:
+        return times(-1 / h, get(ground.motion))
+    return plus(rate, -half / norm(ahead), ahead)

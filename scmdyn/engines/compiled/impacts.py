@@ -1,0 +1,117 @@
+"""Impacts: compression, restitution, and the kicks that stand for the model's error."""
+
+from math import sqrt
+
+from scmdyn.engines.compiled.impulses import (
+    apply_pushes,
+    assemble,
+    deliver,
+    enlist,
+    gap_and_rate,
+    shift_velocities,
+    solve,
+)
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.linkage import clear_pushes
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import Record, add, get, norm
+from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH
+
+# Inelastic balls can trade impulses without end at one instant. After this many rounds they rest.
+_ROUNDS = 200
+_ROUNDING = 1e-10  # of the highest speed
+
+
+@kernel
+def collide(world: World, time: float, plastic: bool) -> bool:
+    """Resolve every impact at this instant, and mark the contacts that rest. True if any hit."""
+    settings = world.settings[0]
+    pressing, speed = settings.grip, 0.0
+    for i in range(settings.bodies):
+        pressing = max(pressing, norm(get(world.nodes[i].a0)))
+        speed = max(speed, norm(get(world.nodes[i].v)))
+    for contact in world.contacts:
+        contact.logged = -1
+    for turn in range(_ROUNDS + 1):
+        settings.touching = 0
+        for index in range(len(world.contacts)):
+            contact = world.contacts[index]
+            contact.resting = False
+            if contact.acts and contact.clearance <= TOUCH * contact.reach:
+                contact.clearance, rate = gap_and_rate(world.nodes, contact)
+                if contact.clearance <= TOUCH * contact.reach:
+                    # The speed of a bounce that just leaves the band in which things touch.
+                    calm = sqrt(2 * pressing * TOUCH * contact.reach) + _ROUNDING * speed
+                    contact.resting = rate <= calm
+                    if rate < -calm or (plastic and contact.resting):
+                        enlist(world, index)
+        if settings.touching == 0 or turn == _ROUNDS or (plastic and turn > 0):
+            return turn > 0
+        if plastic:
+            assemble(world)
+            solve(world)
+            deliver(world, 1.0, 0.0)
+        else:
+            _bounce(world, time, 0.0)
+    return True
+
+
+@kernel
+def collide_overlaps(world: World, time: float, h: float) -> None:
+    """The rule of `timing="step"`: impulses for whatever overlaps at the end of a frame."""
+    world.settings[0].touching = 0
+    for index in range(len(world.contacts)):
+        contact = world.contacts[index]
+        contact.logged = -1
+        if contact.acts and gap_and_rate(world.nodes, contact)[0] < 0:
+            enlist(world, index)
+    if world.settings[0].touching:
+        _bounce(world, time, 1 / (PUSH_OUT_FRAMES * h))
+
+
+@kernel
+def _bounce(world: World, time: float, push_out: float) -> None:
+    rows, count = world.touching, world.settings[0].touching
+    assemble(world)
+    solve(world)
+    for i in range(count):
+        row, contact = rows[i], world.contacts[rows[i].contact]
+        a, b = world.nodes[contact.a], world.nodes[contact.b]
+        row.least = row.restitution * row.impulse.x
+        if a.linked or b.linked:
+            wanted = push_out * row.gap / (a.mobility + b.mobility)
+            shift_velocities(world, i, (wanted, 0.0, 0.0))
+        else:
+            row.velocity.x += push_out * row.gap
+    solve(world)
+    deliver(world, 1.0, 0.0)
+    clear_pushes(world)
+    for i in range(count):
+        row, contact = rows[i], world.contacts[rows[i].contact]
+        if contact.logged < 0 and row.total.x > 0:
+            for end in (contact.a, contact.b):
+                kick(world.nodes[end], norm(get(row.total)), contact.seen)
+        log_impact(world, row.contact, row.total.x, time)
+    apply_pushes(world, 1.0, 0.0)
+
+
+@inline
+def kick(node: Record, size: float, seen: bool) -> None:
+    add(node.push, size, get(node.kick if seen else node.fresh))
+    add(node.twist, size * node.radius, get(node.spin_kick if seen else node.spin_fresh))
+
+
+@inline
+def log_impact(world: World, index: int, impulse: float, time: float) -> None:
+    """Count an impact. Impulses at one contact and one instant are one impact."""
+    settings, contact = world.settings[0], world.contacts[index]
+    if not impulse > 0:
+        return
+    if contact.logged < 0:
+        contact.hits += 1
+        contact.logged = settings.recorded
+        settings.recorded += 1
+    if contact.logged < len(world.impacts):
+        impact = world.impacts[contact.logged]
+        impact.draw, impact.time, impact.contact = settings.draw, time, index
+        impact.impulse += impulse

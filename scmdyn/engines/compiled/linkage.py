@@ -1,0 +1,139 @@
+"""How bodies respond to a push, with rods as constraints in Cartesian coordinates."""
+
+from math import inf, sqrt
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import ZERO, add, dot, get, less, put, times
+
+# A rod whose pivot is this small a share of its own mobility repeats what other rods enforce.
+_REDUNDANT = 1e-12
+
+
+@kernel
+def invert_masses(world: World, values: Array) -> None:
+    """Fill `world.mobility`, and add the rods' weights to their ends."""
+    nodes, matrix, bodies = world.nodes, world.mobility, world.settings[0].bodies
+    for i in range(len(nodes)):
+        for j in range(len(nodes)):
+            matrix[i, j] = nodes[i].mass if i == j else 0.0
+    for rod in world.rods:
+        rod.length = values[rod.length_at]
+        mass, centre, turning = values[rod.mass_at], values[rod.centre_at], values[rod.inertia_at]
+        matrix[rod.a, rod.a] += mass * ((1 - centre) ** 2 + turning)
+        matrix[rod.b, rod.b] += mass * (centre**2 + turning)
+        matrix[rod.a, rod.b] += mass * (centre * (1 - centre) - turning)
+        matrix[rod.b, rod.a] = matrix[rod.a, rod.b]
+        nodes[rod.a].weight += mass * (1 - centre)
+        nodes[rod.b].weight += mass * centre
+    for i in range(bodies, len(nodes)):
+        for j in range(len(nodes)):
+            matrix[i, j] = matrix[j, i] = 0.0
+    for k in range(bodies):  # Gauss-Jordan in place; a positive definite matrix needs no pivoting
+        pivot, matrix[k, k] = 1 / matrix[k, k], 1.0
+        for j in range(bodies):
+            matrix[k, j] *= pivot
+        for i in range(bodies):
+            factor = matrix[i, k]
+            if i != k and factor != 0:
+                matrix[i, k] = 0.0
+                for j in range(bodies):
+                    matrix[i, j] -= factor * matrix[k, j]
+    for i in range(bodies):
+        nodes[i].mobility = matrix[i, i]
+
+
+@kernel
+def factor_rods(world: World) -> None:
+    """Prepare `constrain` for the present positions."""
+    rods, gram, mobility = world.rods, world.gram, world.mobility
+    for i in range(len(rods)):
+        rod = rods[i]
+        put(rod.span, less(world.nodes[rod.b].x, world.nodes[rod.a].x))
+        for j in range(i + 1):
+            a, b = rods[j].a, rods[j].b
+            both = mobility[rod.b, b] - mobility[rod.b, a] - mobility[rod.a, b] + mobility[rod.a, a]
+            entry = whole = both * dot(get(rod.span), get(rods[j].span))
+            for k in range(j):
+                entry -= gram[i, k] * gram[j, k]
+            if j < i:
+                gram[i, j] = entry / gram[j, j]
+            else:
+                gram[i, i] = inf if entry <= _REDUNDANT * whole else sqrt(entry)
+
+
+@kernel
+def constrain(world: World) -> None:
+    """Correct each `gain` along the rods, so that span · (gain_b − gain_a) = `target`."""
+    nodes, rods, gram = world.nodes, world.rods, world.gram
+    for i in range(len(rods)):
+        rod = rods[i]
+        left = rod.target - dot(get(rod.span), less(nodes[rod.b].gain, nodes[rod.a].gain))
+        for k in range(i):
+            left -= gram[i, k] * rods[k].tension
+        rod.tension = left / gram[i, i]
+    for i in range(len(rods) - 1, -1, -1):
+        rod = rods[i]
+        for k in range(i + 1, len(rods)):
+            rod.tension -= gram[k, i] * rods[k].tension
+        rod.tension /= gram[i, i]
+        for j in range(world.settings[0].bodies):
+            share = world.mobility[j, rod.b] - world.mobility[j, rod.a]
+            add(nodes[j].gain, share * rod.tension, get(rod.span))
+
+
+@inline
+def clear_pushes(world: World) -> None:
+    for node in world.nodes:
+        put(node.push, ZERO)
+        put(node.twist, ZERO)
+
+
+@inline
+def yield_freely(world: World) -> None:
+    """Set each `gain` to what the pushes would give if rods did not hold."""
+    nodes, bodies = world.nodes, world.settings[0].bodies
+    for i in range(bodies):
+        if nodes[i].linked:
+            put(nodes[i].gain, ZERO)
+            for j in range(bodies):
+                add(nodes[i].gain, world.mobility[i, j], get(nodes[j].push))
+        else:
+            put(nodes[i].gain, times(nodes[i].mobility, get(nodes[i].push)))
+
+
+@kernel
+def respond(world: World) -> None:
+    """Set `gain` and `spin_gain` to the change of velocity that `push` and `twist` cause."""
+    yield_freely(world)
+    for i in range(world.settings[0].bodies):
+        body = world.nodes[i]
+        put(body.spin_gain, times(body.spin_mobility, get(body.twist)))
+        if world.settings[0].rolls:  # the ground bears what is across the plane
+            body.gain.z = 0.0
+            if not body.rolls:
+                put(body.spin_gain, (0.0, 0.0, body.spin_gain.z))
+    if len(world.rods):
+        for rod in world.rods:
+            rod.target = 0.0
+        constrain(world)
+
+
+@kernel
+def restore_rods(world: World) -> None:
+    """Remove the integrator's drift from the rods' lengths, and then from their rates."""
+    nodes = world.nodes
+    for rates in (False, True):
+        factor_rods(world)
+        for rod in world.rods:
+            span = get(rod.span)
+            if rates:
+                rod.target = -dot(span, less(nodes[rod.b].v, nodes[rod.a].v))
+            else:
+                rod.target = (rod.length**2 - dot(span, span)) / 2
+        for node in nodes:
+            put(node.gain, ZERO)
+        constrain(world)
+        for node in nodes:
+            add(node.v if rates else node.x, 1.0, get(node.gain))

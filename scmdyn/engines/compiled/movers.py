@@ -1,0 +1,60 @@
+"""Fixtures that follow a route. A step keeps to one straight piece of each."""
+
+from math import inf
+
+from scmdyn.engines.compiled.impulses import assemble, enlist, solve
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.records import Extras, World
+from scmdyn.engines.compiled.vectors import get, norm, plus, put, times
+from scmdyn.engines.interface import CRUSHED, TOUCH
+
+_ROUNDING = 1e-12  # of a route's duration: a piece with less than this to go is over
+
+
+@kernel
+def steer(world: World, extras: Extras, end: float, left: float) -> float:
+    """Place the movers at the time `end - left`. Returns how long they all go straight on."""
+    straight, pieces = inf, extras.pieces
+    for mover in extras.movers:
+        since = mover.pace * ((end - mover.start - mover.delay) - left)
+        ahead = since + _ROUNDING * pieces[mover.last].start
+        low, high = mover.first, mover.last
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if pieces[middle].end <= ahead else (low, middle)
+        node, piece = world.nodes[mover.node], pieces[low]
+        along = plus(get(piece.x), since - piece.start, get(piece.v))
+        put(node.x, plus(along, 1.0, get(mover.offset)))
+        put(node.v, times(mover.pace, get(piece.v)))
+        put(node.x0, get(node.x))
+        put(node.v0, get(node.v))
+        straight = min(straight, (piece.end - since) / mover.pace)
+    return straight
+
+
+@inline
+def carry(world: World, h: float) -> None:
+    """Place the movers a time `h` after the start of the step."""
+    for i in range(world.settings[0].bodies, len(world.nodes)):
+        node = world.nodes[i]
+        put(node.x, plus(get(node.x0), h, get(node.v0)))
+        node.sweep = h * norm(get(node.v0))
+
+
+@kernel
+def crushes(world: World) -> bool:
+    """After impacts that would not end: whether no impulses leave room for all that touch."""
+    settings, speed = world.settings[0], 0.0
+    for i in range(settings.bodies, len(world.nodes)):
+        speed = max(speed, norm(get(world.nodes[i].v)))
+    settings.touching = 0
+    for index in range(len(world.contacts)):
+        contact = world.contacts[index]
+        if contact.acts and contact.clearance <= TOUCH * contact.reach:
+            enlist(world, index)
+    assemble(world)
+    solve(world)
+    closing = 0.0
+    for i in range(settings.touching):
+        closing = max(closing, -world.touching[i].velocity.x)
+    return closing > CRUSHED * speed > 0

@@ -1,0 +1,162 @@
+"""The forces and contact laws of neural parts. `scmdyn.graph.neural` gives the formulas."""
+
+from math import exp, log, sqrt
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import (
+    ZERO,
+    Record,
+    Vec,
+    add,
+    dot,
+    get,
+    less,
+    norm,
+    plus,
+    times,
+)
+from scmdyn.graph.neural import (
+    ALONG,
+    BIAS,
+    FEATURES,
+    GRIP,
+    LATENT,
+    OUTPUT,
+    POWER,
+    SPEED,
+    SWEEP,
+    TIME,
+    VELOCITY,
+    WIDTH,
+)
+
+
+@kernel
+def load_networks(world: World, values: Array, modes: Array, weights: Array) -> None:
+    """Fill the layers for one draw. `modes[mode, weight]` starts with the best weights."""
+    flat = weights.size
+    for i in range(flat):
+        weights[i] = modes[0, i]
+    for mode in range(1, len(modes)):
+        deviation = values[world.settings[0].deviation_at + mode - 1]
+        for i in range(flat):
+            weights[i] += deviation * modes[mode, i]
+    for index in range(len(world.layers)):
+        layer = world.layers[index]
+        own = weights[layer.first * WIDTH :]
+        _fold_scales(layer, own)
+        if index < world.settings[0].forces:
+            _act_on(layer, own, values, layer.mass_a_at, layer.latent_a_at)
+            _act_on(layer, own, values, layer.mass_b_at, layer.latent_b_at)
+            _measure_slopes(layer)
+
+
+@inline
+def _fold_scales(layer: Record, weights: Array) -> None:
+    units = layer.units
+    for j in range(WIDTH):
+        units[BIAS, j] = weights[BIAS * WIDTH + j]
+    for i in range(FEATURES):
+        scale, centre = 1 / layer.spread[i], layer.centre[i]
+        for j in range(WIDTH):
+            units[i, j] = weights[i * WIDTH + j] * scale
+            units[BIAS, j] -= units[i, j] * centre
+    for k in range(3):
+        for j in range(WIDTH):
+            tied = weights[OUTPUT * WIDTH + j] * weights[k * WIDTH + j]
+            own = tied if layer.conservative else weights[(OUTPUT + k) * WIDTH + j]
+            units[OUTPUT + k, j] = layer.scale * own
+    for j in range(WIDTH):
+        units[ALONG, j] = layer.scale / layer.spread[SPEED] * weights[ALONG * WIDTH + j]
+
+
+@kernel
+def _act_on(layer: Record, weights: Array, values: Array, mass_at: int, latent_at: int) -> None:
+    """Let one end of the placement change the units. A fixed end changes nothing."""
+    if mass_at < 0:
+        return
+    log_mass = log(values[mass_at] / layer.mass) if values[mass_at] != 0 else 0.0
+    for j in range(WIDTH):
+        gain = 1.0
+        for i in range(layer.latent):
+            row = (LATENT + 2 * i) * WIDTH
+            layer.units[BIAS, j] += values[latent_at + i] * weights[row + j]
+            gain += values[latent_at + i] * weights[row + WIDTH + j]
+        gain *= exp(log_mass * weights[POWER * WIDTH + j])
+        for k in range(OUTPUT, POWER):
+            layer.units[k, j] *= gain
+
+
+@inline
+def _squared(units: Array, row: int, j: int) -> float:
+    return units[row, j] ** 2 + units[row + 1, j] ** 2 + units[row + 2, j] ** 2
+
+
+@inline
+def _measure_slopes(layer: Record) -> None:
+    units, stiffness, damping, sharpness, haste = layer.units, 0.0, 0.0, 0.0, 0.0
+    for j in range(WIDTH):
+        stiffness += _squared(units, OUTPUT, j) * _squared(units, 0, j)
+        by_motion = _squared(units, VELOCITY, j) + units[SPEED, j] ** 2
+        damping += _squared(units, OUTPUT, j) * by_motion + units[ALONG, j] ** 2
+        sharpness, haste = max(sharpness, _squared(units, 0, j)), max(haste, abs(units[TIME, j]))
+    layer.stiffness, layer.damping = sqrt(stiffness), sqrt(damping)
+    layer.sharpness, layer.haste = sqrt(sharpness), haste
+
+
+@inline
+def _outputs(layer: Record, place: Vec, rates: Vec, speed: float, time: float) -> tuple[Vec, float]:
+    """The loop stores nothing and has a fixed length, so that it vectorises."""
+    units, first, second, third, along = layer.units, 0.0, 0.0, 0.0, 0.0
+    for j in range(WIDTH):
+        total = units[BIAS, j] + time * units[TIME, j] + speed * units[SPEED, j]
+        total += dot(place, (units[0, j], units[1, j], units[2, j]))
+        total += dot(rates, (units[VELOCITY, j], units[VELOCITY + 1, j], units[VELOCITY + 2, j]))
+        active = total / sqrt(1 + total * total)
+        first += active * units[OUTPUT, j]
+        second += active * units[OUTPUT + 1, j]
+        third += active * units[OUTPUT + 2, j]
+        along += active * units[ALONG, j]
+    return (first, second, third), along
+
+
+@kernel
+def push_neural(nodes: Array, layers: Array, count: int, time: float) -> None:
+    """Add the forces of the first `count` layers to the nodes' `push`."""
+    for index in range(count):
+        layer = layers[index]
+        a = nodes[layer.a]
+        if layer.b < 0:
+            force, drag = _outputs(layer, get(a.x), get(a.v), norm(get(a.v)), time)
+            add(a.push, 1.0, plus(force, drag, get(a.v)))
+            continue
+        b = nodes[layer.b]
+        distance, moving = norm(less(a.x, b.x)), less(a.v, b.v)
+        along = times(1 / distance, less(a.x, b.x)) if distance > 0 else ZERO
+        parting = dot(along, moving)
+        sliding = plus(moving, -parting, along)
+        place, rates = (distance, 0.0, 0.0), (parting, 0.0, 0.0)
+        found, drag = _outputs(layer, place, rates, norm(sliding), time)
+        force = plus(times(found[0], along), drag, sliding)
+        add(a.push, 1.0, force)
+        add(b.push, -1.0, force)
+
+
+@inline
+def neural_rate(nodes: Array, layer: Record) -> float:
+    """The frequency that the units' slopes imply, or how fast the motion sweeps over them."""
+    a = nodes[layer.a]
+    mobility, speed = a.mobility, norm(get(a.v))
+    if layer.b >= 0:
+        mobility, speed = mobility + nodes[layer.b].mobility, norm(less(a.v, nodes[layer.b].v))
+    own = max(sqrt(layer.stiffness * mobility), layer.damping * mobility)
+    return max(own, (layer.sharpness * speed + layer.haste) / SWEEP)
+
+
+@kernel
+def neural_law(layer: Record, approach: float) -> tuple[float, float]:
+    """Restitution and friction."""
+    found, _ = _outputs(layer, ZERO, (approach, 0.0, 0.0), 0.0, 0.0)
+    return 1 / (1 + exp(-found[0])), (GRIP * (1 + found[1])) ** 2

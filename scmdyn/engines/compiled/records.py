@@ -1,0 +1,235 @@
+"""The records that kernels work on, and how a scene fills them.
+
+A field that ends in `_at` is the column of `values` that holds that parameter. Fields with no
+such column are worked out for each draw.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.vectors import VECTOR
+from scmdyn.graph.learned import trained
+from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
+from scmdyn.graph.parts import Ball, Joint, Rod, Spring
+from scmdyn.graph.scene import Placement, Scene
+
+
+def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int, ...]) -> np.dtype:
+    return np.dtype(
+        [(name, "i8") for name in integers.split()]
+        + [(name, "f8") for name in numbers.split()]
+        + [(name, VECTOR) for name in vectors.split()]
+        + [(name, "f8", shape) for name, shape in arrays.items()],
+        align=True,
+    )
+
+
+SETTINGS = _record(
+    "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
+    "recorded absorbing moving grounded rolls",
+    "clock grip",  # the time at the start of the step, and the ground's strongest friction
+    "gravity",
+)
+NODE = _record(
+    "wall long absorbs sunk linked rolls radius_at mass_at drag_at inertia_at place_at normal_at "
+    "end_at",
+    "radius mass weight drag mobility spin_mobility sweep",
+    # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
+    # a force or impulse and the response to it; the disturbances.
+    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
+    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh",
+)
+# A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
+# `wear`, while other forces change that motion at the rate `pull`.
+GROUND = _record(
+    "body slips sliding_at rolling_at pressing_at",
+    "sliding rolling lightness wear",  # two decelerations, and m r² / I if it rolls
+    "drift force motion pull",  # `drift` is the disturbance alone, and `force` is per mass
+)
+# A fixture on a route, whose pieces are `first` to `last`. `start` is the route's first time.
+MOVER = _record("node first last delay_at pace_at place_at", "start delay pace", "offset")
+PIECE = _record("", "start end", "x v")
+CONTACT = _record(
+    "a b declared acts layer restitution_at friction_at seen hits resting logged",
+    "restitution friction reach clearance due",
+)
+ROD = _record(
+    "a b length_at mass_at centre_at inertia_at",
+    "length target tension",
+    "span",
+)
+SPRING = _record("a b stiffness_at length_at damping_at", "stiffness length damping")
+# A damper between two rods, or between a rod and the fixed frame when `other` is -1.
+HINGE = _record("rod other damping_at", "damping")
+# A neural force on a node (`b` is -1) or an edge, or a neural contact law. The forces come first.
+LAYER = _record(
+    "a b first conservative latent mass_a_at mass_b_at latent_a_at latent_b_at",
+    "scale mass stiffness damping sharpness haste",
+    centre=(FEATURES,),
+    spread=(FEATURES,),
+    units=(POWER, WIDTH),
+)
+# A contact in the problem being solved. Its frame is the normal and two tangents.
+TOUCHING = _record(
+    "contact",
+    "gap restitution friction least",
+    "normal across along velocity impulse total slip",
+)
+
+
+class Tables(NamedTuple):
+    """A scene's records. Python builds them once, and each call works on its own copy."""
+
+    settings: Array
+    nodes: Array
+    contacts: Array
+    rods: Array
+    springs: Array
+    hinges: Array
+    layers: Array
+    grounds: Array
+    movers: Array
+    pieces: Array
+
+
+class World(NamedTuple):
+    """One draw as it moves."""
+
+    settings: Array
+    nodes: Array
+    contacts: Array
+    rods: Array
+    springs: Array
+    hinges: Array
+    layers: Array
+    touching: Array
+    mobility: Array  # [node, node]: the inverse of the mass matrix
+    gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
+    delassus: Array  # [contact, direction, contact]: a unit impulse's change of velocity
+    impacts: Array
+
+
+class Extras(NamedTuple):
+    """What few scenes have. Every call of a kernel copies a `World`, so these go apart from it."""
+
+    grounds: Array
+    movers: Array
+    pieces: Array
+
+
+def tables(scene: Scene) -> Tables:
+    settings = np.zeros(1, SETTINGS)
+    settings["axes"], settings["spins"] = scene.axes, scene.spins
+    settings["bodies"], settings["stepped"] = len(scene.bodies), scene.timing == "step"
+    settings["gravity_at"] = scene.parameters["gravity"].columns[None][0]
+    contacts = _joining(CONTACT, list(scene.contacts), "")
+    contacts["declared"] = [scene.acts(contact) for contact in scene.contacts]
+    rods = _joining(ROD, scene.placed(Rod), "rod_")
+    springs = _joining(SPRING, scene.placed(Spring), "spring_")
+    layers = _layers(scene, settings, contacts)
+    grounds = np.zeros(len(scene.grounds), GROUND)
+    for record, ground in zip(grounds, scene.grounds, strict=True):
+        record["body"] = ground.ends[0]
+        _fill_roles(record, ground)
+    settings["absorbing"], settings["moving"] = bool(scene.sinks), bool(scene.routes)
+    settings["grounded"], settings["rolls"] = bool(scene.grounds), scene.rolls
+    joined = contacts, rods, springs, _hinges(scene)
+    return Tables(settings, _nodes(scene), *joined, layers, grounds, *_movers(scene))
+
+
+def _fill_roles(record: Array, placement: Placement) -> None:
+    for field in record.dtype.names or ():
+        if field.endswith("_at"):
+            record[field] = placement.roles.get(field.removesuffix("_at"), [-1])[0]
+
+
+def _fill(record: Array, placement: Placement, prefix: str) -> None:
+    for field in record.dtype.names or ():
+        columns = placement.columns.get(prefix + field.removesuffix("_at"))
+        if field.endswith("_at"):
+            record[field] = -1 if columns is None else columns[0]
+
+
+def _joining(dtype: np.dtype, placements: list[Placement], prefix: str) -> Array:
+    records = np.zeros(len(placements), dtype)
+    for record, placement in zip(records, placements, strict=True):
+        record["a"], record["b"] = placement.ends
+        _fill(record, placement, prefix)
+    return records
+
+
+def _nodes(scene: Scene) -> Array:
+    nodes = np.zeros(len(scene.nodes), NODE)
+    for ball in scene.placed(Ball, masked=True):
+        _fill(nodes[ball.ends[0]], ball, "")
+    nodes["rolls"][: len(scene.bodies)] = scene.rolling
+    for fixture in scene.fixtures:
+        node = nodes[fixture.ends[0]]
+        _fill_roles(node, fixture)
+        node["wall"], node["long"] = "normal" in fixture.roles, "end" in fixture.roles
+        node["absorbs"] = fixture.ends[0] in scene.sinks
+    for rod in scene.placed(Rod):
+        nodes["linked"][[end for end in rod.ends if end < len(scene.bodies)]] = True
+    return nodes
+
+
+def _movers(scene: Scene) -> tuple[Array, Array]:
+    movers = np.zeros(len(scene.routes), MOVER)
+    pieces, first = np.zeros(sum(len(r.pieces) for r in scene.routes.values()), PIECE), 0
+    for mover, (node, route) in zip(movers, scene.routes.items(), strict=True):
+        _fill_roles(mover, scene.fixture(node))
+        own = pieces[first : first + len(route.pieces)]
+        mover["node"], mover["start"] = node, route.time[0]
+        mover["first"], mover["last"], first = first, first + len(own) - 1, first + len(own)
+        own["start"], own["end"], *columns = route.pieces.T
+        for index, column in enumerate(columns):
+            own["xv"[index // scene.axes]]["xyz"[index % scene.axes]] = column
+    return movers, pieces
+
+
+def _hinges(scene: Scene) -> Array:
+    rods = scene.placed(Rod)
+    hinges = [(i, -1, rod.columns["rod_damping"][0], 0.0) for i, rod in enumerate(rods)]
+    for joint in scene.placed(Joint):
+        meeting = [i for i, rod in enumerate(rods) if joint.ends[0] in rod.ends]
+        fixed = joint.ends[0] >= len(scene.bodies)
+        pairs = [(i, -1) for i in meeting] if fixed else list(combinations(meeting, 2))
+        hinges += [(i, j, joint.columns["joint_damping"][0], 0.0) for i, j in pairs]
+    return np.array(hinges, HINGE)
+
+
+def _layers(scene: Scene, settings: Array, contacts: Array) -> Array:
+    """Also tells `settings` how many are forces, and each of `contacts` which is its law."""
+    contacts["layer"] = -1
+    if not scene.networks:
+        return np.zeros(0, LAYER)
+    training, networks = trained(scene), list(scene.networks)
+    forces = [
+        (index, placement.ends)
+        for index, (network, placements) in enumerate(scene.networks.items())
+        for placement in placements
+        if network.kind != "contact" and scene.acts(placement)
+    ]
+    laws = [(index, ()) for index, network in enumerate(networks) if network.kind == "contact"]
+    settings["forces"] = len(forces)
+    settings["deviation_at"] = scene.parameters[DEVIATION_NAME].columns[None][0]
+    layers = np.zeros(len(forces) + len(laws), LAYER)
+    for place, (index, ends) in enumerate(forces + laws):
+        layer, network = layers[place], networks[index]
+        layer["first"], layer["latent"] = network.first, network.latent
+        layer["conservative"] = network.conservative
+        layer["centre"], layer["spread"] = training.centre[index], training.spread[index]
+        layer["scale"], layer["mass"] = training.size[index], training.mass[index]
+        for name, end in zip("ab", (*ends, -1, -1), strict=False):
+            layer[name], layer[f"mass_{name}_at"] = end, -1
+            if 0 <= end < len(scene.bodies):
+                layer[f"mass_{name}_at"] = scene.of_bodies("mass")[end]
+                if network.latent:
+                    latents = scene.parameters[LATENT_NAME].columns
+                    layer[f"latent_{name}_at"] = latents[scene.bodies[end]][0]
+        if not ends:
+            contacts["layer"][[contact.part is network.part for contact in scene.contacts]] = place
+    return layers

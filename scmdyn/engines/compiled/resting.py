@@ -1,0 +1,67 @@
+"""Contacts that last: holding, sliding and rolling, as steady forces over one step."""
+
+from math import sqrt
+
+from scmdyn.engines.compiled.impulses import (
+    assemble,
+    deliver,
+    enlist,
+    gap_and_rate,
+    separation,
+    solve,
+    surface_velocity,
+)
+from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.vectors import ZERO, dot, get, less, norm, plus, put
+from scmdyn.engines.interface import TOUCH
+
+# Steady forces are first order where the normal turns, so such a step turns it only this far.
+_TURN = 0.01
+
+
+@kernel
+def enlist_resting(world: World) -> float:
+    """Make the resting contacts the problem to solve. Returns the highest rate among them."""
+    settings, rate = world.settings[0], 0.0
+    settings.touching = 0
+    for index in range(len(world.contacts)):
+        contact = world.contacts[index]
+        if contact.resting:
+            a, b = world.nodes[contact.a], world.nodes[contact.b]
+            _, normal = separation(b, contact.reach, less(a.x, b.x))
+            slip = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
+            enlist(world, index)
+            put(world.touching[settings.touching - 1].slip, plus(slip, -dot(slip, normal), normal))
+            if not b.wall:
+                pressing = max(norm(get(a.a0)), norm(get(b.a0)))
+                turning = norm(less(a.v, b.v)) / contact.reach
+                rate = max(rate, turning, _TURN * sqrt(pressing / contact.reach))
+    return rate / _TURN
+
+
+@kernel
+def support(world: World, h: float) -> bool:
+    """Add the resting contacts' forces to a free step of length `h`.
+
+    False if a contact's sliding stopped or turned within the step, so that it should be shorter.
+    """
+    rows, count, steady = world.touching, world.settings[0].touching, True
+    assemble(world)
+    solve(world)
+    deliver(world, 1.0, h / 2)
+    for i in range(count):
+        row, contact = rows[i], world.contacts[rows[i].contact]
+        before = get(row.slip)
+        if row.friction * row.total.x > 0 and norm(before) * h > 10 * TOUCH * contact.reach:
+            ahead = row.velocity.y * dot(before, get(row.across))
+            ahead += row.velocity.z * dot(before, get(row.along))
+            after = sqrt(row.velocity.y**2 + row.velocity.z**2)
+            steady = steady and ahead > (0.99 * after + 1e-6 * norm(before)) * norm(before)
+        # The same solver now closes the gaps. A contact can give back at most the push it made.
+        row.least, row.friction = -row.total.x * h, 0.0
+        put(row.velocity, (gap_and_rate(world.nodes, contact)[0], 0.0, 0.0))
+        put(row.total, ZERO)
+    solve(world)
+    deliver(world, 0.0, 1.0)
+    return steady

@@ -1,0 +1,139 @@
+"""Carries one draw from one frame to the next."""
+
+from math import ceil, inf, isfinite, nan, sqrt
+
+from scmdyn.engines.compiled.absorbing import absorb
+from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate
+from scmdyn.engines.compiled.ground import resist
+from scmdyn.engines.compiled.impacts import collide, collide_overlaps
+from scmdyn.engines.compiled.impulses import gap_and_rate, separation
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.linkage import restore_rods
+from scmdyn.engines.compiled.movers import carry, crushes, steer
+from scmdyn.engines.compiled.records import Extras, World
+from scmdyn.engines.compiled.resting import enlist_resting, support
+from scmdyn.engines.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
+from scmdyn.engines.interface import TOUCH
+
+_TURN = 0.1  # radians in a step, at which the 3/8 rule errs by a part in ten million
+_EXACT = 1e-6 * TOUCH  # how closely an impact is located, as a share of the reach
+# Impacts crowd together without end in a collapsing cluster. Past this many steps in one frame
+# they lose their bounce, and a draw that needs a hundred times more is given up.
+_CROWDED = 5_000
+
+
+@kernel
+def step_frame(world: World, start: float, end: float) -> None:
+    world.settings[0].clock = start
+    begin_step(world)
+    integrate(world, end - start)
+    collide_overlaps(world, end, end - start)
+
+
+@inline
+def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
+    """Move through a frame from impact to impact."""
+    settings, left, impacts = world.settings[0], end - start, 0
+    for _ in range(100 * _CROWDED):
+        settings.clock, straight = end - left, inf
+        if settings.moving:
+            straight = steer(world, extras, end, left)
+        if settings.absorbing and settings.near:
+            absorb(world, end - left)
+        begin_step(world)
+        settings.touching, rate = 0, 0.0
+        if settings.near and collide(world, end - left, impacts > _CROWDED):
+            if settings.moving and settings.touching and crushes(world):
+                break
+            begin_step(world)
+        if not settings.ballistic:
+            rate = fastest_rate(world) / _TURN
+        if settings.near:
+            rate = max(rate, enlist_resting(world))
+        if not isfinite(rate):
+            break
+        h = left / ceil(left * rate) if left * rate > 1 else left
+        h = min(h, straight)
+        if settings.grounded:
+            h = resist(world, extras.grounds, h)
+        if settings.ballistic and settings.touching == 0 and not settings.moving:
+            glide(world, h)  # the common case, kept free of calls
+        else:
+            while not _trial(world, h):
+                h /= 2
+        time, index = _first_impact(world, h)
+        if index >= 0:
+            h = _locate(world, world.contacts[index], time, h)
+            impacts += 1
+        settings.near = index >= 0 or settings.touching > 0
+        left -= h
+        if not left > 0:
+            return
+    for i in range(settings.bodies):
+        put(world.nodes[i].x, (nan, nan, nan))
+        put(world.nodes[i].v, (nan, nan, nan))
+
+
+@kernel
+def _trial(world: World, h: float) -> bool:
+    integrate(world, h)
+    if world.settings[0].moving:
+        carry(world, h)
+    if len(world.rods):
+        restore_rods(world)
+    return world.settings[0].touching == 0 or support(world, h)
+
+
+@inline
+def _first_impact(world: World, h: float) -> tuple[float, int]:
+    """When a gap first closes in the step just tried, taking each path as a parabola."""
+    nodes, earliest, first = world.nodes, h, -1
+    for i in range(world.settings[0].bodies):
+        body = nodes[i]
+        bend = plus(less(body.x, body.x0), -h, get(body.v0))
+        put(body.bend, bend)
+        body.sweep = h * norm(get(body.v0)) + abs(bend[0]) + abs(bend[1]) + abs(bend[2])
+    for index in range(len(world.contacts)):
+        contact = world.contacts[index]
+        a, b = nodes[contact.a], nodes[contact.b]
+        contact.clearance -= a.sweep + b.sweep  # a lower bound on the gap, which spares most tests
+        if contact.clearance <= 0 and contact.acts and not contact.resting:
+            gap, _ = separation(b, contact.reach, less(a.x0, b.x0))
+            contact.clearance = gap - a.sweep - b.sweep
+            if contact.clearance <= 0:
+                reach, bend = contact.reach + min(gap, 0.0), times(1 / h**2, less(a.bend, b.bend))
+                time = closing_time(b, reach, less(a.x0, b.x0), less(a.v0, b.v0), bend, h)
+                if time < earliest:
+                    earliest, first = time, index
+    return earliest, first
+
+
+@inline
+def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h: float) -> float:
+    """Advance to where a lower bound on the gap is zero, until the gap is. No speed can tunnel."""
+    time = 0.0
+    for _ in range(60):
+        gap, normal = separation(b, reach, plus(plus(span, time, velocity), time**2, bend))
+        rate, curve = dot(normal, plus(velocity, 2 * time, bend)), dot(normal, bend)
+        if gap <= _EXACT * reach and rate < 0:
+            return time
+        root = rate**2 - 4 * curve * max(gap, 0.0)
+        if root < 0 or (rate >= 0 and curve >= 0):
+            return inf
+        time += 2 * gap / (sqrt(root) - rate) if rate < 0 else -(rate + sqrt(root)) / (2 * curve)
+        if not time < h:
+            return inf
+    return time
+
+
+@inline
+def _locate(world: World, contact: Record, time: float, h: float) -> float:
+    """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
+    for attempt in range(6):
+        _trial(world, time)
+        gap, rate = gap_and_rate(world.nodes, contact)
+        better = time - gap / rate
+        if abs(gap) <= _EXACT * contact.reach or rate >= 0 or not 0 < better < h or attempt == 5:
+            break
+        time = better
+    return time

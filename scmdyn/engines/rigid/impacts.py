@@ -1,0 +1,127 @@
+"""What happens in an instant: overlaps are undone, and points that close fast rebound."""
+
+from math import sqrt
+
+from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, norm, put, times
+from scmdyn.engines.rigid.bodies import momentum_of, spin_of, turn
+from scmdyn.engines.rigid.records import World
+from scmdyn.engines.rigid.solving import solve
+
+# In radii of the smallest body: a gap that counts as closed, and an overlap that is undone.
+CLOSED, SUNK = 1e-3, 1e-2
+_DEAD = 0.05  # with less restitution, a chain of impacts ends as one joint impact does
+_SPARE = 0.3  # the share of an elastic impact's energy that kicks may add
+_PATIENCE = 12  # rounds of impacts in one instant, after which they stop rebounding
+
+
+@kernel
+def clear(world: World) -> None:
+    for index in range(world.clock[0].bodies):
+        put(world.nodes[index].push, ZERO)
+        put(world.nodes[index].turn, ZERO)
+
+
+@kernel
+def separate(world: World, allowed: float) -> bool:
+    """Move bodies that have sunk into each other just apart. Says whether any had."""
+    depth = 0.0
+    for index in range(world.clock[0].points):
+        point = world.points[index]
+        depth, point.target, point.used = max(depth, -point.gap), -point.gap, True
+    if depth <= allowed:
+        return False
+    clear(world)
+    solve(world, depth, 0.0, False, 1, 0.0)
+    for index in range(world.clock[0].bodies):
+        node = world.nodes[index]
+        add(node.position, 1.0, get(node.push))
+        turn(node, 1.0, get(node.turn))
+    return True
+
+
+@kernel
+def collide(world: World, done: int) -> bool:
+    """Resolve the points that are closed and closing, after `done` rounds. Says if any were."""
+    clock, fastest = world.clock[0], 0.0
+    for index in range(len(world.pairs)):
+        world.pairs[index].speed = 0.0
+    for index in range(clock.points):
+        point = world.points[index]
+        if point.gap < CLOSED and point.closing > clock.gentle:
+            pair = world.pairs[point.pair]
+            pair.speed, fastest = max(pair.speed, point.closing), max(fastest, point.closing)
+    if not fastest:
+        return False
+    # With friction, a rebound at a fixed ratio can add energy. It is weakened until it does not.
+    for attempt in range(4):
+        liveliness = 0.0 if done >= _PATIENCE or attempt == 3 else 0.7**attempt
+        for index in range(clock.points):
+            point = world.points[index]
+            pair = world.pairs[point.pair]
+            restitution = liveliness * pair.restitution
+            point.used = point.gap < CLOSED and (pair.speed > 0 or restitution < _DEAD)
+            point.target, point.slip = restitution * max(point.closing, 0.0), 0.0
+        clear(world)
+        solve(world, fastest, 0.0, True, 12, 2e-3 * fastest)
+        work, size = _energies(world)
+        if work + size <= 1e-3 * size:
+            break
+    work, size = _energies(world)
+    _apply(world, 1.0)
+    clear(world)
+    liveliest = 0.0
+    for index in range(len(world.pairs)):
+        pair = world.pairs[index]
+        if pair.speed > 0 and pair.pressure > 0:
+            _note(world, pair)
+            liveliest = max(liveliest, pair.restitution)
+            _kick(world.nodes[pair.a], pair)
+            if pair.b < clock.bodies:
+                _kick(world.nodes[pair.b], pair)
+    # A kick can cause the next impact. Unbounded, a rattling body would gain energy without end.
+    allowed = max(-work - size, 0.0) + _SPARE * liveliest * size
+    work, size = _energies(world)
+    if size > 0 and not done:
+        _apply(world, min((sqrt(work**2 + 4 * size * allowed) - work) / (2 * size), 1.0))
+    return True
+
+
+@kernel
+def _energies(world: World) -> tuple[float, float]:
+    """`push` and `turn`, times k, would add the energy k × the first + k² × the second."""
+    work, size = 0.0, 0.0
+    for index in range(world.clock[0].bodies):
+        node = world.nodes[index]
+        push, moment = get(node.push), momentum_of(node, get(node.turn))
+        size += node.mass * (dot(push, push) + dot(get(node.turn), moment)) / 2
+        work += node.mass * (dot(get(node.velocity), push) + dot(get(node.spin), moment))
+    return work, size
+
+
+@kernel
+def _apply(world: World, share: float) -> None:
+    for index in range(world.clock[0].bodies):
+        node = world.nodes[index]
+        add(node.velocity, share, get(node.push))
+        add(node.spin, share, get(node.turn))
+
+
+@kernel
+def _note(world: World, pair: Record) -> None:
+    clock = world.clock[0]
+    if clock.recorded < len(world.impacts):
+        row = world.impacts[clock.recorded]
+        row.draw, row.time = clock.draw, clock.time
+        row.contact, row.impulse = pair.contact, pair.pressure
+    pair.hits += 1
+    clock.recorded += 1
+
+
+@kernel
+def _kick(node: Record, pair: Record) -> None:
+    """A light body that is caught between heavy ones is kicked as if it had been hit alone."""
+    size = min(norm(get(pair.impulse)) / node.mass, 3 * pair.speed)
+    add(node.push, size, get(node.kick if pair.seen else node.fresh))
+    moment = times(size * node.radius, get(node.kick_turn if pair.seen else node.fresh_turn))
+    add(node.turn, 1.0, spin_of(node, moment))

@@ -1,0 +1,189 @@
+"""Steps by the midpoint rule, each cut short at the next impact."""
+
+from math import ceil, inf, isfinite, sqrt
+
+from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, norm, put, times
+from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
+from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
+from scmdyn.engines.rigid.records import World
+from scmdyn.engines.rigid.solving import detect, expected, parting, slip_of, solve
+
+_FALL = 0.15  # the longest step, in units of the square root of radius over acceleration
+_APPROACH = 0.3  # radii by which two things may come nearer in a step, once they could touch
+_SWING = 0.05  # radians that a spring, a rod or drag may turn through in a step
+_MOST_STEPS = 1e6  # between two frames
+_MOST_ROUNDS = 40  # of impacts in one instant
+# Bodies sleep when their speeds, and the changes in those, are below these shares of what the
+# forces on them would add in a step. MuJoCo's contacts creep by a little less.
+_STILL, _STEADY = 3e-2, 1e-3
+
+
+@kernel
+def advance(world: World, end: float) -> None:
+    clock = world.clock[0]
+    span = end - clock.time
+    for index in range(clock.bodies):
+        if not world.nodes[index].linked:
+            fly(world.nodes[index], span)
+    while clock.time < end and not clock.asleep:
+        if clock.due:
+            _instant(world, span)
+        _plan(world, span)
+        if clock.failed:
+            return
+        left = end - clock.time
+        step = left / ceil(left / clock.stride * (1 - 1e-9))
+        _step(world, min(step, clock.horizon * (1 + 1e-9)))
+        if end - clock.time < 1e-9 * span:
+            break
+    clock.time = end
+
+
+@kernel
+def _instant(world: World, span: float) -> None:
+    clock, moves, rounds = world.clock[0], 0, 0
+    while True:
+        _plan(world, span)
+        if clock.failed:
+            return
+        detect(world)
+        if moves < 3 and separate(world, SUNK):
+            moves += 1
+        elif rounds < _MOST_ROUNDS and collide(world, rounds):
+            rounds += 1
+        else:
+            break
+    _look_ahead(world, 0.0)
+    clock.horizon = max(clock.horizon, 1e-3 * clock.stride)
+
+
+@kernel
+def _plan(world: World, span: float) -> None:
+    """Set the longest step, and margins that take in whatever could touch in one and a half."""
+    clock, pull, speed, rate = world.clock[0], 0.0, 0.0, 0.0
+    for index in range(clock.bodies):
+        node = world.nodes[index]
+        if node.linked:
+            pull = max(pull, norm(get(node.pull)) + node.radius * norm(get(node.twist)))
+            speed += norm(get(node.velocity)) + node.radius * norm(get(node.spin))
+            rate = max(
+                rate, node.drag / _SWING, (node.corner > 0) * norm(get(node.spin)) / MOST_TURN
+            )
+    for index in range(len(world.links)):
+        link = world.links[index]
+        a, b = world.nodes[link.a], world.nodes[link.b]
+        lightness, apart = 1 / a.mass + 1 / b.mass, norm(less(a.position, b.position))
+        pull += link.stiffness * abs(apart - link.length) * lightness
+        swing = norm(less(a.velocity, b.velocity)) / max(link.length, 1.0)
+        rate = max(rate, (sqrt(link.stiffness * lightness) + link.damping * lightness) / _SWING)
+        rate = max(rate, swing / _SWING)
+    rate = max(rate, sqrt(pull) / _FALL, 1 / span)
+    for index in range(len(world.pairs)):
+        closing, room = _approach(world, world.pairs[index])
+        rate = max(rate, closing / room)
+    clock.failed = not isfinite(speed + pull) or not rate * span < _MOST_STEPS
+    clock.stride, clock.sight, clock.acceleration = 1 / rate, 1.5 / rate, pull
+    clock.gentle = _FALL * sqrt(pull) + 1e-3 * speed
+    for index in range(len(world.pairs)):
+        closing, _ = _approach(world, world.pairs[index])
+        world.pair_margin[index] = clock.sight * (closing + pull * clock.sight / 2) + 2 * CLOSED
+
+
+@kernel
+def _approach(world: World, pair: Record) -> tuple[float, float]:
+    """Bounds on how fast a pair closes, and on how far it may close in one step."""
+    a, b = world.nodes[pair.a], world.nodes[pair.b]
+    span, velocity = less(a.position, b.position), less(a.velocity, b.velocity)
+    closing, apart = norm(velocity), norm(span)
+    if pair.wall:
+        closing, apart = max(-dot(velocity, get(b.normal)), 0.0), dot(span, get(b.normal))
+    closing += a.corner * norm(get(a.spin)) + b.corner * norm(get(b.spin))
+    return closing, max(apart - a.reach - b.reach, 0.0) / 2 + _APPROACH * min(a.radius, b.radius)
+
+
+@kernel
+def _step(world: World, step: float) -> None:
+    clock = world.clock[0]
+    _glide(world, step / 2)
+    detect(world)
+    _forces(world, step)
+    # A point that closes gently lands within the step. One that closes fast waits for its impact.
+    for index in range(clock.points):
+        point = world.points[index]
+        reach = step * (point.closing + 2 * clock.acceleration * step) + CLOSED
+        point.used = point.closing <= clock.gentle and point.gap < reach
+        point.target = -max(point.gap, 0.0) / max(step, clock.stride / 2)
+        point.slip = slip_of(point, expected(world, point, step))
+    unit = max(clock.acceleration * step, 1e-3 * clock.gentle, 1e-300)
+    solve(world, unit, step, True, 4, 0.03 * unit + 1e-3 * clock.gentle)
+    speed, change = 0.0, 0.0
+    for index in range(clock.bodies):
+        node = world.nodes[index]
+        if node.linked:
+            add(node.velocity, 1.0, get(node.push))
+            add(node.spin, 1.0, get(node.turn))
+            put(node.gain, times(1 / step, get(node.push)))
+            put(node.spin_gain, times(1 / step, get(node.turn)))
+            speed = max(speed, norm(get(node.velocity)) + node.reach * norm(get(node.spin)))
+            change = max(change, norm(get(node.push)) + node.reach * norm(get(node.turn)))
+    _look_ahead(world, step)
+    _glide(world, step / 2)
+    given = clock.acceleration * step
+    if speed <= _STILL * given and change <= _STEADY * given and not clock.due:
+        clock.asleep = True
+        separate(world, CLOSED / 4)
+        for index in range(clock.bodies):
+            if world.nodes[index].linked:
+                put(world.nodes[index].velocity, ZERO)
+                put(world.nodes[index].spin, ZERO)
+
+
+@kernel
+def _glide(world: World, span: float) -> None:
+    for index in range(world.clock[0].bodies):
+        if world.nodes[index].linked:
+            glide(world.nodes[index], span)
+    world.clock[0].time += span
+
+
+@kernel
+def _forces(world: World, step: float) -> None:
+    for index in range(world.clock[0].bodies):
+        node = world.nodes[index]
+        put(node.push, free_change(node, step) if node.linked else ZERO)
+        put(node.turn, times(step * node.linked, get(node.twist)))
+    for index in range(world.clock[0].rods, len(world.links)):
+        spring = world.links[index]
+        a, b = world.nodes[spring.a], world.nodes[spring.b]
+        apart = norm(less(b.position, a.position))
+        along = times(1 / max(apart, 1e-300), less(b.position, a.position))
+        lightness, tension = 1 / a.mass + 1 / b.mass, spring.stiffness * (apart - spring.length)
+        stretching = dot(less(b.velocity, a.velocity), along) + dot(less(b.push, a.push), along) / 2
+        # The damper feels the velocity in the middle of the step.
+        tension = (tension + spring.damping * stretching) / (
+            1 + spring.damping * lightness * step / 2
+        )
+        add(a.push, step * tension / a.mass, along)
+        add(b.push, -step * tension / b.mass, along)
+
+
+@kernel
+def _look_ahead(world: World, step: float) -> None:
+    """From the middle of a step: whether an instant is `due` at its end, and when the next is."""
+    clock = world.clock[0]
+    clock.due, clock.horizon = False, clock.sight - step / 2
+    for index in range(clock.points):
+        point = world.points[index]
+        normal = get(point.normal)
+        closing = -dot(parting(world, point), normal)
+        gap = point.gap - closing * step / 2
+        if gap < -SUNK or (gap < CLOSED and closing > clock.gentle):
+            clock.due = True
+        elif gap > 0:
+            gain = -dot(expected(world, point, 1.0), normal) - closing
+            arrival = closing**2 + 2 * gain * gap  # the square of the speed at which it lands
+            meeting = closing + sqrt(max(arrival, 0.0))
+            fast = arrival > (clock.gentle if closing > clock.gentle else 2 * clock.gentle) ** 2
+            clock.horizon = min(clock.horizon, 2 * gap / meeting if fast and meeting > 0 else inf)
+    clock.horizon = max(clock.horizon, 1e-3 * clock.stride)

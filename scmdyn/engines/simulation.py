@@ -1,0 +1,133 @@
+"""Fresh runs of a scene, with the values that made them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arguments import check_room
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError
+from scmdyn.engines.choice import engine_for
+from scmdyn.graph.changes import Drawing, Relative
+from scmdyn.graph.clashes import resolved
+from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.interventions import Intervention, parse
+from scmdyn.graph.labels import labelled_states, labelled_values
+from scmdyn.graph.parts import size_of
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.rotations import turned
+from scmdyn.graph.scene import Scene
+from scmdyn.graph.sinking import vanished
+from scmdyn.graph.starts import draw_states
+from scmdyn.graph.tracks import UNMEASURED
+
+
+def simulate(
+    scene: Scene,
+    time: Array,
+    episodes: int,
+    noise: float,
+    rng: np.random.Generator,
+    arguments: Mapping[str, Any],
+) -> xr.Dataset:
+    """Runs over `episode`. With `noise`, the velocities stay exact and are marked as unmeasured."""
+    if "at" in arguments:
+        raise InputError("simulate sets values from the start. For at=, use abduct(...).do(...).")
+    numbers = episodes * len(time) * len(scene.bodies) * 2 * scene.freedoms
+    check_room(numbers, "Ask for fewer episodes or frames.")
+    given, drawing = parse(scene, arguments), Drawing(rng, np.arange(episodes))
+    values, labels = Prior(scene).sample(episodes, rng), list[Any](range(episodes))
+    for column, known in scene.by_episode.items():
+        labels = [*next(iter(scene.by_episode.values()))]
+        if len(labels) != episodes or known.keys() != set(labels):
+            raise InputError(
+                f"The graph has values for the episodes {labels}. Simulate just those."
+            )
+        values[:, column] = [known[label] for label in labels]
+    values = given.new_values(scene, values, drawing, set())
+    scene = given.masked(scene)
+    start = first_states(scene, values, given, drawing, time[0])
+    states = engine_for(scene).advance(values, start, time).states
+    if np.isnan(states[:, -1]).any():
+        raise InputError(
+            "The motion could not be integrated: it is too stiff or too fast for the time between "
+            "frames. Check the units of the springs, masses and forces."
+            + " A ball may also be crushed against something that cannot yield."
+            * bool(scene.routes)
+        )
+    states = vanished(scene, values, states)
+    states[:, :, sorted(scene.removed)] = np.nan
+    return labelled_runs(scene, values, states, time, noise, rng).assign_coords(episode=labels)
+
+
+def labelled_runs(
+    scene: Scene, values: Array, states: Array, time: Array, noise: float, rng: np.random.Generator
+) -> xr.Dataset:
+    """`states[episode, time, body, :]`, NaN for an absent body, as they would be measured."""
+    if noise:  # an angle is as noisy as a mark on the rim would make it
+        exact = states[..., scene.position].copy()
+        errors = noise * rng.standard_normal((*states.shape[:-1], scene.freedoms))
+        errors[..., scene.angle] /= scene.radii(values)[:, None, :, None]
+        if scene.rigid:
+            turns = states[..., scene.orientation]
+            errors[..., scene.orientation] = turned(turns, errors[..., scene.orientation]) - turns
+        states[..., : scene.freedoms] += errors
+    run = labelled_states(scene, states, ("episode", "time"))
+    if noise:
+        run["true_position"] = run["position"].dims, exact
+        for name in {"velocity", "angular_velocity"}.intersection(run.data_vars):
+            run[name].attrs[UNMEASURED] = 1
+    if scene.rolls:
+        run["roll"].attrs[UNMEASURED] = 1
+    if np.isnan(states[:, 0, :, 0]).any() or scene.sinks:
+        run["present"] = run["position"].notnull().all("axis")
+    run = run.merge(
+        labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
+    )
+    return run.assign_coords(time=time, episode=np.arange(len(states)))
+
+
+def axes_in(arguments: Mapping[str, Any]) -> int | None:
+    """The number of axes that the given vectors imply, if any."""
+    for name in ("initial", "position", "velocity", "gravity"):
+        value = arguments.get(name)
+        if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):
+            value = next(iter(value.values()), None)
+        if isinstance(value, xr.Dataset | xr.DataArray):
+            return value.sizes.get("axis")
+        while isinstance(value, list | tuple | np.ndarray) and size_of(value) and size_of(value[0]):
+            value = value[0]
+        if size_of(value) in (1, 2, 3):
+            return size_of(value)
+    return None
+
+
+def episodes_in(arguments: Mapping[str, Any]) -> int | None:
+    """The number of episodes that the given arrays imply, if any."""
+    for name, value in arguments.items():
+        if isinstance(value, xr.DataArray) and "episode" in value.dims:
+            return value.sizes["episode"]
+        if name in ("position", "velocity") and isinstance(value, np.ndarray) and value.ndim == 3:
+            return len(value)
+    return None
+
+
+def first_states(
+    scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None = None
+) -> Array:
+    poses = ("position", "orientation")
+    placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]
+    blank = np.full((len(values), len(scene.bodies), 2 * scene.freedoms), np.nan)
+    placed = Intervention(states=placing, frame=given.frame).new_state(blank, drawing)
+    turns = placed[..., scene.orientation] if scene.rigid else None
+    state = draw_states(scene, values, drawing.rng, placed[..., scene.position], turns, time)
+    if np.isnan(placed[..., scene.position]).any():  # closed loops of rods are drawn open
+        settled = Geometry(scene).settle(values, state)
+        state = np.where(np.isnan(placed), settled, state)
+    rest = [edit for edit in given.states if not any(edit is other for other in placing)]
+    state = Intervention(states=rest).new_state(np.where(np.isnan(placed), state, placed), drawing)
+    # Frames of a run with step timing overlap as a matter of course.
+    slack = Geometry(scene).reaches(values) / 2 if scene.timing == "step" else 0.0
+    return resolved(scene, values, state, slack=slack, measured=given.frame is not None, time=time)

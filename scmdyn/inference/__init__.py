@@ -1,1 +1,0 @@
-"""The Pyro model, its encoder, refinement and diagnostics."""

@@ -1,0 +1,130 @@
+"""What abduction gives: draws of everything that one run leaves unknown."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from scmdyn._arrays import Array
+from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelled_values
+from scmdyn.graph.prior import Prior
+from scmdyn.model.dynamics import Course
+from scmdyn.model.initial_state import Opening
+from scmdyn.model.run import Run
+from scmdyn.model.scales import Learned, Scales
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Arrays over `draw`, which runs through each chain in turn.
+
+    `unknowns[draw, component]` are values, `start[draw, :]` the scores of the first state, and
+    `disturbance[draw, stretch, 2, body, freedom]` the drifts and kicks, if they were inferred.
+    `correlation` is that of the noise in neighbouring frames.
+    """
+
+    run: Run
+    unknowns: Array
+    start: Array
+    disturbance: Array | None
+    scales: Mapping[str, Array]
+    scale_priors: Scales
+    log_density: Array
+    correlation: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Array) -> Self:
+        """These draws alone, in that order. A row may repeat."""
+        return replace(
+            self,
+            unknowns=self.unknowns[rows],
+            start=self.start[rows],
+            disturbance=None if self.disturbance is None else self.disturbance[rows],
+            scales={name: values[rows] for name, values in self.scales.items()},
+            log_density=self.log_density[rows],
+        )
+
+    @cached_property
+    def course(self) -> Course:
+        return Course(self.run)
+
+    @cached_property
+    def values(self) -> Array:
+        return Prior(self.run.scene).fill(self.unknowns)
+
+    @cached_property
+    def state(self) -> Array:
+        return Opening(self.run).state(self.values, self.start)
+
+    @property
+    def learned(self) -> Learned | None:
+        """What a later run should take from these about the model's error, if anything."""
+        return None
+
+    def finish(self, states: Array, start: Array, time: Array) -> None:
+        """Add to predicted `states` any error of the model that does not act on the motion."""
+
+    @property
+    def chains(self) -> int:
+        """The sampler's four, merged where the draws do not divide among them."""
+        return math.gcd(len(self), 4)
+
+
+def labelled_draws(
+    runs: Sequence[Draws],
+    starts: Sequence[tuple[Array, Array]],
+    episodes: Sequence[Hashable] | None,
+) -> xr.Dataset:
+    """Each run's values and first state in `starts`, with its scales, over `(chain, draw, ...)`."""
+    scene, dims = runs[0].run.scene, ("chain", "draw", "episode")
+
+    def stacked(arrays: Sequence[Array]) -> Array:
+        return np.stack(arrays, axis=1).reshape(runs[0].chains, -1, len(runs), *arrays[0].shape[1:])
+
+    values, states = map(stacked, zip(*starts, strict=True))
+    first = labelled_states(scene, states, dims)
+    data = labelled_values(scene, values, dims)
+    data.update(first.rename({name: f"initial_{name}" for name in first.data_vars}))
+    for name in dict.fromkeys(name for draws in runs for name in draws.scales):
+        data[name] = dims, stacked([d.scales.get(name, np.full(len(d), np.nan)) for d in runs])
+    data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in dims[:2]})
+    return over_episodes(data, [draws.run.episode for draws in runs], episodes)
+
+
+def labelled_unknowns(
+    runs: Sequence[Run], unknowns: Sequence[Array], episodes: Sequence[Hashable] | None
+) -> xr.Dataset:
+    """The parameters alone, from each run's `unknowns[draw, component]`."""
+    scene, chains = runs[0].scene, math.gcd(len(unknowns[0]), 4)
+    drawn = np.stack(unknowns, axis=1).reshape(chains, len(unknowns[0]) // chains, len(runs), -1)
+    known = np.array([np.append(run.scene.known, np.nan) for run in runs])
+    source = np.append(Prior(scene).source, -1)
+
+    def pick(columns: Array) -> Array:
+        """What repeats is a view, which keeps thousands of episodes small."""
+        sources, found = source[columns], known[:, columns]
+        if sources.min() == sources.max() >= 0:
+            found = drawn[..., np.full([1] * columns.ndim, sources.max())]
+        elif sources.max() >= 0:
+            found = np.where(sources >= 0, drawn[..., sources], found)
+        return np.broadcast_to(found, (*drawn.shape[:-1], *columns.shape))
+
+    data = labelled_by(scene, pick, ("chain", "draw", "episode"))
+    data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in ("chain", "draw")})
+    return over_episodes(data, [run.episode for run in runs], episodes)
+
+
+def over_episodes(
+    data: xr.Dataset, held: Sequence[Hashable], episodes: Sequence[Hashable] | None
+) -> xr.Dataset:
+    """`data`, whose episodes are `held`, with NaN for the rest of `episodes`, or as one run."""
+    if episodes is None:
+        return data.isel(episode=0)
+    data = data.assign_coords(episode=key_array(held))
+    return data if len(held) == len(episodes) else data.reindex(episode=key_array(episodes))

@@ -1,0 +1,172 @@
+"""The scales of a model's randomness: measurement noise, drift and kicks."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from math import log
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from scipy.special import ndtr, ndtri
+from torch.distributions import Distribution
+
+from scmdyn._arrays import Array
+from scmdyn._errors import InputError, not_among
+from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
+from scmdyn.graph.flatten import checked_number
+from scmdyn.graph.prior import Quantiles
+from scmdyn.graph.quantiles import SCORES, quantiles
+from scmdyn.model.run import LEAST_NOISE, Run
+
+NOISE_NAMES = {
+    "position": "noise",
+    "angle": "angle_noise",
+    "orientation": "orientation_noise",
+    "velocity": "velocity_noise",
+    "angular_velocity": "angular_velocity_noise",
+}
+# Each prior mixes two log-normals, given as (share, median, sd of the log). The first is for data
+# that follow the equations all but exactly, as simulated data do. One impact says little about the
+# size of kicks, so the second matters: pucks on an air table break the balance of momentum by about
+# 2% of an impulse. Every stretch of free flight tells the size of the drift.
+_DEFAULTS = {
+    "drift": ((0.4, 6e-4, 1.0), (0.6, 0.02, 1.6)),
+    "model_error": ((0.35, 7e-4, 1.0), (0.65, 0.018, 0.9)),
+}
+# A corner's impact hangs on details that a box or a cylinder leaves out. A tower that stands tells
+# none of these scales, so their priors are of the size that falling ones show.
+_RIGID = {
+    "shape_error": ((1.0, 0.003, 1.0),),
+    "drift": ((1.0, 0.003, 1.0),),
+    "model_error": ((1.0, 0.06, 0.8),),
+}
+_CAUTIOUS = 0.02
+_SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
+
+
+class Learned(dict[str, Distribution]):
+    """Priors for the scales of the model's error, by name, that earlier runs taught."""
+
+
+class Scales:
+    """Each scale is a known number or has a prior.
+
+    `sds[..., group]` lists a fixed 1 and then each scale, in the order of `priors`. The drift and
+    the kicks come last.
+    """
+
+    def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
+        self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
+        self.default, tables = model_error is None, dict[str, Array]()
+        for name, parts in (_RIGID if runs[0].scene.rigid else _DEFAULTS).items():
+            given = model_error.get(name) if isinstance(model_error, Learned) else model_error
+            if given is None or (name == "shape_error" and given is model_error and given != 0):
+                self.priors[name], tables[name] = _mixture(parts)
+            else:
+                self.priors[name] = _checked(given, "model_error")
+        self._arrange(tables)
+
+    @classmethod
+    def restored(cls, priors: Mapping[str, float | Distribution], default: bool) -> "Scales":
+        """The scales that had these `priors`, whatever the defaults have become since."""
+        scales, tables = cls.__new__(cls), {}
+        scales.priors, scales.default = dict(priors), default
+        for name, prior in priors.items():
+            each = getattr(prior, "component_distribution", None)
+            if isinstance(prior, dist.MixtureSameFamily) and isinstance(each, dist.LogNormal):
+                parts = [prior.mixture_distribution.probs, each.loc.exp(), each.scale]
+                tables[name] = _mixture(torch.stack(parts, dim=1).tolist())[1]
+        scales._arrange(tables)
+        return scales
+
+    def _arrange(self, tables: dict[str, Array]) -> None:
+        #: Whether the equations are taken to hold exactly.
+        self.exact = self.priors["model_error"] == 0
+        self.group = {name: 1 + i for i, name in enumerate(self.priors)}
+        self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
+        for name in self.unknown.keys() - tables:
+            tables[name] = quantiles(self.unknown[name], POSITIVE, name)[0]
+        self._quantiles = Quantiles([tables[name] for name in self.unknown])
+        self._free = [self.group[name] for name in self.unknown]
+        known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
+        self._known = np.array([1.0, *known])
+        self._known[self._known == 0] = 1.0  # such a group has no members
+
+    def sds(self, scores: Array) -> Array:
+        sds = np.tile(self._known, (*scores.shape[:-1], 1))
+        sds[..., self._free] = self._quantiles.at(scores)
+        return sds
+
+    def inexact(self, kicks: float | None = None, drift: float = 0.0) -> "Scales":
+        """The default scales for data that are known not to be exact.
+
+        `kicks` is their size, if that is known. If not, a large `drift` leads one to expect more.
+        """
+        _, median, spread = _DEFAULTS["model_error"][1]
+        parts = [(1.0, kicks, 0.08) if kicks else (1.0, max(median, _SLOPPY * drift), spread)]
+        other, (prior, table) = copy(self), _mixture(parts)
+        other.priors = self.priors | {"model_error": prior}
+        other.unknown = self.unknown | {"model_error": prior}
+        other._quantiles = Quantiles([*self._quantiles.table[:-1], table])
+        return other
+
+    def cautious(self) -> Array:
+        """`sds` with a model error that is on the large side."""
+        sds = self.sds(np.full(len(self.unknown), 0.3))
+        return np.append(sds[:-2], [_CAUTIOUS] * 2) if self.default else sds
+
+    def scores_of(self, sds: Array) -> Array:
+        return self._quantiles.scores_of(sds[..., self._free])
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """The least and the most that an unknown scale can be."""
+        row = self._quantiles.table[list(self.unknown).index(name)]
+        return row[0], row[-1]
+
+    def guesses(self, run: Run) -> dict[str, float]:
+        """The unknown noises, from the roughness of the tracks."""
+        names = {NOISE_NAMES[field]: field for field in run.fields}
+        return {name: run.noise_guess(names[name]) for name in self.unknown if name in names}
+
+    def named(self, sds: Array) -> dict[str, Array]:
+        return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
+
+
+def _mixture(parts: Sequence[tuple[float, float, float]]) -> tuple[Distribution, Array]:
+    """A mixture of log-normals, and its quantiles."""
+    shares, medians, spreads = np.transpose(parts)
+    shares, logs = shares / shares.sum(), np.linspace(-18.0, 9.0, 2000)
+    scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
+    table = np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
+    each = dist.LogNormal(_doubles(*np.log(medians)), _doubles(*spreads))
+    return dist.MixtureSameFamily(dist.Categorical(_doubles(*shares)), each), table
+
+
+def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:
+    fields = [name for name in NOISE_NAMES if any(name in run.fields for run in runs)]
+    given = noise if isinstance(noise, Mapping) else {"position": noise}
+    for name in given.keys() - fields:
+        raise not_among("measured variable", name, fields)
+    priors = {}
+    for name in fields:
+        size = float(np.median([run.sizes[name] for run in runs]))
+        if given.get(name) is None:
+            powers = dist.Uniform(*_doubles(log(LEAST_NOISE * size), log(size)))
+            prior: Any = dist.TransformedDistribution(powers, dist.transforms.ExpTransform())
+        else:
+            prior = _checked(given[name], "noise") or LEAST_NOISE * size
+        priors[NOISE_NAMES[name]] = prior
+    return priors
+
+
+def _checked(value: Any, name: str) -> float | Distribution:
+    if not isinstance(value, Distribution):
+        return checked_number(value, NOT_NEGATIVE, name, or_prior=True)
+    if len(quantiles(value, POSITIVE, name)) != 1:
+        raise InputError(f"{name} needs a distribution over one number, not {value}.")
+    return value
+
+
+def _doubles(*numbers: float) -> torch.Tensor:
+    return torch.tensor(numbers, dtype=torch.float64)
