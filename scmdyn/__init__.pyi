@@ -15,7 +15,7 @@ from .graph.solids import Box, Cylinder
 from .graph.table import Table
 from .io.arrays import trajectory
 from .io.cophy import read_cophy
-from .io.saved.files import load
+from .io.loading import load
 from .io.tables import read_tracks
 from .io.video.camera import Camera
 from .io.video.derenderer import Derenderer

@@ -107,6 +107,6 @@ def _checks(draws: Draws, rng: np.random.Generator) -> tuple[xr.Dataset, xr.Data
     states = np.where(np.isnan(run.seen), np.nan, states).reshape(draws.chains, -1, *run.seen.shape)
     observed, predicted = (
         labelled_states(scene, values, dims)[list(run.fields)].assign_coords(time=run.time)
-        for values, dims in ((run.seen, ("time",)), (states, (*_DRAWN, "time")))
+        for values, dims in ((run.seen.copy(), ("time",)), (states, (*_DRAWN, "time")))
     )
     return observed, predicted, xr.DataArray(density, sightings, (*_DRAWN, "observation"))

@@ -21,6 +21,9 @@ from scmdyn.graph.routes import Route
 from scmdyn.graph.sinking import sinking_times
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
+from scmdyn.saving.files import write_record
+from scmdyn.saving.forecasts import backdrop_from, backdrop_record
+from scmdyn.saving.values import Record
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
@@ -154,9 +157,15 @@ class Forecast:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the draws, the contacts and what `plot` shows to one file, for `sd.load`."""
-        from scmdyn.io.saved.files import save
+        write_record(path, "Forecast", self._stored())
 
-        save(self, path)
+    def _stored(self) -> Record:
+        kept = self._runs, self._values, self._cut, self._impacts, self._routes, self._later_cuts
+        return {"title": self._title, "draws": self.draws} | backdrop_record(*kept)
+
+    @classmethod
+    def _restored(cls, record: Record) -> "Forecast":
+        return cls(record["draws"], _title=record["title"], **backdrop_from(record))
 
     def __repr__(self) -> str:
         sizes, time = self.draws.sizes, self.draws["time"].values

@@ -21,8 +21,10 @@ from scmdyn.calibration import Calibration, calibrate
 from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.guide import guide
 from scmdyn.engines.pairs import simulate_pairs
+from scmdyn.engines.probing import probes_of
 from scmdyn.engines.simulation import axes_in, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
+from scmdyn.graph.detaching import detached
 from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
 from scmdyn.graph.learned import carried_over
@@ -37,6 +39,11 @@ from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.program import Program, parameters
 from scmdyn.model.run import runs_of
 from scmdyn.model.scales import Scales
+from scmdyn.saving.files import write_record
+from scmdyn.saving.forces import forces_from, forces_record
+from scmdyn.saving.memories import memory_from, memory_record
+from scmdyn.saving.systems import encoder_from, encoder_record, scene_from, scene_record
+from scmdyn.saving.values import Record, fields_of
 from scmdyn.world import World, abducted
 
 if TYPE_CHECKING:
@@ -217,7 +224,7 @@ class SCM:
         run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
         """
         abduction = Abduction(self._encoder, checked_draws(draws), refine, noise, model_error, pool)
-        return abducted(abduction, self._scene_of(factual), factual, seed, executor)
+        return abducted(abduction, detached(self._scene_of(factual)), factual, seed, executor)
 
     def calibrate(
         self,
@@ -351,9 +358,29 @@ class SCM:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph, all that `fit` learned and the encoder to one file, for `sd.load`."""
-        from scmdyn.io.saved.files import save
+        write_record(path, "SCM", self._stored())
 
-        save(self, path)
+    def _stored(self) -> Record:
+        memories = {name: memory for name, memory in self._memories.items() if memory.size}
+        return {
+            "system": scene_record(self._scene),
+            "forces": forces_record(self._scene, probes_of(detached(self._scene))),
+            "encoder": encoder_record(self._encoder),
+            "fitted": self._fitted and fields_of(self._fitted),
+            "fitted_intervention": self._intervention,
+            "memories": {k: memory_record(each, self._scene_in) for k, each in memories.items()},
+        }
+
+    @classmethod
+    def _restored(cls, record: Record) -> "SCM":
+        scene, _ = forces_from(record["forces"], scene_from(record["system"]))
+        scm = cls(scene.graph, timing=scene.timing)
+        scm._scene, scm._encoder = scene, encoder_from(record["encoder"])
+        scm._fitted = record["fitted"] and Fitted(**record["fitted"])
+        scm._intervention = record["fitted_intervention"]
+        for name, memory in record.get("memories", {}).items():
+            scm._memories[name] = memory_from(memory, scm._scene_in)
+        return scm
 
     def __repr__(self) -> str:
         scene = self._scene

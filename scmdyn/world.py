@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import check_room, checked_draws, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._arviz import inference_data
+from scmdyn._copying import copied
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._outcome import Outcome, check_defined, evaluated
 from scmdyn._text import described, summary_lines
@@ -22,13 +22,29 @@ from scmdyn.abduction.abduction import Abduction
 from scmdyn.abduction.diagnostics import Diagnostics, combined
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.encoders.encoded import Encoded
+from scmdyn.engines.probing import Probe, changed_force, probes_of
 from scmdyn.forecast import Forecast, forecast_of
+from scmdyn.graph.detaching import detached
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import axes_of, checked_time
 from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
 from scmdyn.model.gaussians import matched
 from scmdyn.model.run import Run, runs_of
+from scmdyn.saving.files import write_record
+from scmdyn.saving.forces import forces_from, forces_record
+from scmdyn.saving.runs import (
+    abduction_from,
+    abduction_record,
+    draws_from,
+    draws_record,
+    run_from,
+    run_record,
+    seed_from,
+    seed_record,
+)
+from scmdyn.saving.systems import Labels, scene_from, scene_record
+from scmdyn.saving.values import Record, fields_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +58,7 @@ class World:
     _diagnostics: Diagnostics
     _seed: np.random.SeedSequence
     _calls: tuple[Mapping[str, Any], ...] = field(default=())
+    _probes: tuple[Probe, ...] = field(default=())
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -69,6 +86,7 @@ class World:
         They share all unknowns, or those that `pool` named. The runs may have different frames.
         Episodes with no label, or with labels that are in use, are numbered on from the last.
         """
+        self._check_forces()
         runs = self._runs
         if self._episodes is None:
             runs = [replace(runs[0], episode=0)]
@@ -96,6 +114,7 @@ class World:
         normal scores. Of several episodes, it carries what they pooled. Arguments are those of
         `SCM.abduct`; `draws`, `refine` and `model_error` default to this world's.
         """
+        self._check_forces()
         old, prior = self._abduction, Prior(self._scene)
         kept = pooled_components(self._scene, len(self._found) == 1 or old.pool)
         if len(prior) and not kept.any():
@@ -135,7 +154,7 @@ class World:
         """
         if not interventions:
             return self
-        world = replace(self, _calls=(*self._calls, deepcopy(interventions)))
+        world = replace(self, _calls=(*self._calls, copied(interventions)))
         for each in world._counterfactuals:
             each.check()
         return world
@@ -148,6 +167,7 @@ class World:
         `noise=True` adds measurement noise, for comparing with measured data. `seed` draws the
         disturbances that the factual run does not tell; by default it follows from `abduct`'s.
         """
+        self._check_forces()
         first, times = self._draws[0], self._times(time)
         numbers = len(self._draws) * len(first) * len(times) * first.run.seen[0].size
         check_room(numbers, "Ask for fewer times or draws, or take fewer episodes at a time.")
@@ -191,9 +211,38 @@ class World:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the world, with its data, system and interventions, to one file, for `sd.load`."""
-        from scmdyn.io.saved.files import save
+        write_record(path, "World", self._stored())
 
-        save(self, path)
+    def _stored(self) -> Record:
+        scene = self._scene
+        return abduction_record(self._abduction) | {
+            "system": scene_record(scene),
+            "forces": forces_record(scene, self._probes),
+            "unknowns": Labels(scene).of_unknowns,
+            "episodes": self._episodes,
+            "runs": [run_record(each.run, scene) | draws_record(each) for each in self._found],
+            "diagnostics": fields_of(self._diagnostics),
+            "seed": seed_record(self._seed),
+            "interventions": list(self._calls),
+        }
+
+    @classmethod
+    def _restored(cls, record: Record) -> "World":
+        scene, probes = forces_from(record["forces"], scene_from(record["system"]))
+        scene = detached(scene)
+        order = Labels(scene).unknown_order(record["unknowns"])
+        abduction = abduction_from(record, order)
+        count = checked_draws(abduction.draws)
+        return cls(
+            abduction,
+            scene,
+            tuple(draws_from(each, run_from(each, scene), order, count) for each in record["runs"]),
+            record["episodes"],
+            Diagnostics(**record["diagnostics"]),
+            seed_from(record["seed"]),
+            tuple(record["interventions"]),
+            probes,
+        )
 
     def __repr__(self) -> str:
         first, count = self._found[0], len(self._episodes or ())
@@ -206,6 +255,14 @@ class World:
         problems = self._diagnostics.problems
         lines += [f"! {problem}" for problem in problems[:3]] + ["! ..."] * (len(problems) > 3)
         return "\n  ".join([f"World({head}; {'not ok' if problems else 'ok'})", *lines])
+
+    def _check_forces(self) -> None:
+        if where := changed_force(self._scene, self._probes):
+            raise InputError(
+                f"The Force on {where} gives other values than when this world was abducted. It "
+                "reads something that could not be copied, such as an attribute of a class or of a "
+                "Python module. Change that back, or abduct again."
+            )
 
     def _times(self, time: ArrayLike | None) -> Array:
         first = self._draws[0]
@@ -253,8 +310,11 @@ def abducted(
     entropy, rejected = seed_sequence(seed), dict[Hashable, str]()
     if not isinstance(abduction.pool, bool | np.bool_ | str) and np.iterable(abduction.pool):
         abduction = replace(abduction, pool=tuple(abduction.pool))
+    noise, model_error = copied((abduction.noise, abduction.model_error))
+    abduction = replace(abduction, noise=noise, model_error=model_error)
     data = _as_further_episodes(data, taken) if taken else data
     runs = [*earlier, *runs_of(scene, data, rejected)]
+    probes = tuple(probes_of(scene, runs[0].time, runs[0].seen[..., scene.position]))
     found, diagnostics = abduction(runs, entropy, executor)
     unusable = Diagnostics(tuple(rejected.values()), flagged=tuple(rejected))
     diagnostics = combined([unusable, diagnostics])
@@ -262,7 +322,7 @@ def abducted(
     if problems := diagnostics.problems:
         more = f" (world.diagnostics lists {len(problems) - 1} more.)" * (len(problems) > 1)
         warnings.warn(problems[0] + more, InferenceWarning, stacklevel=3)
-    return World(abduction, scene, tuple(found), episodes, diagnostics, entropy)
+    return World(abduction, scene, tuple(found), episodes, diagnostics, entropy, (), probes)
 
 
 def _as_further_episodes(data: xr.Dataset, taken: tuple[Hashable, ...]) -> xr.Dataset:

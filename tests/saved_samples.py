@@ -9,11 +9,12 @@ from unittest import mock
 import networkx as nx
 import numpy as np
 import pyro.distributions as dist
+import torch
 from scenes import head_on
 
 import scmdyn as sd
 from scmdyn.encoders import training
-from scmdyn.io.saved.container import VERSION
+from scmdyn.saving.container import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 TIME = np.arange(20) * 0.05 + 0.02
@@ -54,6 +55,32 @@ def fitted_drag():
     return sd.SCM(graph).fit(sd.trajectory(position[..., None, None], TIME), steps=8, seed=0)
 
 
+class Drag(torch.nn.Module):
+    """A force of -k × velocity."""
+
+    def __init__(self, k=0.0):
+        super().__init__()
+        self.k = torch.nn.Parameter(torch.tensor(k, dtype=torch.float64))
+
+    def forward(self, state):
+        return -self.k * state.velocity
+
+
+def slowing(time, k=2.0):
+    """From the origin at a speed of 1, under that force."""
+    return (1 - np.exp(-k * (time - time[0]))) / k
+
+
+def dragged(function, **options):
+    """A world in which `function` should be the drag for k = 2."""
+    graph = nx.Graph()
+    graph.add_node(0, part=(sd.Ball(0.1, 1.0), sd.Force(function)))
+    time = TIME[:6]
+    position = slowing(time) + np.random.default_rng(0).normal(0, 1e-4, len(time))
+    run = sd.trajectory(position[:, None, None], time)
+    return sd.SCM(graph).abduct(run, draws=8, noise=1e-4, model_error=0, seed=0, **options)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     world = beads().abduct(collision(), draws=40, seed=0).do(mass={7: sd.scale(2)})
@@ -64,6 +91,7 @@ if __name__ == "__main__":
         "world": world,
         "anchored": choice.do(mass={7: 4.0}),
         "forecast": world.predict(),
+        "force": dragged(Drag(2.0)),
     }
     for name, sample in samples.items():
         sample.save(FOLDER / f"{name}-{VERSION}.scmdyn")

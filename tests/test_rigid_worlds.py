@@ -16,7 +16,6 @@ from scipy import stats
 from test_rigid import on_floor, rotations
 
 import scmdyn as sd
-from scmdyn.io.saved import kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
@@ -231,9 +230,9 @@ def test_the_flaws_of_solids_are_saved_and_may_be_lacking(pile, tmp_path):
     world.save(tmp_path / "world.scmdyn")
     expected = world.predict().draws
     xr.testing.assert_equal(sd.load(tmp_path / "world.scmdyn").predict().draws, expected)
-    record = kinds.world_record(world)
+    record = world._stored()
     del record["runs"][0]["flaws"]
-    older = kinds.world_from(record).predict().draws.position
+    older = sd.World._restored(record).predict().draws.position
     assert (older[:, -1, 1, 2] < 1).all() and not older.equals(expected.position)
 
 

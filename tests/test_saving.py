@@ -10,6 +10,7 @@ import tracemalloc
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import networkx as nx
@@ -33,11 +34,11 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.domains import REAL
 from scmdyn.graph.parts import Part
 from scmdyn.graph.quantiles import quantiles
-from scmdyn.io.saved import container, kinds, recipes
-from scmdyn.io.saved.values import Reader, Writer
 from scmdyn.learning.posterior import BoundedNormal
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.saving import container, recipes
+from scmdyn.saving.values import Reader, Writer
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
@@ -115,9 +116,10 @@ def copied(value):
 
 def rewritten(path, change, source="world-1.scmdyn"):
     """A sample with another description, and the right checksum."""
-    description, arrays = container.read(FOLDER / source)
+    version, description, arrays = container.read(FOLDER / source)
     change(description)
-    container.write(path, description, arrays)
+    with mock.patch.object(container, "VERSION", version):
+        container.write(path, description, arrays)
     return path
 
 
@@ -252,7 +254,7 @@ def wind(state, strength):
     return strength * torch.ones_like(state.position)
 
 
-def test_functions_are_asked_for_by_name(reloaded, path):
+def test_functions_are_asked_for_by_name(path):
     def push(state):
         return -state.velocity
 
@@ -261,7 +263,8 @@ def test_functions_are_asked_for_by_name(reloaded, path):
     forces = sd.Force(wind, parameters={"strength": 2.0}), sd.Force(functions["wind_2"])
     graph.add_node(0, part=(sd.Ball(0.1, 1.0), *forces))
     graph.add_node(1, part=(sd.Ball(0.1, 1.0), sd.Force(push), forces[0]))
-    loaded = reloaded(sd.SCM(graph), functions=functions)
+    sd.SCM(graph).save(path)
+    loaded = sd.load(path, functions=functions)
     run = loaded.simulate([0, 0.1], position=[[0], [1]], velocity=[[0], [0]])
     assert run.position[1, 0, 0] == pytest.approx(0.01)
     with pytest.raises(sd.InputError, match=r"'wind_2' was not given.*'wind': \.\.\., 'wind_2'"):
@@ -270,16 +273,28 @@ def test_functions_are_asked_for_by_name(reloaded, path):
         sd.load(path, functions=[wind])
 
 
-def test_a_forecast_needs_no_functions(path):
-    def with_force(description):
-        arguments = {"function": {"type": "function", "name": "wind"}}
-        description["functions"] = ["wind"]
-        description["objects"].append({"class": "Force", "arguments": arguments})
-        own = description["content"]["system"]["graph"]["nodes"][0]["attributes"]
-        own["part"] = [own["part"], {"type": "object", "index": len(description["objects"]) - 1}]
+def with_force(description):
+    arguments = {"function": {"type": "function", "name": "wind"}}
+    description["functions"] = ["wind"]
+    description["objects"].append({"class": "Force", "arguments": arguments})
+    own = description["content"]["system"]["graph"]["nodes"][0]["attributes"]
+    own["part"] = [own["part"], {"type": "object", "index": len(description["objects"]) - 1}]
 
+
+def test_a_force_in_version_1_is_taken_as_given(path):
+    rewritten(path, with_force, "scm-1.scmdyn")
+    scm = sd.load(path, functions={"wind": partial(wind, strength=2.0)})
+    run = scm.simulate([0, 0.1], position=[[0], [1]], velocity=[[0], [0]])
+    assert run.position[1, 0, 0] == pytest.approx(0.01)
+    scm.save(path)
+    assert container.read(path)[0] == container.VERSION
+    with pytest.raises(sd.InputError, match="other forces"):
+        sd.load(path, functions={"wind": partial(wind, strength=3.0)})
+
+
+def test_a_forecast_needs_no_functions(path):
     sd.load(rewritten(path, with_force, "forecast-1.scmdyn")).save(path)
-    assert container.read(path)[0]["functions"] == ["wind"]
+    assert container.read(path)[1]["functions"] == ["wind"]
 
 
 def priors():
@@ -372,11 +387,11 @@ def test_the_samples_of_version_1_give_the_closed_form():
 
 
 def test_a_file_does_not_rest_on_the_order_of_numbers(world):
-    record = kinds.world_record(world)
+    record = world._stored()
     (run,) = record["runs"]
     record["unknowns"], run["unknowns"] = record["unknowns"][::-1], run["unknowns"][:, ::-1].T
     run["initial_scores"] = run["initial_scores"] * 3
-    assert_same(kinds.world_from(record).predict().draws, world.predict().draws)
+    assert_same(sd.World._restored(record).predict().draws, world.predict().draws)
 
 
 def test_an_encoder_that_no_longer_fits_costs_only_itself(path):

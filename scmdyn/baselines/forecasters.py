@@ -30,10 +30,12 @@ from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.tracks import checked_time
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
+from scmdyn.saving.files import write_record
 
 
 class _Forecaster:
     _kind: ClassVar[str]
+    _name: ClassVar[str]  # in a saved file
 
     def __init__(self) -> None:
         self._trained: Trained | None = None
@@ -78,9 +80,7 @@ class _Forecaster:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the trained networks to one file, for `sd.load`."""
-        from scmdyn.io.saved.files import save
-
-        save(self, path)
+        write_record(path, self._name, self._stored())
 
     def __repr__(self) -> str:
         if self._trained is None:
@@ -118,12 +118,14 @@ class CoPhyNet(_Forecaster):
     """
 
     _kind = "gru"
+    _name = "CoPhyNet"
 
 
 class TransCoPhy(_Forecaster):
     """`CoPhyNet`, with a Transformer and its [CLS] token in place of the GRU that reads the run."""
 
     _kind = "transformer"
+    _name = "TransCoPhy"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -23,6 +23,7 @@ from scmdyn.io.video.files import read_video
 from scmdyn.io.video.network import Network, blank_network, planes_of, sightings
 from scmdyn.io.video.studio import Studio
 from scmdyn.io.video.training import located, train
+from scmdyn.saving.files import write_record
 from scmdyn.scm import SCM
 
 _LEAST_SEEN = 0.05  # the share of the frames in which a body that is present shows
@@ -109,9 +110,7 @@ class Derenderer:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the trained network and the camera to one file, for `sd.load`."""
-        from scmdyn.io.saved.files import save
-
-        save(self, path)
+        write_record(path, "Derenderer", self._stored())
 
     def __repr__(self) -> str:
         if self._network is None:

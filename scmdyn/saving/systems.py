@@ -27,9 +27,7 @@ from scmdyn.graph.neural import (
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy
-from scmdyn.io.saved.values import labelled, savable, unlabelled
-
-Record = dict[str, Any]
+from scmdyn.saving.values import Record, labelled, savable, unlabelled
 
 _ROWS = {
     "feature": slice(0, FEATURES),
@@ -148,7 +146,7 @@ def encoder_from(record: Record | None) -> Encoder | None:
     try:
         return Encoder.restored(settings, weights)
     except InputError as error:
-        warnings.warn(f"{error} All else was loaded.", InferenceWarning, stacklevel=4)
+        warnings.warn(f"{error} All else was loaded.", InferenceWarning, stacklevel=6)
         return None
 
 

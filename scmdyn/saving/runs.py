@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.abduction.abduction import Abduction
 from scmdyn.abduction.anchored.course import AnchoredDraws
 from scmdyn.abduction.anchored.flaws import Flaws
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time
-from scmdyn.io.saved.systems import Record
-from scmdyn.io.saved.values import labelled, unlabelled
 from scmdyn.model.draws import Draws
+from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.initial_state import Opening
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.saving.systems import encoder_from, encoder_record
+from scmdyn.saving.values import Record, labelled, unlabelled
 
 _SEED = ("entropy", "spawn_key", "pool_size")
+_SETTINGS = ("draws", "refine", "noise", "model_error", "pool")
 
 
 def seed_record(seed: np.random.SeedSequence) -> Record:
@@ -30,6 +33,27 @@ def seed_from(record: Record) -> np.random.SeedSequence:
     if record["pool_size"] > 256:
         raise ValueError("its seed is too long")
     return np.random.SeedSequence(**{name: record[name] for name in _SEED})
+
+
+def abduction_record(abduction: Abduction) -> Record:
+    carried = abduction.prior and {
+        "mean": labelled("unknown", abduction.prior.mean),
+        "cholesky": labelled("unknown other", abduction.prior.cholesky),
+    }
+    return {
+        "encoder": encoder_record(abduction.encoder),
+        "settings": {name: getattr(abduction, name) for name in _SETTINGS},
+        "carried_prior": carried,
+    }
+
+
+def abduction_from(record: Record, order: Array) -> Abduction:
+    """`order` puts the saved unknowns in the scene's order."""
+    return Abduction(
+        encoder_from(record["encoder"]),
+        **{name: record["settings"][name] for name in _SETTINGS},
+        prior=record["carried_prior"] and _carried_from(record["carried_prior"], order),
+    )
 
 
 def run_record(run: Run, scene: Scene) -> Record:
@@ -131,6 +155,12 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
             unlabelled(flaws["gives"], draw=count, body=bodies, axis=scene.axes),
         )
     return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets, flaws=flaws)
+
+
+def _carried_from(record: Record, order: Array) -> Gaussian:
+    mean = unlabelled(record["mean"], unknown=len(order))
+    saved = Gaussian(mean, unlabelled(record["cholesky"], unknown=len(order), other=len(order)))
+    return saved if (np.diff(order) > 0).all() else saved.marginal(order)
 
 
 def _starting_at(state: Array, draws: Draws) -> Draws:

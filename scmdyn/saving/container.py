@@ -12,12 +12,12 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from scmdyn._arguments import check_limit
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.io.limits import within
 
-#: Raise it when a release that reads the old number would misread the new files.
-VERSION = 1
+#: Raise it when the files change, and add a step to `migrations`.
+VERSION = 2
 MOST_BYTES = 6 * 10**9  # the largest forecast takes 4.4e9
 MOST_DESCRIPTION = 8 * 10**7  # safetensors takes a header of 1e8 bytes
 _BYTES_AN_ENTRY = 80  # of that header, for an array's type, shape and place
@@ -38,8 +38,9 @@ def write(path: Path, description: Any, arrays: Mapping[str, Array]) -> None:
         raise InputError(f'{path} is not a file. Give a file name, such as "world.scmdyn".')
     text, cure = json.dumps(description, allow_nan=False, separators=(",", ":")), "Save fewer runs."
     header = len(json.dumps(text)) + sum(len(name) + _BYTES_AN_ENTRY for name in arrays)
-    within(header, MOST_DESCRIPTION, "bytes of description", str(path), cure)
-    within(header + sum(a.nbytes for a in arrays.values()), MOST_BYTES, "bytes", str(path), cure)
+    check_limit(header, MOST_DESCRIPTION, f"bytes of description in {path}", cure)
+    size = header + sum(array.nbytes for array in arrays.values())
+    check_limit(size, MOST_BYTES, f"bytes in {path}", cure)
     metadata = {"format": "scmdyn", "version": str(VERSION), "description": text}
     metadata["checksum"] = _checksum(text, arrays)
     folder = target.with_name(f".scmdyn-{secrets.token_hex(8)}")
@@ -59,10 +60,11 @@ def write(path: Path, description: Any, arrays: Mapping[str, Array]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def read(path: Path) -> tuple[Any, dict[str, Array]]:
-    """The description and the arrays. safetensors checks their sizes against the file's own."""
+def read(path: Path) -> tuple[int, Any, dict[str, Array]]:
+    """The version, the description and the arrays, whose sizes safetensors checks."""
     try:
-        within(path.stat().st_size, MOST_BYTES, "bytes", str(path), "No saved file is so large.")
+        size = path.stat().st_size
+        check_limit(size, MOST_BYTES, f"bytes in {path}", "No saved file is so large.")
         if not path.is_file():
             raise InputError(f"{path} is not a file. Give the name that was passed to save.")
         with path.open("rb"), safe_open(path, "numpy") as file:
@@ -77,7 +79,7 @@ def read(path: Path) -> tuple[Any, dict[str, Array]]:
     if metadata.get("checksum") != _checksum(text, arrays):
         raise damaged(path, "its checksum does not match")
     try:
-        return json.loads(text), arrays
+        return int(metadata["version"]), json.loads(text), arrays
     except (ValueError, RecursionError) as error:
         raise damaged(path, "its description is not JSON") from error
 

@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from scmdyn._arguments import MOST_NUMBERS
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.parts import Part
-from scmdyn.io.saved.recipes import recipes
+from scmdyn.saving.recipes import recipes
+
+Record = dict[str, Any]
 
 _INLINE = 8  # an array of at most this many numbers is written out in the description
 _DTYPES = re.compile(r"bool|u?int\d+|float(16|32|64)|str|object|(datetime|timedelta)64\[\w+\]")
@@ -29,6 +32,10 @@ class Unsavable(InputError):
 
 class Unheard(InputError):
     """Something in a file that a later release must have written."""
+
+
+class Unfitting(InputError):
+    """A function that a file needs is missing, or is not the one that was saved."""
 
 
 class Writer:
@@ -210,6 +217,11 @@ def savable(value: Any) -> bool:
     except Unsavable:
         return False
     return True
+
+
+def fields_of(thing: Any) -> Record:
+    """A dataclass as a record."""
+    return {field.name: getattr(thing, field.name) for field in fields(thing)}
 
 
 def labelled(dims: str, values: Array) -> xr.Variable:

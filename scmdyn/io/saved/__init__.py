@@ -1,1 +1,0 @@
-"""Saved SCMs, worlds and forecasts. docs/saving.md describes the format."""
