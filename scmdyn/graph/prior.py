@@ -37,6 +37,11 @@ class Quantiles:
         edges = np.concatenate([[0.0], ndtr(SCORES[firsts[1:]]), [1.0]])
         return values, np.diff(edges), ndtri((edges[1:] + edges[:-1]) / 2)
 
+    @cached_property
+    def chances(self) -> dict[int, Array]:
+        """The probabilities of each discrete component's levels."""
+        return {i: self.levels(i)[1] for i in np.flatnonzero(self.discrete).tolist()}
+
     def at(self, scores: Array) -> Array:
         cell, within = self._cells(scores)
         within *= ~self.discrete
@@ -67,7 +72,7 @@ class Prior(Quantiles):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__([row for unknown in scene.unknowns for row in unknown.table])
-        self._known = scene.known
+        self._known, self.belief = scene.known, scene.belief
         filled = [columns for unknown in scene.unknowns for columns in unknown.columns]
         #: For each column of `values`, the component that fills it, or -1 if it is known.
         self.source = np.full(len(scene.known), -1)
@@ -99,8 +104,13 @@ class Prior(Quantiles):
     def values(self, scores: Array) -> Array:
         return self.fill(self.at(scores))
 
+    def sample_scores(self, draws: int, rng: np.random.Generator) -> Array:
+        if self.belief is not None:
+            return self.belief.sample(draws, rng)
+        return rng.standard_normal((draws, len(self)))
+
     def sample(self, draws: int, rng: np.random.Generator) -> Array:
-        return self.values(rng.standard_normal((draws, len(self))))
+        return self.values(self.sample_scores(draws, rng))
 
 
 def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn.graph.belief import Belief
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
 from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
@@ -99,6 +100,7 @@ class Scene:
     speed: float = 1.0
     mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
     routes: Mapping[int, Route] = field(default_factory=dict)  # of the nodes that follow one
+    belief: Belief | None = None  # the unknowns' joint prior, where they are not independent
     graph: nx.Graph = field(kw_only=True)  # as declared, which is what is saved
 
     @cached_property
@@ -240,7 +242,10 @@ class Scene:
         return np.array([p.columns[name][0] if name in p.columns else -1 for _, p in self.shapes])
 
     def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
-        return replace(self, removed=self.removed.union(bodies), cut=self.cut.union(edges))
+        removed, cut = self.removed.union(bodies), self.cut.union(edges)
+        if removed == self.removed and cut == self.cut:
+            return self
+        return replace(self, removed=removed, cut=cut)
 
     def following(self, routes: Mapping[int, Route]) -> "Scene":
         return replace(self, routes={**self.routes, **routes}) if routes else self
