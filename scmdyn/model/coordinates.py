@@ -106,16 +106,16 @@ class Coordinates:
 
 def _relaxed(values: Array, chances: Array, scores: Array) -> tuple[Levels, Array]:
     """The levels, and the value at each coordinate in `SCORES`."""
-    positive = values[0] > 0
-    places = np.log(values) if positive else values
+    if len(values) == 1:
+        return Levels(values, np.zeros(1), scores, chances), np.full(len(SCORES), values[0])
     # Every level must be within the search's reach, so rare ones count as much as common ones.
-    middle, spread = places.mean(), places.std()
-    line = middle + spread * SCORES
-    if positive:
-        table = np.exp(line)
-    else:  # what cannot be negative stays so
-        table = np.maximum(line, 0.0) if values[0] == 0 else line
-    coordinates = np.interp(values, table, SCORES) if spread else np.zeros(1)
-    if spread and values[0] == 0:  # the table leaves zero at a point of the grid
-        coordinates[0] = SCORES[np.argmax(table > 0) - 1]
-    return Levels(values, coordinates, scores, chances), table
+    places = np.log(values) if values[0] > 0 else values
+    spread = places.std()
+    # The lowest level lies on a point of the table, so that a slope there is that above it.
+    lowest = SCORES[np.searchsorted(SCORES, (places[0] - places.mean()) / spread)]
+    table = places[0] + spread * (SCORES - lowest)
+    if values[0] > 0:
+        table = np.exp(table)
+    elif values[0] == 0:  # it may be something that cannot be negative
+        table = np.maximum(table, 0.0)
+    return Levels(values, lowest + (places - places[0]) / spread, scores, chances), table
