@@ -13,15 +13,26 @@ MOST_BODIES, MOST_EDGES = 1_000, 200_000  # in one graph
 MOST_FRAMES, MOST_DRAWS = 10_000_000, 1_000_000
 
 
+def is_whole(value: Any) -> bool:
+    """Whether it is a whole number, zero or more."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def checked_flag(name: str, flag: Any, cure: str = "") -> bool:
+    if not isinstance(flag, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {flag!r}. {cure}".strip())
+    return bool(flag)
+
+
 def seed_sequence(seed: Any) -> np.random.SeedSequence:
     """Entropy from `seed`, or from the operating system if it is None."""
-    if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
+    if seed is not None and not is_whole(seed):
         raise InputError(f"seed must be a whole number, zero or more, or None, not {seed!r}.")
     return np.random.SeedSequence(None if seed is None else int(seed))
 
 
 def checked_count(name: str, count: Any) -> int:
-    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+    if not is_whole(count) or count < 1:
         raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")
     return int(count)
 

@@ -1,22 +1,27 @@
 """Short descriptions for reprs and titles."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from torch.distributions import Distribution
 
+from scmdyn._formats import figure, moment
+from scmdyn.graph.changes import Relative
 from scmdyn.graph.prior import Prior
 from scmdyn.model.draws import Draws
 
 _MOST_LINES = 10
 _LONGEST = 80
+_LONG_NUMBER = re.compile(r"\d+\.\d{5,}")
 
 
 def described(calls: Sequence[Mapping[str, Any]]) -> str:
     """Calls of `do`, as they would be typed."""
     text = ".".join(
-        "do(" + ", ".join(f"{name}={_brief(value)}" for name, value in call.items()) + ")"
+        "do(" + ", ".join(_argument(name, value) for name, value in call.items()) + ")"
         for call in calls
     )
     return text if len(text) <= _LONGEST else text[: _LONGEST - 2] + "…)"
@@ -30,10 +35,15 @@ def summary_lines(draws: Draws) -> list[str]:
     rows = {names[i]: draws.unknowns[:, i] for i in shown} | {"noise": draws.scales["noise"]}
     width, lines = max(map(len, rows)), []
     for name, values in rows.items():
-        low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
-        lines.append(f"{name:{width}}  {middle:<9.4g} 90% in [{low:.4g}, {high:.4g}]")
+        ends = np.quantile(values, [0.05, 0.5, 0.95])
+        low, middle, high = (figure(end, fine=np.ptp(ends) / 5) for end in ends)
+        lines.append(f"{name:{width}}  {middle:<9} 90% in [{low}, {high}]")
     hidden = len(names) - len(shown)
     return lines + [f"and {hidden} more unknowns in .posterior"] * bool(hidden)
+
+
+def _argument(name: str, value: Any) -> str:
+    return f"{name}={moment(value) if name == 'at' and value is not None else _brief(value)}"
 
 
 def _brief(value: Any) -> str:
@@ -43,5 +53,7 @@ def _brief(value: Any) -> str:
         brackets = "[]" if isinstance(value, list) else "()"
         return brackets[0] + ", ".join(map(_brief, value)) + brackets[1]
     if isinstance(value, xr.Dataset | xr.DataArray | np.ndarray):
-        return f"{float(value):.4g}" if getattr(value, "ndim", None) == 0 else "…"
-    return f"{value:.4g}" if isinstance(value, float | np.number) else repr(value)
+        return _brief(value.item()) if getattr(value, "ndim", None) == 0 else "…"
+    if isinstance(value, Distribution | Relative):
+        return _LONG_NUMBER.sub(lambda found: figure(float(found[0])), repr(value))
+    return figure(value) if isinstance(value, float | np.number) else repr(value)

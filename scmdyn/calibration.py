@@ -15,11 +15,11 @@ from scmdyn._errors import InputError
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.abduction.abduction import Abduction
 from scmdyn.abduction.trials import Ranks, Trial, ranked
-from scmdyn.graph.interventions import parse
+from scmdyn.graph.interventions import parse, plain_call
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES
-from scmdyn.graph.tracks import checked_time
+from scmdyn.graph.tracks import asked_times
 from scmdyn.model.run import Run
 
 if TYPE_CHECKING:
@@ -106,11 +106,12 @@ def calibrate(
     abduction.check(like[:1])
     if not isinstance(do, Mapping | None):
         raise InputError(f'do takes a dict such as {{"mass": {{2: 3.0}}}}, not {do!r}.')
-    parse(first.scene, do or {})
+    do = plain_call(do or {})
+    parse(first.scene, do)
     if time is None:
         span = first.time[[0, -1]] if do else first.time[-1] + np.array([0, first.duration / 2])
         time = np.linspace(span[0], span[1], _TIMES + 1)[1:]
-    times, calls = checked_time(np.atleast_1d(time), 1), (do,) if do else ()
+    times, calls = asked_times(time), (do,) if do else ()
     trials = [
         Trial(abduction, like[index % len(like)], calls, times, own)
         for index, own in enumerate(seed.spawn(scenes))

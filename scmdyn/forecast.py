@@ -1,7 +1,6 @@
 """A forecast: draws of the motion in a world, and what can be read from them."""
 
 import os
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,13 +11,26 @@ import pandas as pd
 import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._fates import (
+    FATES,
+    LEAST_SHARE,
+    expected_in,
+    failed_in,
+    fate_of,
+    labelled_fates,
+    settled,
+    sunk_in,
+    warn_of_failures,
+)
+from scmdyn._formats import moment, percent
+from scmdyn._outcome import evaluated
+from scmdyn._plain import index_among, number_in
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.counterfactual.touching import TOUCHING, Touching
 from scmdyn.counterfactual.twin_rollout import Unfolded
 from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
 from scmdyn.graph.routes import Route
-from scmdyn.graph.sinking import sinking_times
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
 from scmdyn.saving.files import write_record
@@ -32,6 +44,9 @@ if TYPE_CHECKING:
     from scmdyn.plots.picture import Picture
 
 
+_LEFT_OUT = "The summary rests on those, and is NaN where they are under half. See .share."
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
     """What `World.predict` returns.
@@ -39,6 +54,10 @@ class Forecast:
     `draws` has `position(draw, time, body, axis)` and `velocity`, and `angle` and
     `angular_velocity` where balls spin. With a box or a cylinder it has `orientation`. A body is
     NaN while it is not in the scene, as after it is sunk. Balls on a `Table` have `roll`.
+
+    Summaries, events and plots take a sunk ball to lie at rest in the centre of its pocket. They
+    leave out draws that could not be integrated, with a warning, and are NaN where under half
+    remain. `share` says how many do.
     """
 
     draws: xr.Dataset
@@ -49,6 +68,7 @@ class Forecast:
     _title: str
     _routes: tuple[Mapping[int, Route], ...] = ()  # of each run, those that `do` changed
     _later_cuts: Mapping[int, float] = field(default_factory=dict)  # each edge's time
+    _fates: xr.Dataset | None = None  # by default, as far as the draws and the medians tell
 
     def __post_init__(self) -> None:
         runs = zip(self._runs, self._values, self._cut, self._impacts, strict=False)
@@ -56,23 +76,32 @@ class Forecast:
             Touching(run, values[1], cut, impacts, self.draws.sizes["draw"])
             for run, values, cut, impacts in runs
         )
+        if self._fates is None:
+            object.__setattr__(self, "_fates", self._evident_fates())
+        self.draws.encoding[FATES] = self._fates
+
+    @cached_property
+    def share(self) -> xr.DataArray:
+        """Over `(time, body)`: the share of the draws that `mean`, `median` and `band` rest on."""
+        return settled(self.draws)["position"].notnull().all("axis").mean("draw").rename("share")
 
     @cached_property
     def mean(self) -> xr.Dataset:
         """The mean over `draw`."""
-        return with_unit_orientation(self.draws.mean("draw"))
+        warn_of_failures(self.draws, _LEFT_OUT, stacklevel=3)
+        return with_unit_orientation(settled(self.draws).map(_mean))
 
     @cached_property
     def median(self) -> xr.Dataset:
         """Each coordinate's median over `draw`."""
-        return with_unit_orientation(self._quantiles([0.5]).isel(quantile=0, drop=True))
+        warn_of_failures(self.draws, _LEFT_OUT, stacklevel=3)
+        return with_unit_orientation(settled(self.draws).map(_median))
 
     def band(self, level: float = 0.9) -> xr.Dataset:
         """For each coordinate, the `bound`s that hold the central share `level` of the draws."""
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
-        bounds = self._quantiles([(1 - level) / 2, (1 + level) / 2])
-        return bounds.rename(quantile="bound").assign_coords(bound=["lower", "upper"])
+        level = _checked_level(level)
+        warn_of_failures(self.draws, _LEFT_OUT, stacklevel=2)
+        return settled(self.draws).map(_band, args=(level,))
 
     def probability(self, event: Callable[[xr.Dataset], Any]) -> Any:
         """The share of draws for which `event(draws)` is true: a float, or one for each episode.
@@ -82,22 +111,15 @@ class Forecast:
         An event sees frames only. Whether two things touch is in `contacts`, which the event
         `sd.outcomes.touches(a, b)` reads.
         """
-        if not callable(event):
-            raise InputError("event must be a function of the draws, such as lambda draws: ....")
-        dims = [dim for dim in self.draws["position"].dims if dim in ("episode", "draw")]
-        found = event(self.draws)
-        if not isinstance(found, xr.DataArray | xr.Dataset) and np.ndim(found) == len(dims):
-            found = xr.DataArray(found, dims=dims)
-        shaped = isinstance(found, xr.DataArray) and {"draw"} <= set(found.dims) <= set(dims)
-        if not shaped or found.dtype != bool or found.sizes["draw"] != self.draws.sizes["draw"]:
-            raise InputError(
-                "event must return true or false for each draw, but gave "
-                f"{getattr(found, 'dtype', type(found).__name__)} over "
-                f"{getattr(found, 'dims', getattr(found, 'shape', ()))}. Compare with a number, "
-                "and "
-                'reduce other dimensions with .sel(...), .any("time") or .all("time").'
+        happens = evaluated(event, self.draws, event=True)
+        share, others = _mean(happens), happens.isnull().mean("draw")
+        if others.any():
+            least = happens.fillna(0).mean("draw")
+            bounds = (
+                f" With them it lies between {least.min():.3f} and {(least + others).max():.3f}."
             )
-        share = found.mean("draw")
+            consequence = "The probability is among those, or NaN if they are under half."
+            warn_of_failures(self.draws, consequence + bounds * (share.ndim == 0), stacklevel=2)
         if "episode" not in share.dims:
             return float(share)
         return share.where(self.draws["episode"].isin([run.episode for run in self._runs]))
@@ -161,48 +183,61 @@ class Forecast:
 
     def _stored(self) -> Record:
         kept = self._runs, self._values, self._cut, self._impacts, self._routes, self._later_cuts
-        return {"title": self._title, "draws": self.draws} | backdrop_record(*kept)
+        return {"title": self._title, "draws": self.draws, "fates": self._fates} | backdrop_record(
+            *kept
+        )
 
     @classmethod
     def _restored(cls, record: Record) -> "Forecast":
-        return cls(record["draws"], _title=record["title"], **backdrop_from(record))
+        own = {"_title": record["title"], "_fates": record["fates"]}
+        return cls(record["draws"], **own, **backdrop_from(record))
 
     def __repr__(self) -> str:
         sizes, time = self.draws.sizes, self.draws["time"].values
         episodes = f"{sizes['episode']} episodes, " if "episode" in sizes else ""
+        failed = float(failed_in(self.draws).mean())
+        sunk = float(sunk_in(self.draws.isel(time=-1)).any("body").mean())
         return (
             f"Forecast({self._title or 'no intervention'}; {episodes}{sizes['draw']} draws of "
-            f"{sizes['body']} bodies at {len(time)} times from {time[0]:.4g} to {time[-1]:.4g})"
+            f"{sizes['body']} bodies at {len(time)} times from {moment(time[0])} to "
+            f"{moment(time[-1])}"
+            + f"; a ball is sunk in {percent(sunk)}" * (sunk > 0)
+            + f"; {percent(failed)} could not be integrated" * (failed > 0)
+            + ")"
         )
 
-    def _quantiles(self, shares: list[float]) -> xr.Dataset:
-        return self.draws.map(_quantiles, args=(shares,))
+    def _evident_fates(self) -> xr.Dataset:
+        draws, fates = self.draws, []
+        episodes = draws["episode"].values.tolist() if "episode" in draws.dims else None
+        for index, run in enumerate(self._runs):
+            own = draws if episodes is None else draws.isel(episode=episodes.index(run.episode))
+            impacts = self._impacts[index] if self._impacts else None
+            stages = [(-np.inf, self._values[index, 1])]
+            fates.append(fate_of(run, own["time"].values, own["position"].values, impacts, stages))
+        return labelled_fates(self._runs, fates, episodes)
 
     def _picture(self, level: float, axes: Any, bodies: Any, episode: Any) -> "Picture":
         from scmdyn.plots.picture import picture_of
 
+        level = _checked_level(level)
         labels, draws = [run.episode for run in self._runs], self.draws
-        if episode is not None and episode not in labels:
-            raise not_among("episode", episode, [label for label in labels if label is not None])
-        index = 0 if episode is None else labels.index(episode)
+        index = 0 if episode is None else index_among("episode", episode, labels)
         run = self._runs[index]
         if run.episode is not None:
             draws = draws.sel(episode=run.episode)
-        own = Forecast(draws[["position"]], (run,), self._values, self._cut, (), self._title)
-        paths = own.median["position"], own.band(level)["position"]
+        sunk, failed = sunk_in(draws).isel(time=-1).mean("draw"), float(failed_in(draws).mean())
+        draws = settled(draws)
+        paths = _median(draws["position"]), _band(draws["position"], level)
         title = run.label + (self._title or "No intervention")
+        title += f"\n{percent(failed)} of the draws could not be integrated" * (failed > 0)
         picture = picture_of(
             run, self._values[index], self._cut[index], *paths, level, title, axes, bodies, draws
         )
         routes = self._routes[index] if self._routes else {}
-        picture = replace(picture, later_cuts=self._later_cuts)
-        return picture.changed(routes, self._sunk(index, draws["time"].values))
-
-    def _sunk(self, index: int, time: Array) -> Array:
-        """`[time, body]`: the share of one run's draws in which a body is sunk by then."""
-        impacts = self._impacts[index] if self._impacts else None
-        since = sinking_times(self._runs[index].scene, impacts, self.draws.sizes["draw"])
-        return np.mean(since <= time[:, None, None], axis=1)
+        lost = failed > 1 - LEAST_SHARE
+        return replace(
+            picture, later_cuts=self._later_cuts, routes=routes, sunk=sunk.values, lost=lost
+        )
 
 
 def forecast_of(
@@ -211,22 +246,17 @@ def forecast_of(
     time: Array,
     episodes: Sequence[Hashable] | None,
     title: str,
+    within: bool = False,
 ) -> Forecast:
-    runs, impacts = tuple(world.draws.run for world in worlds), []
+    """With `within`, each motion ends with its own run."""
+    runs, impacts, fates = tuple(world.draws.run for world in worlds), [], []
     states = np.empty((len(runs), len(worlds[0].draws), len(time), *runs[0].seen.shape[1:]))
-    for run, own, motion in zip(runs, states, motions, strict=True):
+    for world, run, own, motion in zip(worlds, runs, states, motions, strict=True):
         own[...] = motion.states
         impacts.append(motion.impacts)
-        known = np.isfinite(own[..., 0])
-        gone = sinking_times(run.scene, motion.impacts, len(own))[:, None] <= time[:, None]
-        if lost := np.sum((known.any(axis=0) & ~known & ~gone).any(axis=(1, 2))):
-            warnings.warn(
-                f"{run.label}In {lost} of {len(own)} draws the motion could not be integrated. "
-                "They are NaN from there on, and bands leave them out. Check the values that "
-                "were set.",
-                InferenceWarning,
-                stacklevel=3,
-            )
+        position = own[..., run.scene.position]
+        expected = expected_in(run, time, world.removals, within)
+        fates.append(fate_of(run, time, position, motion.impacts, world.stages(), expected))
     draws = labelled_states(runs[0].scene, states, ("episode", "draw", "time"))
     draws = draws.assign_coords(draw=np.arange(states.shape[1]), time=time)
     routes = [dict(w.opening.scene.routes.items() - w.factual.scene.routes.items()) for w in worlds]
@@ -239,7 +269,32 @@ def forecast_of(
         title,
         tuple(routes) if any(routes) else (),
         worlds[0].later_cuts,
+        labelled_fates(runs, fates, episodes),
     )
+
+
+def _checked_level(level: Any) -> float:
+    share = number_in(level)
+    if share is None or not 0 < share < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+    return share
+
+
+def _mean(draws: xr.DataArray) -> xr.DataArray:
+    return draws.mean("draw").where(_enough(draws))
+
+
+def _median(draws: xr.DataArray) -> xr.DataArray:
+    return _quantiles(draws, [0.5]).isel(quantile=0, drop=True)
+
+
+def _band(draws: xr.DataArray, level: float) -> xr.DataArray:
+    bounds = _quantiles(draws, [(1 - level) / 2, (1 + level) / 2])
+    return bounds.rename(quantile="bound").assign_coords(bound=["lower", "upper"])
+
+
+def _enough(draws: xr.DataArray) -> xr.DataArray:
+    return draws.count("draw") >= LEAST_SHARE * draws.sizes["draw"]
 
 
 def _quantiles(draws: xr.DataArray, shares: list[float]) -> xr.DataArray:
@@ -256,4 +311,5 @@ def _quantiles(draws: xr.DataArray, shares: list[float]) -> xr.DataArray:
     found = xr.apply_ufunc(
         along_last, draws, input_core_dims=[["draw"]], output_core_dims=[["quantile"]]
     )
+    found = found.where(_enough(draws))
     return found.transpose(*("quantile" if dim == "draw" else dim for dim in draws.dims))

@@ -13,8 +13,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from scmdyn._arguments import checked_count, checked_draws, seed_sequence
+from scmdyn._arguments import checked_count, checked_draws, checked_flag, seed_sequence
 from scmdyn._errors import InputError
+from scmdyn._plain import plain
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.abduction.abduction import Abduction
 from scmdyn.calibration import Calibration, calibrate
@@ -22,11 +23,13 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.guide import guide
 from scmdyn.engines.pairs import simulate_pairs
 from scmdyn.engines.probing import probes_of
+from scmdyn.engines.rigid.limits import check_served
 from scmdyn.engines.simulation import axes_in, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
+from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import carried_over
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
@@ -58,12 +61,17 @@ class SCM:
     """
 
     def __init__(self, graph: nx.Graph, *, timing: str = "event") -> None:
-        if timing not in ("event", "step"):
+        if not isinstance(timing, str) or timing not in ("event", "step"):
             raise InputError(f'timing must be "event" or "step", not {timing!r}.')
-        self._graph = checked_copy(graph)
+        graph = checked_copy(graph)
         # A graph that holds no vector takes its number of axes from the data.
-        self._axes = declared_axes(self._graph)
-        self._scene = flatten(self._graph, self._axes or 2, timing)
+        scene = flatten(graph, declared_axes(graph) or 2, timing)
+        if scene.rigid:
+            check_served(scene)
+        self._start(scene)
+
+    def _start(self, scene: Scene) -> None:
+        self._scene, self._graph, self._axes = scene, scene.graph, declared_axes(scene.graph)
         self._encoder: Encoder | None = None
         self._fitted: Fitted | None = None
         self._intervention: dict[str, Any] | None = None
@@ -127,6 +135,7 @@ class SCM:
         frames, rng = checked_time(time, 1), np.random.default_rng(seed_sequence(seed))
         state = {"position": position, "velocity": velocity}
         values |= {name: value for name, value in state.items() if value is not None}
+        values = plain_call(values)
         count = episodes_in(values) if episodes is None else checked_count("episodes", episodes)
         noise = checked_number(noise, NOT_NEGATIVE, "noise")
         count = count or max(map(len, self._scene.by_episode.values()), default=0)
@@ -151,6 +160,7 @@ class SCM:
         counterfactual `apart` of its radii away, on average over the run. So the changed start
         alone does not tell the future. `noise` and `values` are as in `simulate`.
         """
+        values = plain_call(values)
         return simulate_pairs(
             self._scene_in(axes_in(values)),
             checked_time(time, 2),
@@ -223,7 +233,8 @@ class SCM:
         `pool` says that they share all unknowns (True) or some (a set of names). Separate episodes
         run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
         """
-        abduction = Abduction(self._encoder, checked_draws(draws), refine, noise, model_error, pool)
+        draws, refine = checked_draws(draws), checked_flag("refine", refine)
+        abduction = Abduction(self._encoder, draws, refine, noise, model_error, pool)
         return abducted(abduction, detached(self._scene_of(factual)), factual, seed, executor)
 
     def calibrate(
@@ -245,7 +256,8 @@ class SCM:
         The forecast is that under the interventions `do`, at `time`. With neither, it carries each
         run on for half as long again. The other arguments go to `abduct`.
         """
-        abduction = Abduction(self._encoder, checked_draws(draws), refine, noise, model_error)
+        draws, refine = checked_draws(draws), checked_flag("refine", refine)
+        abduction = Abduction(self._encoder, draws, refine, plain(noise), model_error)
         runs, count = runs_of(self._scene_of(like), like, {}), checked_count("scenes", scenes)
         return calibrate(abduction, runs, count, do, time, seed_sequence(seed), executor)
 
@@ -374,8 +386,9 @@ class SCM:
     @classmethod
     def _restored(cls, record: Record) -> "SCM":
         scene, _ = forces_from(record["forces"], scene_from(record["system"]))
-        scm = cls(scene.graph, timing=scene.timing)
-        scm._scene, scm._encoder = scene, encoder_from(record["encoder"])
+        scm = cls.__new__(cls)
+        scm._start(scene)
+        scm._encoder = encoder_from(record["encoder"])
         scm._fitted = record["fitted"] and Fitted(**record["fitted"])
         scm._intervention = record["fitted_intervention"]
         for name, memory in record.get("memories", {}).items():
@@ -398,7 +411,7 @@ class SCM:
             raise InputError(
                 "The model and the guide take one run. Pick one with .isel(episode=0)."
             )
-        return Program(run, Scales([run], noise, model_error))
+        return Program(run, Scales([run], plain(noise), model_error))
 
     def _scene_in(self, axes: int | None) -> Scene:
         if self._axes or axes is None or axes == self._scene.axes:

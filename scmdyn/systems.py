@@ -1,20 +1,34 @@
 """Ready-made systems. Each is a short use of the parts, and a pattern for your own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import combinations, product
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pyro.distributions as dist
+import xarray as xr
 from torch.distributions import Distribution
 
 from scmdyn._arguments import check_bodies, checked_count
 from scmdyn._errors import InputError
+from scmdyn._plain import components, plain
 from scmdyn.graph.choices import OneOf
-from scmdyn.graph.domains import LENGTH
+from scmdyn.graph.domains import LENGTH, REAL
 from scmdyn.graph.flatten import checked_number
-from scmdyn.graph.parts import Ball, Contact, Pivot, Rod, Shared, Value, Vector, Wall, size_of
+from scmdyn.graph.parts import (
+    Ball,
+    Contact,
+    Pivot,
+    Rod,
+    Shared,
+    Value,
+    Vector,
+    Wall,
+    over_episodes,
+    size_of,
+)
+from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.scm import SCM
 
@@ -64,6 +78,7 @@ def bouncing_balls(
     if box is not None:
         if size_of(box) not in _WALL_NAMES or isinstance(box, Distribution | Shared):
             raise InputError(f"box must list one, two or three sides, or be None, not {box!r}.")
+        box = components(box, AXIS_NAMES[: len(box)], "box")
         for axis, (side, (near, far)) in enumerate(zip(box, _WALL_NAMES[len(box)], strict=True)):
             inwards = np.eye(len(box))[axis]
             corner = tuple(side if along else 0.0 for along in inwards)
@@ -180,12 +195,25 @@ def _for_each(n: int, **arguments: Any) -> list[dict[str, Any]]:
     check_bodies(checked_count("n", n))
     each: list[dict[str, Any]] = [{} for _ in range(n)]
     for name, value in arguments.items():
-        listed = size_of(value) is not None and not isinstance(value, Distribution | Shared)
-        if listed and (len(value) != n or isinstance(value, dict)):
-            raise InputError(f"{name} needs one value, or a list of {n} in order, not {value!r}.")
-        for body, own in enumerate(each):
-            own[name] = value[body] if listed else value
+        for own, one in zip(each, _by_body(name, value, n), strict=True):
+            own[name] = one
     return each
+
+
+def _by_body(name: str, value: Any, n: int) -> Sequence[Any]:
+    value = plain(value)
+    if isinstance(value, xr.DataArray) and "body" in value.dims:
+        labels = value["body"].values.tolist()
+        value = {label: value.isel(body=place, drop=True) for place, label in enumerate(labels)}
+    if size_of(value) is None or isinstance(value, Distribution | Shared):
+        return [value] * n
+    mislabelled = isinstance(value, Mapping) and value.keys() != set(range(n))
+    if len(value) != n or mislabelled or isinstance(value, Set):
+        raise InputError(
+            f"{name} needs one value, or a list of {n} in order, or one for each of the labels "
+            f"0 to {n - 1}, not {value!r}."
+        )
+    return [value[body] for body in range(n)]
 
 
 def _downwards(strength: Any) -> Any:
@@ -195,4 +223,5 @@ def _downwards(strength: Any) -> Any:
         return 0.0, Shared(strength.name, _downwards(strength.distribution)[1])
     if isinstance(strength, Distribution):
         return 0.0, dist.TransformedDistribution(strength, dist.transforms.AffineTransform(0, -1))
-    return 0.0, -strength
+    size = strength if over_episodes(strength) else checked_number(strength, REAL, "gravity")
+    return 0.0, -size

@@ -11,12 +11,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from scmdyn._arguments import check_room, checked_draws, seed_sequence
+from scmdyn._arguments import check_room, checked_draws, checked_flag, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._arviz import inference_data
 from scmdyn._copying import copied
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._fates import warn_of_failures
+from scmdyn._formats import moment
 from scmdyn._outcome import Outcome, check_defined, evaluated
+from scmdyn._plain import listed, plain
 from scmdyn._text import described, summary_lines
 from scmdyn.abduction.abduction import Abduction
 from scmdyn.abduction.diagnostics import Diagnostics, combined
@@ -25,9 +28,10 @@ from scmdyn.encoders.encoded import Encoded
 from scmdyn.engines.probing import Probe, changed_force, probes_of
 from scmdyn.forecast import Forecast, forecast_of
 from scmdyn.graph.detaching import detached
+from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.tracks import axes_of, checked_time
+from scmdyn.graph.tracks import asked_times, axes_of
 from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
 from scmdyn.model.gaussians import matched
 from scmdyn.model.run import Run, runs_of
@@ -131,7 +135,7 @@ class World:
         abduction = Abduction(
             old.encoder,
             old.draws if draws is None else checked_draws(draws),
-            old.refine if refine is None else refine,
+            old.refine if refine is None else checked_flag("refine", refine),
             noise,
             (learned or old.model_error) if model_error is None else model_error,
             pool,
@@ -154,7 +158,7 @@ class World:
         """
         if not interventions:
             return self
-        world = replace(self, _calls=(*self._calls, copied(interventions)))
+        world = replace(self, _calls=(*self._calls, copied(plain_call(interventions))))
         for each in world._counterfactuals:
             each.check()
         return world
@@ -167,18 +171,10 @@ class World:
         `noise=True` adds measurement noise, for comparing with measured data. `seed` draws the
         disturbances that the factual run does not tell; by default it follows from `abduct`'s.
         """
-        self._check_forces()
-        first, times = self._draws[0], self._times(time)
-        numbers = len(self._draws) * len(first) * len(times) * first.run.seen[0].size
-        check_room(numbers, "Ask for fewer times or draws, or take fewer episodes at a time.")
-        entropy = (self._seed if seed is None else seed_sequence(seed)).generate_state(4)
-        motions = (
-            each.predict(times, noise, np.random.default_rng([index, 1, *entropy]), time is None)
-            for index, each in enumerate(self._counterfactuals)
-        )
-        return forecast_of(
-            self._counterfactuals, motions, times, self._episodes, described(self._calls)
-        )
+        noise = checked_flag("noise", noise, "True adds measurement noise of the abducted size.")
+        forecast = self._forecast(time, noise, seed)
+        warn_of_failures(forecast.draws, "The rest are NaN from where they fail.", stacklevel=2)
+        return forecast
 
     def effect(
         self, outcome: Outcome, /, *, time: ArrayLike | None = None, **interventions: Any
@@ -189,16 +185,22 @@ class World:
 
         Both sides of a draw have the same unknowns and disturbances. `outcome` maps
         `forecast.draws` to one value for each draw, and true counts as 1. `time` is `predict`'s.
+        A sunk ball lies in its pocket. A draw that fails on either side is NaN, and
+        `attrs["share"]` is the share that have a value.
         """
-        changed = self.do(**interventions)
-        factual = evaluated(outcome, self.predict(time).draws).astype(float)
-        check_defined(factual, "of the factual run")
-        other = evaluated(outcome, changed.predict(time).draws).astype(float)
-        check_defined(other, f"after {described([interventions])}")
+        changed, sides = self.do(**interventions), []
+        after = f"after {described(changed._calls[len(self._calls) :])}"
+        for world, when in ((self, "of the factual run"), (changed, after)):
+            draws = world._forecast(time).draws
+            sides.append(evaluated(outcome, draws))
+            warn_of_failures(draws, "The effect is NaN in the others.", stacklevel=2)
+            check_defined(sides[-1], when)
+        factual, other = sides
         effect = (other - factual).rename("effect")
-        if self._episodes is None:
-            return effect
-        return effect.where(effect["episode"].isin([run.episode for run in self._runs]))
+        if "episode" not in effect.dims:
+            return effect.assign_attrs(share=float(effect.notnull().mean()))
+        held = effect["episode"].isin([run.episode for run in self._runs])
+        return effect.where(held).assign_attrs(share=float(effect[held].notnull().mean()))
 
     def to_arviz(self) -> Any:
         """The factual run's posterior for ArviZ, with the unknowns only.
@@ -256,6 +258,21 @@ class World:
         lines += [f"! {problem}" for problem in problems[:3]] + ["! ..."] * (len(problems) > 3)
         return "\n  ".join([f"World({head}; {'not ok' if problems else 'ok'})", *lines])
 
+    def _forecast(
+        self, time: ArrayLike | None, noise: bool = False, seed: int | None = None
+    ) -> Forecast:
+        self._check_forces()
+        first, times, within = self._draws[0], self._times(time), time is None
+        numbers = len(self._draws) * len(first) * len(times) * first.run.seen[0].size
+        check_room(numbers, "Ask for fewer times or draws, or take fewer episodes at a time.")
+        entropy = (self._seed if seed is None else seed_sequence(seed)).generate_state(4)
+        motions = (
+            each.predict(times, noise, np.random.default_rng([index, 1, *entropy]), within)
+            for index, each in enumerate(self._counterfactuals)
+        )
+        title = described(self._calls)
+        return forecast_of(self._counterfactuals, motions, times, self._episodes, title, within)
+
     def _check_forces(self) -> None:
         if where := changed_force(self._scene, self._probes):
             raise InputError(
@@ -267,11 +284,11 @@ class World:
     def _times(self, time: ArrayLike | None) -> Array:
         first = self._draws[0]
         frames = np.unique(np.concatenate([run.time for run in self._runs]))
-        times = frames if time is None else checked_time(time if np.iterable(time) else [time], 1)
+        times = frames if time is None else asked_times(time)
         if times[0] < frames[0] - 1e-6 * first.run.frame_time:
             raise InputError(
-                f"time starts at {times[0]:g}, before the run does. Give times from {frames[0]:g} "
-                "on, on the data's own clock."
+                f"time starts at {moment(times[0])}, before the run does. Give times from "
+                f"{moment(frames[0])} on, on the data's own clock."
             )
         return times
 
@@ -309,8 +326,8 @@ def abducted(
     """The world of the `earlier` runs, of the episodes `taken`, and of those in `data`."""
     entropy, rejected = seed_sequence(seed), dict[Hashable, str]()
     if not isinstance(abduction.pool, bool | np.bool_ | str) and np.iterable(abduction.pool):
-        abduction = replace(abduction, pool=tuple(abduction.pool))
-    noise, model_error = copied((abduction.noise, abduction.model_error))
+        abduction = replace(abduction, pool=tuple(listed("pool", abduction.pool)))
+    noise, model_error = copied((plain(abduction.noise), abduction.model_error))
     abduction = replace(abduction, noise=noise, model_error=model_error)
     data = _as_further_episodes(data, taken) if taken else data
     runs = [*earlier, *runs_of(scene, data, rejected)]

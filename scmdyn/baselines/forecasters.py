@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -15,7 +14,9 @@ from numpy.typing import ArrayLike
 
 from scmdyn._arguments import check_room, checked_count, seed_sequence
 from scmdyn._arrays import Array
+from scmdyn._copying import copied
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._formats import moment
 from scmdyn._text import described
 from scmdyn.abduction.diagnostics import Diagnostics, label
 from scmdyn.baselines.cophynet.layout import Tracks, between, frames_of
@@ -24,10 +25,10 @@ from scmdyn.baselines.cophynet.training import train
 from scmdyn.counterfactual.prediction import for_episode
 from scmdyn.forecast import Forecast
 from scmdyn.graph.changes import Drawing
-from scmdyn.graph.interventions import parse
+from scmdyn.graph.interventions import parse, plain_call
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.scene import AXIS_NAMES
-from scmdyn.graph.tracks import checked_time
+from scmdyn.graph.tracks import asked_times
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
 from scmdyn.saving.files import write_record
@@ -180,17 +181,19 @@ class LearnedWorld:
             )
         if not interventions:
             return self
-        return replace(self, _calls=(*self._calls, deepcopy(interventions)))._checked(self)
+        calls = (*self._calls, copied(plain_call(interventions)))
+        return replace(self, _calls=calls)._checked(self)
 
     def predict(self, time: ArrayLike | None = None, *, seed: int | None = None) -> Forecast:
         """The positions at `time`, which cannot run on beyond the length of the training runs."""
         frames, (first, present) = self._time, self._starts
-        times = frames if time is None else checked_time(np.atleast_1d(time), 1)
+        times = frames if time is None else asked_times(time)
         slack = 0.01 * (frames[1] - frames[0])
         if times[0] < frames[0] - slack or times[-1] > frames[-1] + slack:
             raise InputError(
                 f"A learned forecaster reaches only as far as its training runs, here from "
-                f"{frames[0]:g} to {frames[-1]:g}. Give times within that, or fit on longer runs."
+                f"{moment(frames[0])} to {moment(frames[-1])}. Give times within that, or fit on "
+                "longer runs."
             )
         check_room(
             first.size * max(len(times), len(frames)),

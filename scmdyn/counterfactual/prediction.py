@@ -1,7 +1,7 @@
 """The second and third steps: interventions on abducted draws, and the motion that follows."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from threading import RLock
 from typing import Any
@@ -14,6 +14,7 @@ from pyro import poutine
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._formats import moment
 from scmdyn.counterfactual.twin_rollout import Act, Noise, Setting, Unfolded, unfold
 from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
@@ -40,8 +41,8 @@ class Counterfactual:
         for each in self._interventions:
             if each.at is not None and not each.at >= run.time[0] - 1e-6 * run.frame_time:
                 raise InputError(
-                    f"at={each.at:g} is not within the run or after it. Give a time from "
-                    f"{run.time[0]:g} on, on the data's own clock."
+                    f"at={moment(each.at)} is not within the run or after it. Give a time from "
+                    f"{moment(run.time[0])} on, on the data's own clock."
                 )
 
     @property
@@ -58,6 +59,22 @@ class Counterfactual:
         """The edges that are cut after the start, with the times."""
         later = [(each.at, each.cut) for each in self._interventions if each.at is not None]
         return {edge: at for at, cut in sorted(later, key=lambda each: -each[0]) for edge in cut}
+
+    @property
+    def removals(self) -> dict[int, float]:
+        """The bodies that are removed, with the times."""
+        times = [(-np.inf if e.at is None else e.at, e.removed) for e in self._interventions]
+        return {body: at for at, removed in sorted(times, reverse=True) for body in removed}
+
+    def stages(self) -> Iterator[tuple[float, Array]]:
+        """The parameters `[draw, column]` from the start on, and from each later `at` on."""
+        (scene, values, _), start = self.opening, self.draws.run.time[0]
+        yield -np.inf, values
+        times = [(e.at, i) for i, e in enumerate(self._interventions) if e.at is not None]
+        for at, index in sorted(each for each in times if each[0] > start):
+            change = self._interventions[index]
+            values = change.new_values(scene, values, self._drawing(index), set())
+            yield at, values
 
     def check(self) -> None:
         """Raise or warn now about what the last intervention does."""
@@ -81,7 +98,7 @@ class Counterfactual:
         """The states are NaN before the run begins, and with `within` after it ends too."""
         run, margin = self.draws.run, 1e-6 * self.draws.run.frame_time
         check_room(len(self.draws) * len(time) * run.seen[0].size, "Ask for fewer times or draws.")
-        own = (time > run.time[0] - margin) & ((time < run.time[-1] + margin) | (not within))
+        own = (time >= run.time[0] - margin) & ((time <= run.time[-1] + margin) | (not within))
         asked = time[own] if own.any() else run.time[:1]
         setting, acts = self._script(warn=False)
         motion = self._unfolded(setting, acts, asked, rng, True)
@@ -124,19 +141,21 @@ class Counterfactual:
     def _script(self, warn: bool) -> tuple[Setting, list[Act]]:
         """The setting after the interventions at the start, and the later ones."""
         run, setting, acts, detached = self.draws.run, self.factual, [], set[int]()
-        episodes = None if run.episode is None else np.full(len(self.draws), run.episode)
         for index, each in enumerate(self._interventions):
-            drawing = Drawing(
-                np.random.default_rng([index, *self._seed.generate_state(4)]), episodes
-            )
+            drawing = self._drawing(index)
             last = warn and index == len(self._interventions) - 1
-            moment = run.time[0] if each.at is None else max(each.at, run.time[0])
-            change = partial(self._changed, each, drawing, detached, last, moment)
+            time = run.time[0] if each.at is None else max(each.at, run.time[0])
+            change = partial(self._changed, each, drawing, detached, last, time)
             if each.at is None or each.at <= run.time[0]:
                 setting = change(setting, 0)
             else:
                 acts.append(Act(each.at, change))
         return setting, acts
+
+    def _drawing(self, index: int) -> Drawing:
+        episode = self.draws.run.episode
+        episodes = None if episode is None else np.full(len(self.draws), episode)
+        return Drawing(np.random.default_rng([index, *self._seed.generate_state(4)]), episodes)
 
     def _changed(
         self,

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import inf, isfinite
-from numbers import Real
 from typing import Any
 
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import number_in, plain
 
 _EFFECTS = ("controlled", "natural", "total")
 
@@ -44,11 +44,11 @@ class CausalPrior:
             )
         if (self.slope is None) == (self.sign is None):
             raise InputError("Give a CausalPrior either slope=, which may be 0, or sign=.")
-        if self.sign is not None and not (isinstance(self.sign, Real) and abs(self.sign) == 1):
+        if self.sign is not None and number_in(self.sign) not in (1, -1):
             raise InputError(f"sign must be 1 or -1, not {self.sign!r}. For none, say slope=0.")
         if not isinstance(self.effect, str) or self.effect not in _EFFECTS:
             raise not_among("effect", self.effect, _EFFECTS)
-        given: Any = self.through
+        given = plain(self.through)
         if not isinstance(given, Mapping):
             names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
             given = {name if isinstance(name, str) else repr(name): None for name in names}
@@ -82,6 +82,7 @@ def checked_priors(priors: Any) -> tuple[CausalPrior, ...]:
 
 
 def _number(name: str, value: Any) -> float | None:
-    if value is not None and not (isinstance(value, Real) and isfinite(value)):
+    number = number_in(value)
+    if value is not None and (number is None or not isfinite(number)):
         raise InputError(f"{name} must be a finite number, not {value!r}.")
-    return None if value is None else float(value)
+    return number

@@ -1,9 +1,10 @@
 """Unknowns with a few possible values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
@@ -12,6 +13,7 @@ from torch.distributions import Distribution, TransformedDistribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._plain import plain
 
 MOST_VALUES = 64
 _SAME = 1e-6  # values this close, relative to their size, differ by single precision alone
@@ -34,11 +36,17 @@ class OneOf(dist.TorchDistribution):
         validate_args: bool | None = None,
     ) -> None:
         try:
-            self.values = torch.as_tensor(values, dtype=torch.float64)
-            given = torch.ones_like(self.values) if probs is None else probs
-            weights = torch.as_tensor(given, dtype=torch.float64)
+            self.values = _doubles(values)
+            numbers = self.values.tolist()
+            if isinstance(probs, pd.Series | Mapping) and set(probs.keys()) == set(numbers):
+                probs = [probs[value] for value in numbers]
+            weights = torch.ones_like(self.values) if probs is None else _doubles(probs)
         except (TypeError, ValueError) as error:
-            raise InputError(f"OneOf needs a list of numbers, not {values!r}.") from error
+            raise InputError(
+                f"OneOf needs a list of numbers, and may take a list of their probs, not {values!r}"
+                + f" and {probs!r}" * (probs is not None)
+                + "."
+            ) from error
         listed = self.values.ndim == 1 and len(self.values) and self.values.isfinite().all()
         if not listed or len(self.values.unique()) < len(self.values):
             raise InputError(f"OneOf needs different numbers, such as [1, 10], not {values!r}.")
@@ -77,6 +85,11 @@ class OneOf(dist.TorchDistribution):
         even = bool((self.probs == self.probs.max()).all())
         probs = "" if even else f", probs={self.probs.numpy().round(3).tolist()}"
         return f"OneOf({self.values.tolist()}{probs})"
+
+
+def _doubles(numbers: Any) -> Tensor:
+    given = numbers if isinstance(numbers, pd.Series) else plain(numbers)
+    return torch.tensor(np.asarray(given, float))
 
 
 def listed_values(distribution: Distribution) -> tuple[Array, Array] | None:

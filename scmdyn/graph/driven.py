@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any
 
 from scmdyn._errors import InputError
+from scmdyn._plain import number_in
 from scmdyn.graph.domains import LENGTH, PLACE, POSITIVE, REAL
 from scmdyn.graph.parts import AXES, Declared, Fixture, Value, Vector
 from scmdyn.graph.routes import Route
@@ -36,8 +36,10 @@ class Driven(Fixture):
     _node_dimension = "driven"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.noise, Real) or not 0 <= self.noise < float("inf"):
+        noise = number_in(self.noise)
+        if noise is None or not 0 <= noise < float("inf"):
             raise InputError(f"noise must be a number, zero or more, not {self.noise!r}.")
+        object.__setattr__(self, "noise", noise)
         route = Route.of(self.path, "The path of a Driven")
         object.__setattr__(self, "path", (route.time, route.position))
 

@@ -1,6 +1,6 @@
 """Turns a checked graph into a `Scene`, checking every parameter on the way."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,10 @@ import pyro.distributions as dist
 import torch
 from torch.distributions import Distribution
 
+from scmdyn._arguments import checked_flag
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._plain import components, index_among, number_in
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
@@ -29,7 +31,7 @@ from scmdyn.graph.parts import (
     size_of,
 )
 from scmdyn.graph.quantiles import quantiles, spread
-from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
+from scmdyn.graph.scene import AXIS_NAMES, Parameter, Placement, Scene, Unknown
 from scmdyn.graph.structure import kind_of, parts_of
 
 # Names that the model's sites, and the posterior's variables and dimensions, already use.
@@ -81,8 +83,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
             placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
     _add_neural(columns, bodies, placements)
     start = graph.graph.get("start", "scattered")
-    if start not in ("scattered", *ARRANGEMENTS):
-        raise not_among("start", start, ("scattered", *ARRANGEMENTS))
+    index_among("start", start, ("scattered", *ARRANGEMENTS))
     routes = {p.ends[0]: p.part._route() for p in placements if isinstance(p.part, Fixture)}
     scene = Scene(
         axes,
@@ -95,7 +96,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         tuple(columns.unknowns.values()),
         np.array(columns.known),
         start=start,
-        mend_frames=bool(graph.graph.get("mend_frames")),
+        mend_frames=checked_flag("mend_frames", graph.graph.get("mend_frames", False)),
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
         by_episode=columns.by_episode,
         routes={node: route for node, route in routes.items() if route is not None},
@@ -129,7 +130,7 @@ def _rods(graph: nx.Graph, node: Hashable) -> list[tuple[Hashable, Part]]:
 def _allowing_no_mass(graph: nx.Graph, node: Hashable, declared: Declared) -> Declared:
     """A ball on a rod that has mass may have none of its own."""
     masses = [rod.mass for _, rod in _rods(graph, node) if isinstance(rod, Rod)]
-    if declared.name == "mass" and any(mass != 0 for mass in masses):
+    if declared.name == "mass" and any(number_in(mass) != 0 for mass in masses):
         return declared._replace(domain=NOT_NEGATIVE)
     return declared
 
@@ -165,6 +166,8 @@ class _Columns:
         if domain.low < parameter.domain.low or parameter.domain.strict > domain.strict:
             self.parameters[name] = parameter = replace(parameter, domain=domain)
         count = self.axes if size == AXES else size
+        if size_of(value) == count and (size == AXES or isinstance(value, Mapping | Set)):
+            value = components(value, AXIS_NAMES[:count], what)
         if size_of(value) != count:
             wanted = "a single value" if count is None else f"{count} components"
             raise InputError(f"{what} needs {wanted}, not {value!r}.")
@@ -216,14 +219,12 @@ class _Columns:
 
 def checked_number(value: Any, domain: Domain, what: str, *, or_prior: bool = False) -> float:
     """`or_prior` says that a distribution would have done too, for the error to offer."""
-    single = np.prod(getattr(value, "shape", ())) == 1
-    if isinstance(value, str | bytes) or not hasattr(value, "__float__") or not single:
+    number = number_in(value)
+    if number is None:
         raise InputError(
             f"{what} must be a number{' or a distribution' * or_prior}, not {value!r}."
         )
-    if not domain.holds(np.array(float(value))):
+    if not domain.holds(np.array(number)):
         cure = f" Give such a number, or a distribution such as {domain.example}."
-        raise InputError(
-            f"{what} is {float(value):g}, but must be {domain.words}.{cure * or_prior}"
-        )
-    return float(value)
+        raise InputError(f"{what} is {number:g}, but must be {domain.words}.{cure * or_prior}")
+    return number

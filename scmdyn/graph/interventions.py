@@ -1,15 +1,17 @@
 """Reads the arguments of `do`, and applies them to a scene, its values and a state."""
 
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._plain import find, index_among, listed, number_in, plain
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.parts import Fixture, Rod, size_of
@@ -105,13 +107,23 @@ def _oriented(edit: Edit, old: Array, drawing: Drawing) -> Array:
     return vector_of(new)
 
 
+def plain_call(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `do` as plain values. A Series of names or along a path is read in order."""
+    call = {}
+    for name, value in arguments.items():
+        if name in ("remove", "cut") and isinstance(value, pd.Series):
+            value = value.tolist()
+        call[name] = value if str(name).endswith("_path") else plain(value)
+    return call
+
+
 def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
     paths = [f"{scene.fixture(node).part._node_dimension}_path" for node in scene.routes]
     valid = [*scene.parameters, *dict.fromkeys(paths), *field_slices(scene)]
     valid += ["initial", "shared", "remove", "cut", "at"]
     result = Intervention()
     # A Shared goes first, so that an edge or body named in the same call departs from it.
-    for name, value in sorted(arguments.items(), key=lambda item: item[0] != "shared"):
+    for name, value in sorted(plain_call(arguments).items(), key=lambda item: item[0] != "shared"):
         if name in STATE_FIELDS and name not in valid:
             raise InputError(f"There is no {name} to set. {_no_such_state(scene, name)}")
         if name not in valid:
@@ -142,10 +154,10 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
 
 def _remove(scene: Scene, value: Any, result: Intervention) -> None:
     """A fixture acts through its edges alone, so removing it is cutting them."""
-    for key in _listed(value, scene.nodes):
-        if isinstance(key, Hashable) and key in scene.removable:
-            result.cut += scene.edges_of(scene.nodes.index(key))
-        elif scene.removable and not (isinstance(key, Hashable) and key in scene.bodies):
+    for key in listed("remove", value, scene.nodes):
+        if find(key, scene.removable) is not None:
+            result.cut += scene.edges_of(index_among("node", key, scene.nodes))
+        elif scene.removable and find(key, scene.bodies) is None:
             raise not_among("body or fixture to remove", key, [*scene.bodies, *scene.removable])
         else:
             result.removed.append(scene.body_index(key))
@@ -154,8 +166,7 @@ def _remove(scene: Scene, value: Any, result: Intervention) -> None:
 def _routes(scene: Scene, name: str, nodes: list[int], value: Any) -> dict[int, Route]:
     keys, found = {scene.nodes[node]: node for node in nodes}, {}
     for key, path in (value if isinstance(value, Mapping) else dict.fromkeys(keys, value)).items():
-        if key not in keys:
-            raise not_among(f"{name} for node", key, keys)
+        index_among(f"{name} for node", key, list(keys))
         what, placement = f"The {name} of {key!r}", scene.fixture(keys[key])
         if isinstance(path, Relative):
             raise InputError(f"{what} takes a whole path. Or set one of {list(placement.columns)}.")
@@ -178,22 +189,16 @@ def _no_such_state(scene: Scene, name: str) -> str:
 def _time(value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, str) or size_of(value) or not hasattr(value, "__float__"):
+    time = number_in(value)
+    if time is None or not np.isfinite(time):
         raise InputError(f"at= must be one time on the data's clock, not {value!r}.")
-    return float(value)
-
-
-def _listed(value: Any, keys: Sequence[Hashable]) -> list[Any]:
-    single = isinstance(value, str) or (isinstance(value, tuple) and value in keys)
-    return [value] if single or not np.iterable(value) else list(value)
+    return time
 
 
 def _edges(scene: Scene, value: Any) -> list[Any]:
-    listed = _listed(value, ())
-    one_pair = len(listed) == 2 and all(
-        isinstance(e, Hashable) and e in scene.nodes for e in listed
-    )
-    return [tuple(listed)] if one_pair else listed
+    edges = listed("cut", value)
+    one_pair = len(edges) == 2 and all(find(end, scene.nodes) is not None for end in edges)
+    return [tuple(edges)] if one_pair else edges
 
 
 def _by_owner(
@@ -207,6 +212,11 @@ def _by_owner(
         for i, key in enumerate(labels):
             if not value.isel({dimension: i}).isnull().all():  # NaN marks an owner that lacks it
                 yield key, value.isel({dimension: i})
+    elif isinstance(value, xr.DataArray) and _extent(value) > vector:
+        raise InputError(
+            f"{name}= is over {value.dims}, and none of those is {dimension!r}. Rename the one "
+            "that labels its owners, or select from it."
+        )
     elif isinstance(value, np.ndarray) and value.ndim == 2 + vector:
         labelled = xr.DataArray(value, dims=("episode", "owner", "axis")[: value.ndim])
         yield from _by_owner(name, list(labelled.transpose("owner", ...)), keys, "", False)
@@ -219,6 +229,11 @@ def _by_owner(
         yield from zip(keys, value, strict=True)
     else:
         yield from ((key, value) for key in keys)
+
+
+def _extent(value: xr.DataArray) -> int:
+    """Along how many dimensions other than `episode` it has several entries."""
+    return sum(size > 1 for dim, size in value.sizes.items() if dim != "episode")
 
 
 def _is_listing(value: Any) -> bool:
@@ -236,7 +251,7 @@ def _parameter_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
     vector = parameter.size is not None
     for key, new in _by_owner(name, value, keys, parameter.dimension, vector):
         owner = scene.edge_index(key) if on_edges else key
-        if owner not in parameter.columns:
+        if owner not in parameter.columns or (not on_edges and find(key, keys) is None):
             raise not_among(f"{name} for {parameter.dimension}", key, keys)
         what = f"The {name} of {parameter.dimension} {key!r}"
         yield Edit(name, owner, what, parameter.columns[owner], parameter.domain, new)

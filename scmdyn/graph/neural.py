@@ -25,13 +25,13 @@ of a sum of terms √(1 + sⱼ²). Restitution is the logistic function of its o
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
-from scmdyn._arguments import check_limit
+from scmdyn._arguments import check_limit, checked_flag, is_whole
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._plain import index_among, listed
 from scmdyn.graph.causal_priors import CausalPrior, checked_priors
 from scmdyn.graph.parts import Part
 
@@ -76,18 +76,15 @@ class NeuralForce(Part):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "priors", checked_priors(self.priors))
-        if not isinstance(self.conservative, bool | np.bool_):
-            raise InputError(f"conservative must be True or False, not {self.conservative!r}.")
-        if not isinstance(self.latent, Integral) or self.latent < 0:
+        checked_flag("conservative", self.conservative)
+        if not is_whole(self.latent):
             raise InputError(f"latent must be a whole number, zero or more, not {self.latent!r}.")
         check_limit(int(self.latent), _MOST_LATENTS, "latents", "A few are usually enough.")
         if self.inputs is None:
             return
-        single = isinstance(self.inputs, str) or not isinstance(self.inputs, Iterable)
-        object.__setattr__(self, "inputs", (self.inputs,) if single else tuple(self.inputs))
+        object.__setattr__(self, "inputs", tuple(listed("inputs", self.inputs)))
         for name in self.inputs:
-            if name not in _FIELDS:
-                raise not_among("input", name, _FIELDS)
+            index_among("input", name, _FIELDS)
         if self.conservative and (self._reads("velocity") or not self._reads("position")):
             raise InputError(
                 "A conservative force is the gradient of a potential, so its inputs must hold "

@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import xarray as xr
 from torch import Tensor
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
+from scmdyn._errors import InputError
 from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
 from scmdyn.graph.routes import Route
 
@@ -23,6 +25,12 @@ class Shared:
 
     name: str
     distribution: Distribution
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise InputError(
+                f'A Shared takes its name first, as in Shared("bounce", ...), not {self.name!r}.'
+            )
 
 
 Value = float | Distribution | Shared
@@ -255,6 +263,16 @@ class Force(Part):
     _places = ("node", "edge")
     _repeats = True
 
+    def __post_init__(self) -> None:
+        if not callable(self.function) or isinstance(self.function, type):
+            raise InputError(
+                f"A Force takes a function of the state, or a module that has been made, not "
+                f"{self.function!r}. For a constant force, give lambda state: torch.tensor([...])."
+            )
+        names = () if self.parameters is None else self.parameters
+        if not isinstance(self.parameters, Mapping | None) or {*map(type, names)} - {str}:
+            raise InputError(f'parameters must be a dict such as {{"k": 2.0}}, not {names!r}.')
+
     def _declared(self) -> Iterator[Declared]:
         for name, value in (self.parameters or {}).items():
             yield Declared(f"force_{name}", value, REAL, size_of(value))
@@ -262,7 +280,7 @@ class Force(Part):
 
 def over_episodes(value: Any) -> bool:
     """Whether `value` is a DataArray with one number for each episode."""
-    return getattr(value, "dims", None) == ("episode",)
+    return isinstance(value, xr.DataArray) and value.dims == ("episode",)
 
 
 def size_of(value: Any) -> int | None:

@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import listed
 from scmdyn.graph.choices import MOST_VALUES
 from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.quantiles import SCORES
@@ -126,7 +127,7 @@ def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
         if name != DEVIATION_NAME and (prior.source[columns] >= 0).any():
             named[name] = columns
     pooled = np.zeros(len(prior), bool)
-    for name in [pool] if isinstance(pool, str) else pool:
+    for name in listed("pool", pool):
         if not isinstance(name, str) or name not in named:
             raise not_among("unknown", name, named)
         for at in prior.sites.values():

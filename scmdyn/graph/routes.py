@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.interpolate import splev, splprep
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._plain import plain
 
 _DEGREE = 3
 
@@ -35,10 +37,9 @@ class Route:
         if isinstance(path, xr.DataArray):
             if set(path.dims) != {"time", "axis"} or "time" not in path.coords:
                 raise InputError(f"{what} is over {path.dims}, or has no times. {forms}")
-            named = set(path["axis"].values.tolist()) <= set("xyz")
-            path = path["time"], (path.sortby("axis") if named else path).transpose("time", "axis")
+            path = path["time"], path
         try:
-            time, position = (np.array(each, float) for each in path)
+            time, position = map(_floats, path)
         except (TypeError, ValueError):
             raise InputError(f"{what} cannot be this {type(path).__name__}. {forms}") from None
         position = position[:, None] if position.ndim == 1 else position
@@ -96,3 +97,16 @@ class Route:
 
     def __hash__(self) -> int:
         return hash(self._bytes)
+
+
+def _floats(values: Any) -> Array:
+    """Components that are labelled by axis are put in the order of the axes."""
+    if isinstance(values, pd.DataFrame) and set(values.columns) <= set("xyz"):
+        values = values.sort_index(axis="columns")
+    if isinstance(values, xr.DataArray) and "axis" in values.dims:
+        named = set(values["axis"].values.tolist()) <= set("xyz")
+        values = (values.sortby("axis") if named else values).transpose(..., "axis")
+    array = np.asarray(values if isinstance(values, pd.Series | pd.DataFrame) else plain(values))
+    if array.dtype.kind not in "iufO":
+        raise TypeError(f"{array.dtype} is no number")
+    return array.astype(float)

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import index_among, is_flag, plain_key
 from scmdyn.graph.belief import Belief
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
@@ -271,17 +272,25 @@ class Scene:
         return replace(self, known=known, by_episode={}) if self.by_episode else self
 
     def body_index(self, body: Any) -> int:
-        if not isinstance(body, Hashable) or body not in self.bodies:
-            raise not_among("body", body, self.bodies)
-        return self.bodies.index(body)
+        return index_among("body", body, self.bodies)
 
     def edge_index(self, edge: Any) -> int:
         """The index of `(a, b)` in either order, or of an edge's label."""
-        ends = tuple(edge) if isinstance(edge, tuple | list) else ()
-        for index, (a, b) in enumerate(self.edges):
-            if ends in ((a, b), (b, a)) or (isinstance(edge, str) and edge == f"{a}-{b}"):
+        key = plain_key(edge)
+        ends = tuple(map(plain_key, key)) if np.iterable(key) and not isinstance(key, str) else ()
+        if all(isinstance(end, Hashable) and not is_flag(end) for end in ends):
+            index = self._edge_indices.get(key if isinstance(key, str) else ends)
+            if index is not None:
                 return index
         raise not_among("edge", edge, self.edges)
+
+    @cached_property
+    def _edge_indices(self) -> dict[Hashable, int]:
+        return {
+            key: index
+            for index, (a, b) in enumerate(self.edges)
+            for key in ((a, b), (b, a), self.edge_labels[index])
+        }
 
     @cached_property
     def edge_labels(self) -> list[str]:

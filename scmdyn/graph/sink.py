@@ -12,7 +12,8 @@ class Sink(Fixture):
     """A pocket. A ball is sunk at the instant that its centre comes within `radius` of `position`.
 
     It takes only the balls that a `Contact` joins it to, whatever that contact's values. From then
-    on the ball touches nothing, and is NaN in runs and forecasts. `sd.outcomes.sunk` asks about it.
+    on the ball touches nothing, and is NaN in runs and draws. A forecast's summaries take it to lie
+    at `position`, and `sd.outcomes.sunk` asks about it.
 
     >>> graph.add_node("pocket", part=Sink((1.0, 0.5), radius=0.06))
     """

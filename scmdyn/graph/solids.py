@@ -7,7 +7,7 @@ import numpy as np
 from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
-from scmdyn._errors import not_among
+from scmdyn._plain import index_among
 from scmdyn.graph.domains import LENGTH, MASS, POSITIVE
 from scmdyn.graph.parts import AXES, Body, Declared, Value, Vector, size_of
 
@@ -63,8 +63,7 @@ class Cylinder(Body):
     _shape = "cylinder"
 
     def __post_init__(self) -> None:
-        if self.axis not in ("x", "y", "z"):
-            raise not_among("axis", self.axis, "xyz")
+        index_among("axis", self.axis, "xyz")
 
     @property
     def _long_axis(self) -> int:

@@ -5,11 +5,14 @@ from operator import length_hint
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from scmdyn._arguments import MOST_FRAMES, check_limit
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._formats import moment
+from scmdyn._plain import plain
 from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
@@ -39,7 +42,12 @@ def field_slices(scene: Scene) -> dict[str, slice]:
 def checked_time(time: Any, least: int) -> Array:
     """`time` as floats that increase."""
     check_limit(length_hint(time), MOST_FRAMES, "frames", "Take a shorter time, or fewer of them.")
-    time = np.asarray(time)
+    if isinstance(time, xr.Dataset | pd.DataFrame):
+        raise InputError('time takes the times alone, not a whole run. Pass run["time"].')
+    try:
+        time = np.asarray(time if isinstance(time, pd.Series) else plain(time))
+    except ValueError:  # rows of different lengths
+        time = np.array(time, object)
     if time.dtype.kind not in "iuf" or time.ndim != 1:
         raise InputError(
             f"time must be a list of numbers, such as np.linspace(0, 1, 101), but has the type "
@@ -51,12 +59,17 @@ def checked_time(time: Any, least: int) -> Array:
     wrong = ~np.isfinite(time) | np.append(False, ~(time[1:] > time[:-1]))
     if wrong.any():
         frame = int(np.argmax(wrong))
-        after = f" after {time[frame - 1]:g}" if frame else ""
+        after = f" after {moment(time[frame - 1])}" if frame else ""
         raise InputError(
-            f"time must increase, but frame {frame} is at {time[frame]:g}{after}. "
+            f"time must increase, but frame {frame} is at {moment(time[frame])}{after}. "
             "Sort the frames, and drop those that repeat a time or have none."
         )
     return time
+
+
+def asked_times(time: Any) -> Array:
+    """One time or several, for a forecast."""
+    return checked_time(time if np.iterable(time) else [time], 1)
 
 
 def axes_of(data: Any) -> int:
@@ -102,6 +115,8 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
             seen[..., index, entries] = _field(data, name, template, entries.stop - entries.start)
     _drop_idle_spin(scene, data, index, seen)
     present = np.zeros(seen.shape[:-1], bool)
+    if "present" in data and data["present"].dtype.kind in "US":
+        raise InputError("present holds text. Give true or false for each body and frame.")
     flags = data["present"].fillna(0) if "present" in data else xr.DataArray(True)
     present[..., index] = flags.broadcast_like(template).transpose(*template.dims).astype(bool)
     seen[~present] = np.nan

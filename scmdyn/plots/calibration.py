@@ -1,10 +1,10 @@
 """A calibration as a picture."""
 
-import matplotlib.pyplot as plt
 import xarray as xr
 from matplotlib.axes import Axes
 from scipy.stats import binom
 
+from scmdyn.plots.canvas import canvas
 from scmdyn.plots.scenery import FAINT, INK
 
 _MOST_NAMED = 8
@@ -12,8 +12,7 @@ _MOST_NAMED = 8
 
 def plot_calibration(inside: xr.Dataset, ax: Axes | None) -> Axes:
     """`inside` says, for each `level`, whether each truth lay within that interval."""
-    if ax is None:
-        _, ax = plt.subplots(figsize=(5.4, 5.2), layout="constrained")
+    ax = canvas(ax, (5.4, 5.2))
     level, scenes = inside["level"].values, inside.sizes["scene"]
     low, high = binom.interval(0.99, scenes, level)
     ax.fill_between(level, low / scenes, high / scenes, color=FAINT, label="chance (99%)")

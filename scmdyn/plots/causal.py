@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+
+from scmdyn.plots.canvas import canvas
 
 # Causes stand round the next state, so that no arrow passes behind a node.
 _COLOURS = {"X(t)": "#c6dbef", "X(t+1)": "#9ecae1", "U": "#fdd0a2", "E": "#c7e9c0"}
@@ -27,9 +28,8 @@ def plot_causal_graph(graph: nx.DiGraph, ax: Axes | None) -> Axes:
         for x, nodes in columns.items()
         for row, node in enumerate(nodes)
     }
-    if ax is None:
-        height = float(np.clip(0.28 * max(map(len, columns.values())) + 1, 3, 30))
-        _, ax = plt.subplots(figsize=(8, height), layout="constrained")
+    height = float(np.clip(0.28 * max(map(len, columns.values())) + 1, 3, 30))
+    ax = canvas(ax, (8, height))
     boxes = {
         node: ax.text(
             *places[node],

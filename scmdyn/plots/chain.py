@@ -1,9 +1,9 @@
 """A chain of contacts as a picture: a row for each node, and an arrow for each link."""
 
-import matplotlib.pyplot as plt
 import networkx as nx
 from matplotlib.axes import Axes
 
+from scmdyn.plots.canvas import canvas
 from scmdyn.plots.scenery import FAINT, INK, colour
 
 
@@ -13,8 +13,7 @@ def plot_chain(graph: nx.DiGraph, least: float, ax: Axes | None) -> Axes:
     links.sort(key=lambda edge: (edge[2]["time"], edge[0] != source))
     nodes = dict.fromkeys([source, *(node for edge in links for node in edge[:2])])
     rows = {node: -row for row, node in enumerate(nodes)}
-    if ax is None:
-        _, ax = plt.subplots(figsize=(6.0, 1.3 + 0.55 * len(rows)), layout="constrained")
+    ax = canvas(ax, (6.0, 1.3 + 0.55 * len(rows)))
     for row in rows.values():
         ax.axhline(row, color=FAINT, zorder=0)
     for giver, taker, link in links:

@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Ellipse, Patch, Polygon
 
 from scmdyn._arrays import Array
+from scmdyn._formats import moment
 from scmdyn.plots.fixtures import movers
 from scmdyn.plots.picture import Picture
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
@@ -66,7 +67,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
                 outline(body, frame, int(nearest), ball, ghost)
         move(time)
         rods.set_segments(list(links(picture, picture.median[frame], time)))
-        clock.set_text(f"t = {time:.4g}")
+        clock.set_text(f"t = {moment(time)}")
         return []
 
     return played(ax, show, len(picture.time), given)

@@ -1,14 +1,16 @@
 """What a plot of a forecast shows, as plain arrays in the chosen view."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._formats import percent
+from scmdyn._plain import index_among, listed
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import AXIS_NAMES, Placement, Scene
@@ -48,26 +50,20 @@ class Picture:
     poses: Poses | None = None
     solid: bool = False  # whether it is drawn in three axes
     routes: Mapping[int, Route] = field(default_factory=dict)  # in place of the scene's own
-    sunk: Array | None = None  # [time, body]: the share of the draws in which it is
+    sunk: Array | None = None  # for each body, the share of the draws in which it ends so
+    lost: bool = False  # whether most draws could not be integrated to the end
     later_cuts: Mapping[int, float] = field(default_factory=dict)  # each edge's time
 
     def joins(self, link: Placement, time: float) -> bool:
         """Whether a rod or a spring is still there."""
         return link.edge is None or time < self.later_cuts.get(link.edge, np.inf)
 
-    def changed(self, routes: Mapping[int, Route], sunk: Array) -> "Picture":
-        """Where a ball is sunk in most draws, the rest are not shown as if they were typical."""
-        most = np.where(sunk > 0.5, np.nan, 0.0)[..., None]
-        return replace(
-            self, routes=routes, sunk=sunk, median=self.median + most, band=self.band + most
-        )
-
     def fate(self, body: int, there: bool) -> str:
         """What to write after a body's name. `there` says whether it is shown at the end."""
-        share = 0.0 if self.sunk is None else self.sunk[-1, body]
+        share = 0.0 if self.sunk is None else self.sunk[body]
         if share:
-            return f" (sunk in {np.clip(share, 0.01, 0.99) if share < 1 else 1:.0%})"
-        return "" if there else " (removed)"
+            return f" (sunk in {percent(share)})"
+        return "" if there or self.lost else " (removed)"
 
     @property
     def spatial(self) -> bool:
@@ -93,7 +89,10 @@ def picture_of(
 ) -> Picture:
     scene, time = run.scene, median["time"].values
     names = ["time", *AXIS_NAMES[: scene.axes]]
-    solid = scene.rigid if view is None else tuple(view) == AXIS_NAMES
+    if view is not None:
+        ordered = np.iterable(view) and not isinstance(view, Set | Mapping)
+        view = tuple(view) if ordered else (view,)
+    solid = scene.rigid if view is None else view == AXIS_NAMES
     solid &= scene.axes == 3 and draws is not None
     if view is None or solid:
         falls_in_z = scene.axes == 3 and values[1, scene.parameters["gravity"].columns[None][2]]
@@ -102,18 +101,20 @@ def picture_of(
         raise InputError(
             f'axes must name two axes, such as ("x", "y") or ("time", "x"), not {view!r}.'
         )
-    for name in set(view) - set(names):
-        raise not_among("axis", name, names)
+    columns = [index_among("axis", name, names) for name in view]
+    shown = scene.bodies if bodies is None else listed("bodies", bodies, scene.bodies)
+    if not shown:
+        raise InputError("bodies is empty. Name some, or leave it out to show all.")
 
     def viewed(times: Array, position: Array) -> Array:
         clock = np.where(np.isnan(position[..., :1]), np.nan, times[:, None, None])
-        return np.concatenate([clock, position], axis=-1)[..., [names.index(name) for name in view]]
+        return np.concatenate([clock, position], axis=-1)[..., columns]
 
     return Picture(
         scene.without(edges=cut),
         values,
         (view[0], view[1]),
-        [scene.body_index(body) for body in (scene.bodies if bodies is None else bodies)],
+        [scene.body_index(body) for body in shown],
         run.time,
         viewed(run.time, run.seen[..., scene.position]),
         time,
@@ -127,8 +128,10 @@ def picture_of(
 
 
 def _poses(run: Run, draws: xr.Dataset, median: xr.DataArray, level: float) -> Poses:
-    distance = np.nansum(np.square(draws["position"].values - median.values), axis=(1, 2, 3))
-    within = np.argsort(distance)[: max(round(level * len(distance)), 1)]
+    apart = np.square(draws["position"].values - median.values)
+    failed = (np.isnan(apart) & np.isfinite(median.values)).any(axis=(1, 2, 3))
+    order = np.lexsort((np.nansum(apart, axis=(1, 2, 3)), failed))
+    within = order[: max(round(level * np.sum(~failed)), 1)]
     draws = draws.isel(draw=within[:: -(-len(within) // _DRAWN)])
     position = draws["position"].values
     if not run.scene.rigid:

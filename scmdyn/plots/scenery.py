@@ -11,6 +11,7 @@ from matplotlib.patches import Polygon
 from scmdyn._arrays import Array
 from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.plots.canvas import canvas
 from scmdyn.plots.fixtures import corners_of, draw_fixtures
 from scmdyn.plots.picture import Picture
 
@@ -24,8 +25,7 @@ def colour(body: int) -> tuple[float, ...]:
 
 def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
     """Axes that hold every path, with the fixtures, a title and the legend `key`."""
-    if ax is None:
-        _, ax = plt.subplots(figsize=(6.4, 6.0 if picture.spatial else 4.4), layout="constrained")
+    ax = canvas(ax, (6.4, 6.0 if picture.spatial else 4.4))
     paths = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
     points = np.concatenate([*paths, *(place[None] for place in _pivots(picture).values())])
     widest = picture.scene.halves(picture.values)[:, picture.shown].max()
@@ -46,9 +46,11 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
         low, high = low - lacking, high + lacking
         ax.set_aspect("equal")
     for point, normal in walls:
-        far = 4 * np.linalg.norm(np.abs([low - point, high - point]).max(axis=0))
+        middle = (low + high) / 2
+        foot = middle - (middle - point) @ normal * normal
+        far = 4 * np.linalg.norm(np.abs([low - foot, high - foot]).max(axis=0))
         along = far * np.array([normal[1], -normal[0]])
-        corners = point + np.array([along, -along, -along - far * normal, along - far * normal])
+        corners = foot + np.array([along, -along, -along - far * normal, along - far * normal])
         ax.add_patch(Polygon(corners, facecolor=FAINT, edgecolor="none", zorder=0))
         ax.plot(*corners[:2].T, color="0.6", linewidth=1, zorder=0.5)
     draw_fixtures(picture, ax)

@@ -14,8 +14,9 @@ from matplotlib.patheffects import withStroke
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
+from scmdyn._formats import moment
 from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
+from scmdyn.plots.canvas import canvas
 from scmdyn.plots.film import played
 from scmdyn.plots.fixtures import draw_in_space, shown_fixtures
 from scmdyn.plots.picture import Picture, Poses
@@ -115,7 +116,7 @@ def animate_space(picture: Picture, ax: Axes | None) -> FuncAnimation:
         for body, name in names.items():
             name.set_position_3d(np.nan_to_num(poses[body, :3]))
             name.set_visible(bool(np.isfinite(poses[body]).all()))
-        clock.set_text(f"t = {time:.4g}")
+        clock.set_text(f"t = {moment(time)}")
         return []
 
     return played(space, show, len(picture.time), ax is not None)
@@ -153,15 +154,7 @@ def _name(ax: Any, picture: Picture, body: int, place: Array, more: str) -> Any:
 
 def _stage(picture: Picture, ax: Any, key: Sequence[Artist]) -> Any:
     """Axes to scale that hold every path, with the walls that are near."""
-    if ax is None:
-        _, ax = plt.subplots(
-            figsize=(6.8, 5.6), layout="constrained", subplot_kw={"projection": "3d"}
-        )
-    elif ax.name != "3d":
-        raise InputError(
-            'A picture in three axes needs plt.subplot(projection="3d"). For flat axes, pick two: '
-            'axes=("x", "z").'
-        )
+    ax = canvas(ax, (6.8, 5.6), solid=True)
     scene, values = picture.scene, picture.values[1]
     points = [poses[..., picture.shown, :3].reshape(-1, 3) for poses in _poses(picture)]
     points += [p.own(values)["pivot_position"][None] for p in scene.placed(Pivot)]

@@ -13,7 +13,9 @@ from matplotlib.patches import Circle, Patch, Polygon
 from matplotlib.patheffects import withStroke
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._formats import moment
+from scmdyn._plain import index_among
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Ball, Rod, Spring
 from scmdyn.graph.prior import Prior
@@ -78,14 +80,13 @@ def plot_tracks(
 def _positions(data: xr.Dataset, episode: Any) -> tuple[Array, list[Hashable], Array]:
     position = data["position"]
     episodes = position["episode"].values.tolist() if "episode" in position.dims else []
-    if episode is not None and episode not in episodes:
-        raise not_among("episode", episode, episodes)
+    place = 0 if episode is None else index_among("episode", episode, episodes)
     if episodes:
-        position = position.isel(episode=0 if episode is None else episodes.index(episode))
+        position = position.isel(episode=place)
     if "present" in data:
         present = data["present"].fillna(0) > 0
         if "episode" in present.dims:
-            present = present.isel(episode=0 if episode is None else episodes.index(episode))
+            present = present.isel(episode=place)
         position = position.where(present)
     if set(position["axis"].values.tolist()) <= set(AXIS_NAMES):
         position = position.sortby("axis")
@@ -135,7 +136,7 @@ def _picture(run: Run, tracks: Array, view: Sequence[str] | None) -> Picture:
         xr.DataArray(seen, {"time": run.time}, dims),
         xr.DataArray(band, dims=("bound", *dims)),
         0.0,
-        f"{len(run.time)} frames, from time {run.time[0]:.4g} to {run.time[-1]:.4g}",
+        f"{len(run.time)} frames, from time {moment(run.time[0])} to {moment(run.time[-1])}",
         view,
         None,
     )

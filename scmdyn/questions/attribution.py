@@ -1,5 +1,6 @@
 """The average causal effect of each variable on an outcome."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,11 @@ from scipy.special import ndtri
 
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._fates import LEAST_SHARE
+from scmdyn._formats import percent
 from scmdyn._outcome import Outcome, check_defined, evaluated
+from scmdyn._plain import index_among
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.questions.events import Event, first_touches
@@ -33,9 +37,9 @@ class Attribution:
     """What `attribute` returns.
 
     `curves` has, over `(variable, point)`, the `value` that was set, the average causal `effect`,
-    and the `lower` and `upper` ends of its 90% band. Over `variable` it has the `baseline` and the
-    `factual` value. `ranking` has each variable's `strength`, the mean size of its effect, with a
-    90% interval. The strongest comes first in both.
+    the `lower` and `upper` ends of its 90% band, and the `share` of the draws that they rest on.
+    Over `variable` it has the `baseline` and the `factual` value. `ranking` has each variable's
+    `strength`, the mean size of its effect, with a 90% interval. The strongest comes first in both.
     """
 
     curves: xr.Dataset
@@ -50,9 +54,8 @@ class Attribution:
 
         if variable is None:
             return plot_ranking(self.ranking.head(checked_count("most", most)), self._title, ax)
-        if variable not in self.ranking.index:
-            raise not_among("variable", variable, self.ranking.index)
-        return plot_curve(self.curves.sel(variable=variable), self._title, ax)
+        place = index_among("variable", variable, list(self.ranking.index))
+        return plot_curve(self.curves.isel(variable=place), self._title, ax)
 
     def __repr__(self) -> str:
         table = self.ranking.head(10).to_string(float_format="{:.3g}".format, index_names=False)
@@ -92,18 +95,31 @@ def attribute(
         for variable, grid in zip(variables, values, strict=True)
         for value in grid.tolist()
     ]
+    found, possible = tried(world, calls, outcome, time)
     outcomes = xr.DataArray(
-        tried(world, calls, outcome, time).reshape(*values.shape, -1),
+        found.reshape(*values.shape, -1),
         {"variable": [variable.label for variable in variables]},
         ("variable", "point", "draw"),
     )
     if outcomes.isnull().all():
         world.do(**calls[0])  # which says why, if it refuses them
         check_defined(outcomes, "at the values that were tried")
+    share = outcomes.notnull().mean("draw")
+    if (least := share.values.ravel()[possible]).min() < 1:
+        variable = variables[possible[least.argmin()] // points]
+        warnings.warn(
+            f"At one value of {variable.label} only {percent(least.min())} of the draws have an "
+            "outcome. The others could not be integrated, or give NaN. The curves rest on "
+            '.curves["share"] of the draws, and are NaN where that is under half.',
+            InferenceWarning,
+            stacklevel=2,
+        )
+    outcomes = outcomes.where(share >= LEAST_SHARE)
     baseline = outcomes.mean("point").where(outcomes.count("point") > 1)
     effect = outcomes - baseline
     curves = _summary(effect, "effect").assign(
         value=(("variable", "point"), values),
+        share=share,
         baseline=baseline.mean("draw"),
         factual=("variable", [variable.centre for variable in variables]),
     )

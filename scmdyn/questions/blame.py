@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._fates import failed_in, settled
 from scmdyn._outcome import Outcome, evaluated
+from scmdyn._plain import find, listed, plain_key
 from scmdyn.graph.labels import key_array
 from scmdyn.model.run import Run
 from scmdyn.questions.events import Event, never_there
-from scmdyn.questions.trials import one_run, plain, thinned
+from scmdyn.questions.trials import check_enough, one_run, plain, thinned
 from scmdyn.world import World
 
 _NOTICED = 0.01  # radii by which a path must move for an event to have happened otherwise
@@ -55,19 +57,24 @@ def blame(
     A cause is a body, a `Segment`, `Sink` or `Driven`, or an edge `(a, b)`. They default to each
     `Driven` and the bodies that the event is not `about`. The events in `sd.outcomes` know
     which bodies those are.
+
+    `attrs["share"]` is the share of the draws that count: those in which the event happened, and
+    that could be integrated with and without each cause.
     """
     world = thinned(one_run(world, episode), draws)
     run, factual = world._runs[0], world.predict(time).draws
-    happened = evaluated(event, factual, event=True).values.ravel()
-    if happened.mean() < 0.5:
+    happened = evaluated(event, factual, event=True).values.ravel() == 1
+    sound = ~failed_in(factual).values.ravel()  # in every world that is tried
+    check_enough(sound)
+    if happened[sound].mean() < 0.5:
         raise InputError(
             f"{run.label}The event did not happen in the factual run (its probability is "
-            f"{happened.mean():.2f}), so nothing caused it. Blame its opposite, lambda draws: "
-            "~event(draws), or ask sd.what_would_it_take."
+            f"{happened[sound].mean():.2f}), so nothing caused it. Blame its opposite, lambda "
+            "draws: ~event(draws), or ask sd.what_would_it_take."
         )
     subjects, suspects = _parties(run, event, about, causes)
     watched = _watched(event, factual)
-    path = plain(factual)["position"].values[:, :, subjects]
+    path = plain(settled(factual))["position"].values[:, :, subjects]
 
     @cache
     def without(gone: frozenset[_Cause]) -> tuple[Array, Array]:
@@ -76,9 +83,10 @@ def blame(
             return happened, np.zeros_like(happened)
         remove, cut = ([c.key for c in gone if len(c.nodes) == ends] for ends in (1, 2))
         other = world.do(remove=remove, cut=cut).predict(time).draws
-        apart = abs(plain(other)["position"].values[:, :, subjects] - path)
+        apart = abs(plain(settled(other))["position"].values[:, :, subjects] - path)
         moved = (apart > _NOTICED * run.radius).any(axis=(2, 3)) & watched
-        return evaluated(event, other, event=True).values.ravel(), moved.any(axis=1)
+        sound[failed_in(other).values.ravel()] = False
+        return evaluated(event, other, event=True).values.ravel() == 1, moved.any(axis=1)
 
     def decides(cause: _Cause, others: Iterable[_Cause]) -> Array:
         gone = frozenset(other for other in others if not cause.needs(other))
@@ -102,7 +110,11 @@ def blame(
         "actual": actual,
     }
     keys = pd.Index(key_array([cause.key for cause in suspects]), name="cause")
-    return pd.DataFrame({k: held[:, happened].mean(axis=1) for k, held in verdicts.items()}, keys)
+    check_enough(sound[happened])
+    counted = happened & sound
+    table = pd.DataFrame({k: held[:, counted].mean(axis=1) for k, held in verdicts.items()}, keys)
+    table.attrs["share"] = float(counted.mean())
+    return table
 
 
 def _parties(run: Run, event: Outcome, about: Any, causes: Any) -> tuple[list[int], list[_Cause]]:
@@ -116,31 +128,31 @@ def _parties(run: Run, event: Outcome, about: Any, causes: Any) -> tuple[list[in
             "Say which bodies the event is about, as in about=[2], or which bodies and edges to "
             "try, as in causes=[0, (1, 2)]."
         )
-    about = [] if about is None else _listed(about)
+    about = [] if about is None else listed("about", about, scene.nodes)
+    about = [scene.bodies[scene.body_index(body)] for body in about]
     moving = [*there, *(scene.nodes[node] for node in scene.routes)]
-    causes = [node for node in moving if node not in about] if causes is None else _listed(causes)
+    others = [node for node in moving if node not in about]
+    causes = others if causes is None else listed("causes", causes, scene.nodes)
     suspects = list(dict.fromkeys(_cause(run, key) for key in causes))
     if not suspects:
         raise InputError("There is no other body to blame. Name edges, as in causes=[(0, 1)].")
     for body in {*about, *(node for cause in suspects for node in cause.nodes)}:
         if body in scene.bodies and body not in there:
             raise never_there(body)
-    about = about or [body for body in there if body not in causes] or there
+    tried = {cause.key for cause in suspects}
+    about = about or [body for body in there if body not in tried] or there
     return [scene.body_index(body) for body in about], suspects
-
-
-def _listed(keys: Any) -> list[Any]:
-    return [keys] if isinstance(keys, str) or not np.iterable(keys) else list(keys)
 
 
 def _cause(run: Run, key: Any) -> _Cause:
     scene = run.scene
-    if isinstance(key, tuple | list) and key not in scene.bodies:
+    if np.iterable(key) and not isinstance(key, str) and find(key, scene.nodes) is None:
         scene.edge_index(key)
-        return _Cause(tuple(key), frozenset(key))
-    if key in scene.removable:
+        ends = tuple(map(plain_key, key))
+        return _Cause(ends, frozenset(ends))
+    if find(key, scene.removable) is not None:
         return _Cause(key, frozenset([key]))
-    if key in scene.nodes[len(scene.bodies) :]:
+    if find(key, scene.nodes[len(scene.bodies) :]) is not None:
         raise InputError(
             f"{key!r} is fixed, and cannot be taken away. Name one of its edges, such as "
             f"({scene.bodies[0]!r}, {key!r})."

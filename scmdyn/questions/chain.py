@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import networkx as nx
@@ -11,13 +12,17 @@ from numpy.typing import ArrayLike
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._fates import failed_in, settled
+from scmdyn._plain import plain_key
 from scmdyn._text import described
 from scmdyn.counterfactual.prediction import for_episode
+from scmdyn.graph.domains import SHARE
+from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.interventions import parse
 from scmdyn.graph.scene import Scene
 from scmdyn.model.run import Run
 from scmdyn.questions.events import recorded, resting, track
-from scmdyn.questions.trials import one_run, plain
+from scmdyn.questions.trials import check_enough, one_run, plain
 from scmdyn.world import World
 
 if TYPE_CHECKING:
@@ -43,7 +48,7 @@ class Chain(nx.DiGraph):
         """The links over time, without those that are less probable than `least`."""
         from scmdyn.plots.chain import plot_chain
 
-        return plot_chain(self, least, ax)
+        return plot_chain(self, checked_number(least, SHARE, "least"), ax)
 
 
 def contact_chain(
@@ -63,24 +68,28 @@ def contact_chain(
     first came to b from a. Nodes and edges have a `probability`, a median `time` and its 90%
     `interval`. An edge's `kind` is "set" from the source, "lasting" for a rod, spring, force or
     resting contact, and otherwise says what became of the impact: "changed", "new" or "lost".
+    `graph.graph["share"]` is the share of the draws that could be integrated, and so count.
     """
-    world = one_run(world, episode)
+    world, to = one_run(world, episode), plain_key(to)
     if not interventions:
         raise InputError("Give an intervention to follow, as for do, such as mass={2: 3.0}.")
     run, scene = world._runs[0], world._runs[0].scene
     changed = world.do(**interventions)
-    factual, other = (plain(each.predict(time).draws) for each in (world, changed))
+    call = changed._calls[-1]
+    factual, other = (plain(settled(each.predict(time).draws)) for each in (world, changed))
+    sound = ~(failed_in(factual) | failed_in(other)).values
+    check_enough(sound)
     if to is not None:
         track(factual, to)
-    start, nodes, edges = _touched_by(run, interventions)
+    start, nodes, edges = _touched_by(run, call)
     departures = _departures(run, factual, other)
     arrivals: dict[tuple[int, int], list[_Link]] = defaultdict(list)
     links = _links(world._counterfactuals[0].opening.scene, factual, other, edges)
-    for departed, own in zip(departures, links, strict=True):
+    for departed, own in compress(zip(departures, links, strict=True), sound):
         reached = _spread(start, nodes, own, departed)
         for link in reached.values() if to is None else _path(reached, scene.body_index(to)):
             arrivals[link.giver, link.taker].append(link)
-    graph = Chain(source=described([interventions]))
+    graph = Chain(source=described([call]), share=float(sound.mean()))
     names = [*scene.nodes, graph.graph["source"]]
     graph.add_node(names[_ROOT], probability=1.0, time=start, interval=(start, start))
     if to is not None:
@@ -88,9 +97,9 @@ def contact_chain(
     for (giver, taker), found in sorted(arrivals.items()):
         kinds = [link.kind for link in found]
         kind = max(sorted(set(kinds)), key=kinds.count)
-        graph.add_edge(names[giver], names[taker], kind=kind, **_summary(found, len(departures)))
+        graph.add_edge(names[giver], names[taker], kind=kind, **_summary(found, int(sound.sum())))
         every = [link for (_, end), some in arrivals.items() if end == taker for link in some]
-        graph.add_node(names[taker], **_summary(every, len(departures)))
+        graph.add_node(names[taker], **_summary(every, int(sound.sum())))
     return graph
 
 

@@ -13,6 +13,8 @@ import xarray as xr
 from scmdyn._arguments import seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._formats import figure
+from scmdyn._plain import listed
 from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import trained
@@ -61,7 +63,7 @@ def what_changed(
     if scene.networks:
         trained(scene)
     fitted, found, pooled = scm.fitted, runs_of(scene, runs), _pooled(scm, scene, pool)
-    mechanisms = mechanisms_of(scene, pooled, among)
+    mechanisms = mechanisms_of(scene, pooled, None if among is None else listed("among", among))
     window = None if window is None else checked_number(window, POSITIVE, "window")
     verdict = verdict_on(
         scene,
@@ -190,8 +192,8 @@ class Change:
             )
         if self.probability < _SURE:
             rivals = self.ranking["probability"].head(3)
-            listed = ", ".join(f"{label} ({p:.2f})" for label, p in rivals.items() if p >= 0.005)
-            return f"These runs do not decide between {listed}. Add runs, or narrow among=."
+            some = ", ".join(f"{label} ({p:.2f})" for label, p in rivals.items() if p >= 0.005)
+            return f"These runs do not decide between {some}. Add runs, or narrow among=."
         return ""
 
 
@@ -205,4 +207,4 @@ def _pooled(scm: SCM, scene: Scene, pool: Any) -> Array:
 
 
 def _brief(value: Any) -> str:
-    return f"({', '.join(map(_brief, value))})" if isinstance(value, tuple) else f"{value:.4g}"
+    return f"({', '.join(map(_brief, value))})" if isinstance(value, tuple) else figure(value)

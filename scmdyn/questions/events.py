@@ -1,6 +1,6 @@
 """Events that know when they happen, and what they read from a forecast's draws."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._fates import settled, sunk_in
+from scmdyn._plain import index_among, number_in
 from scmdyn.counterfactual.touching import TOUCHING, Touching
 from scmdyn.graph.rotations import vector_of
 
@@ -20,6 +22,7 @@ class Event:
     _words: str
     _about: tuple[Hashable, ...]
     _when: Callable[[xr.Dataset], xr.DataArray]
+    _knows_absence = True  # nothing happens to a body while it is not in the scene
 
     def __call__(self, draws: xr.Dataset) -> xr.DataArray:
         return self._when(draws) < np.inf
@@ -39,15 +42,14 @@ def recorded(draws: xr.Dataset) -> list[Touching]:
 
 
 def track(draws: xr.Dataset, body: Hashable) -> xr.DataArray:
-    """The positions of one body, which must have been in the factual run."""
+    """The positions of a body that was in the factual run. Once sunk, it lies in its pocket."""
     if not isinstance(draws, xr.Dataset):
         raise InputError(f"An outcome takes forecast.draws, not a {type(draws).__name__}.")
-    if body not in (bodies := draws["body"].values.tolist()):
-        raise not_among("body", body, bodies)
+    place = index_among("body", body, draws["body"].values.tolist())
     runs = [each.run for each in draws.encoding.get(TOUCHING, ())]
     if runs and not any(run.present[:, run.scene.body_index(body)].any() for run in runs):
         raise never_there(body)
-    return draws["position"].isel(body=bodies.index(body), drop=True)
+    return settled(draws[["position"]].isel(body=[place]))["position"].isel(body=0, drop=True)
 
 
 def never_there(body: Hashable) -> InputError:
@@ -86,15 +88,13 @@ def resting(record: Touching, draws: xr.Dataset) -> Array:
     turns = None
     if "orientation" in frame:
         turns = vector_of(frame["orientation"].fillna(0.5).values)
-    return record.resting(frame["position"].values, turns)
+    return record.resting(frame["position"].where(~sunk_in(frame)).values, turns)
 
 
 def numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """An argument as floats of that shape."""
-    try:
-        found = np.asarray(value, float)
-    except (TypeError, ValueError):
-        found = np.array(np.nan)
+    ordered = np.iterable(value) and not isinstance(value, Set | Mapping)
+    found = np.array([*map(number_in, value)] if shape and ordered else number_in(value), float)
     if found.shape != shape or np.isnan(found).any():
         wanted = f"{shape[0]} numbers" if shape else "a number"
         raise InputError(f"{name} must be {wanted}, not {value!r}.")

@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import listed
 from scmdyn.baselines.forecasters import CoPhyNet, TransCoPhy
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.simulation import episodes_in
 from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import trained, with_training
 from scmdyn.graph.neural import LATENT_NAME
 from scmdyn.graph.scene import Scene
@@ -55,7 +57,9 @@ def score_latents(
     """
     if not isinstance(model, SCM | CoPhyNet | TransCoPhy) or not isinstance(truth, SCM):
         raise InputError("score_latents takes a trained model, and then the SCM that is the truth.")
-    episodes = simulated.pop("episodes", None) or episodes_in(simulated) or _EPISODES
+    simulated = plain_call(simulated)
+    if (episodes := simulated.pop("episodes", None)) is None:
+        episodes = episodes_in(simulated) or _EPISODES
     if checked_count("episodes", episodes) < _FEWEST:
         raise InputError(f"Scores need at least {_FEWEST} episodes, and are steadier with 40.")
     rng = np.random.default_rng(seed_sequence(seed))
@@ -75,7 +79,7 @@ def score_latents(
 
     moves = np.array([other.latents - own.latents for other in others])
     moves = moves[:, np.isfinite(moves).all(axis=(0, -1))]
-    rows, plain = {}, own.paths(own.latents)
+    rows, unchanged = {}, own.paths(own.latents)
     each = zip(names, twins, others, moves, unconfoundedness(moves), strict=True)
     for name, twin, other, move, apart in each:
         true = (_exact(twin).position - _exact(runs).position).values
@@ -83,7 +87,7 @@ def score_latents(
             raise InputError(f"{name} has no effect on these runs. Leave it out of factors=.")
         chosen = responding(np.sqrt(np.mean(move**2, axis=0)))
         with_, without = (
-            share_made(own.paths(np.where(taken, other.latents, own.latents)) - plain, true)
+            share_made(own.paths(np.where(taken, other.latents, own.latents)) - unchanged, true)
             for taken in (chosen, ~chosen)
         )
         rows[name] = tuple(np.flatnonzero(chosen).tolist()), apart, abs(with_ - without)
@@ -104,8 +108,7 @@ def _factors(model: Any, truth: Scene, factors: Any, given: Iterable[str]) -> li
     every = [name for name in drawn(truth) if name not in given]
     if factors is None:
         factors = [name for name in every if name not in named]
-    names = [factors] if isinstance(factors, str) or not isinstance(factors, Iterable) else factors
-    names = list(names)
+    names = listed("factors", factors)
     for name in names:
         if name not in every:
             raise not_among("factor", name, every)

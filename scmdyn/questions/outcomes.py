@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from scmdyn._errors import InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._fates import settled
+from scmdyn._formats import figure, moment
+from scmdyn._plain import components, index_among, listed, plain, plain_key
 from scmdyn.questions.events import Event, first_touches, numbers, recorded, track
 
 __all__ = ["enters", "falls", "position", "sunk", "touches"]
@@ -20,7 +23,7 @@ def position(body: Hashable, axis: str, *, at: float | None = None) -> "_Positio
 
     Between two frames it is interpolated along a line.
     """
-    return _Position(body, axis, None if at is None else float(numbers("at", at, ())))
+    return _Position(plain_key(body), axis, None if at is None else float(numbers("at", at, ())))
 
 
 def enters(
@@ -37,8 +40,10 @@ def enters(
     """
     if (centre is None) != (radius is None) or (centre is None and not bounds):
         raise InputError("Give the region as bounds, such as x=(0.8, 1), or as centre and radius.")
+    body = plain_key(body)
     limits = {axis: _limits(axis, pair) for axis, pair in bounds.items()}
-    if radius is not None and not numbers("radius", radius, ()) > 0:
+    radius, centre = None if radius is None else float(numbers("radius", radius, ())), plain(centre)
+    if radius is not None and not radius > 0:
         raise InputError(f"radius must be above zero, not {radius!r}.")
 
     def when(draws: xr.Dataset) -> xr.DataArray:
@@ -48,7 +53,8 @@ def enters(
             along = _along(path, axis)
             inside &= (low <= along) & (along <= high)
         if radius is not None:
-            middle = xr.DataArray(numbers("centre", centre, (path.sizes["axis"],)), dims="axis")
+            point = components(centre, path["axis"].values.tolist(), "centre")
+            middle = xr.DataArray(numbers("centre", point, (path.sizes["axis"],)), dims="axis")
             inside &= ((path - middle) ** 2).sum("axis") <= radius**2
         return _first(inside)
 
@@ -57,15 +63,13 @@ def enters(
 
 def touches(a: Hashable, b: Hashable) -> Event:
     """Whether two things collide, between frames too, or lie against each other at the start."""
+    a, b = plain_key(a), plain_key(b)
 
     def when(draws: xr.Dataset) -> xr.DataArray:
         scene = recorded(draws)[0].run.scene
-        for node in (a, b):
-            if node not in scene.nodes:
-                raise not_among("body or fixed node", node, scene.nodes)
-            if node in scene.bodies:
-                track(draws, node)
-        ends = {scene.nodes.index(a), scene.nodes.index(b)}
+        ends = {index_among("body or fixed node", node, scene.nodes) for node in (a, b)}
+        for end in ends & set(range(len(scene.bodies))):
+            track(draws, scene.bodies[end])
         own = [index for index, contact in enumerate(scene.contacts) if set(contact.ends) == ends]
         if not own:
             raise InputError(
@@ -82,6 +86,7 @@ def sunk(body: Hashable, sink: Hashable | None = None) -> Event:
 
     >>> forecast.probability(sunk("red"))
     """
+    body, sink = plain_key(body), plain_key(sink)
 
     def when(draws: xr.Dataset) -> xr.DataArray:
         scene = recorded(draws)[0].run.scene
@@ -96,8 +101,8 @@ def sunk(body: Hashable, sink: Hashable | None = None) -> Event:
                 f"No Contact joins {body!r} to a Sink, so it cannot be sunk. Add that edge to the "
                 "graph, or ask about another ball."
             )
-        if sink is not None and sink not in own:
-            raise not_among(f"sink for body {body!r}", sink, own)
+        if sink is not None:
+            index_among(f"sink for body {body!r}", sink, list(own))
         contacts = list(own.values()) if sink is None else [own[sink]]
         return first_touches(draws, at_rest=False).isel(contact=contacts).min("contact")
 
@@ -109,9 +114,9 @@ def falls(bodies: Iterable[Hashable] | None = None, *, by: float | None = None) 
 
     It must sink `by` that length: by default a quarter of its own smallest width.
     """
-    single = isinstance(bodies, str) or not np.iterable(bodies)
-    named: tuple[Any, ...] = () if bodies is None else (bodies,) if single else tuple(bodies)
-    if by is not None and not numbers("by", by, ()) > 0:
+    named = () if bodies is None else tuple(listed("bodies", bodies))
+    by = None if by is None else float(numbers("by", by, ()))
+    if by is not None and not by > 0:
         raise InputError(f"by must be a length above zero, not {by!r}.")
 
     def when(draws: xr.Dataset) -> xr.DataArray:
@@ -125,7 +130,7 @@ def falls(bodies: Iterable[Hashable] | None = None, *, by: float | None = None) 
         for body in named:
             track(draws, body)
         indices = [scene.bodies.index(body) for body in named or draws["body"].values.tolist()]
-        paths = draws["position"].sel(body=[scene.bodies[index] for index in indices])
+        paths = settled(draws)["position"].sel(body=[scene.bodies[index] for index in indices])
         down = xr.DataArray(gravity / np.linalg.norm(gravity), dims="axis")
         sunk = ((paths - paths.isel(time=0, drop=True)) * down).sum("axis")
         enough = by or xr.DataArray(scene.radii(known.values)[indices] / 2, dims="body")
@@ -141,11 +146,11 @@ class _Position:
     def __call__(self, draws: xr.Dataset) -> xr.DataArray:
         path, time = _along(track(draws, self._body), self._axis), draws["time"].values
         at = time[-1] if self._at is None else self._at
-        margin = 1e-9 * max(np.ptp(time), abs(at))
+        margin = max(1e-9 * np.ptp(time), 4 * np.spacing(abs(at)))  # for rounding
         if not time[0] - margin <= at <= time[-1] + margin:
             raise InputError(
-                f"at={at:g} lies outside the forecast's times, {time[0]:g} to {time[-1]:g}. "
-                "Pass a time= that reaches it."
+                f"at={moment(at)} lies outside the forecast's times, {moment(time[0])} to "
+                f"{moment(time[-1])}. Pass a time= that reaches it."
             )
         if abs(time - at).min() <= margin:
             return path.isel(time=abs(time - at).argmin(), drop=True)
@@ -153,14 +158,12 @@ class _Position:
         return path.isel(time=[after - 1, after]).interp(time=at).drop_vars("time")
 
     def __repr__(self) -> str:
-        moment = "the end" if self._at is None else f"t = {self._at:g}"
-        return f"{self._axis} of body {self._body!r} at {moment}"
+        when = "the end" if self._at is None else f"t = {moment(self._at)}"
+        return f"{self._axis} of body {self._body!r} at {when}"
 
 
 def _along(path: xr.DataArray, axis: str) -> xr.DataArray:
-    if axis not in (axes := path["axis"].values.tolist()):
-        raise not_among("axis", axis, axes)
-    return path.sel(axis=axis, drop=True)
+    return path.isel(axis=index_among("axis", axis, path["axis"].values.tolist()), drop=True)
 
 
 def _limits(axis: str, pair: Any) -> tuple[float, float]:
@@ -168,7 +171,8 @@ def _limits(axis: str, pair: Any) -> tuple[float, float]:
         pair = [-np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1]]
     low, high = numbers(axis, pair, (2,))
     if not low < high:
-        raise InputError(f"{axis}=({low:g}, {high:g}) is empty. Give the lower bound first.")
+        bounds = f"{axis}=({figure(low)}, {figure(high)})"
+        raise InputError(f"{bounds} is empty. Give the lower bound first.")
     return low, high
 
 

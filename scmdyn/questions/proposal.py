@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._fates import warn_of_failures
 from scmdyn._outcome import Outcome, evaluated
 from scmdyn._text import described
 from scmdyn.questions.events import numbers
@@ -23,6 +24,7 @@ _LOCAL = 0.4  # the share of a round's candidates that lie around the best so fa
 # A round weeds its candidates on few draws, then on more: (draws, candidates that go on).
 _HEATS = ((4, 10), (32, 2))
 _FINAL = 250  # draws
+_AGAINST = "The others count against the event."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,13 +83,17 @@ def what_would_it_take(
     >>> world.do(**change).predict().plot()
 
     The search is random, and follows the seed of `abduct`. Each of its rounds has `tries`
-    candidates; a narrow target or many variables need more.
+    candidates; a narrow target or many variables need more. A draw that cannot be integrated
+    counts against the event.
     """
-    if not 0 < numbers("probability", probability, ()) <= 1:
+    probability = float(numbers("probability", probability, ()))
+    if not 0 < probability <= 1:
         raise InputError(f"probability must be above 0 and at most 1, not {probability!r}.")
     world, tries = one_run(world, episode), checked_count("tries", tries)
     search = _Search(world, event, chosen(world, vary), probability, time)
-    as_it_is = float(evaluated(event, world.predict(time).draws, event=True).mean())
+    factual = world._forecast(time).draws
+    as_it_is = float(evaluated(event, factual, event=True).fillna(0).mean())
+    warn_of_failures(factual, _AGAINST, stacklevel=2)
     if as_it_is >= probability:
         return Proposal(True, as_it_is, 0.0, {})
     passed, best = search.run(tries)
@@ -99,6 +105,8 @@ def what_would_it_take(
             closest = Proposal(share >= probability, share, size, search.call(steps))
         if closest:
             break
+    if closest._call:
+        warn_of_failures(world.do(**closest._call)._forecast(time).draws, _AGAINST, stacklevel=2)
     return closest
 
 
@@ -118,7 +126,7 @@ class _Search:
 
     def shares(self, candidates: Array, draws: int) -> Array:
         calls = [self.call(steps) for steps in candidates]
-        happens = tried(thinned(self.world, draws), calls, self.event, self.time)
+        happens = tried(thinned(self.world, draws), calls, self.event, self.time).outcomes
         return np.nan_to_num(happens).mean(axis=1)
 
     def run(self, tries: int) -> tuple[list[Array], list[Array]]:

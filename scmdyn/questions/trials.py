@@ -1,9 +1,8 @@
 """Tries many interventions on the same few draws of one run, in one pass of the engine."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -11,14 +10,24 @@ from numpy.typing import ArrayLike
 
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError, not_among
+from scmdyn._errors import InputError
+from scmdyn._fates import LEAST_SHARE
+from scmdyn._formats import percent
 from scmdyn._outcome import Outcome, evaluated
+from scmdyn._plain import index_among
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.counterfactual.twin_rollout import Act, Setting
 from scmdyn.forecast import forecast_of
 from scmdyn.world import World
 
 _BATCH = 4_000_000  # numbers in the forecast of one pass
+
+
+class Tried(NamedTuple):
+    """`outcomes[call, draw]` is NaN where a draw failed, or the call is not `possible`."""
+
+    outcomes: Array
+    possible: list[int]
 
 
 def one_run(world: World, episode: Hashable | None) -> World:
@@ -33,9 +42,7 @@ def one_run(world: World, episode: Hashable | None) -> World:
             f"This world has {len(labels)} episodes, and the question is about one run. Name it, "
             f"as in episode={labels[0]!r}."
         )
-    if episode is not None and episode not in labels:
-        raise not_among("episode", episode, [label for label in labels if label is not None])
-    index = 0 if episode is None else labels.index(episode)
+    index = 0 if episode is None else index_among("episode", episode, labels)
     episodes = None if world._episodes is None else (labels[index],)
     return replace(world, _found=(world._draws[index],), _episodes=episodes)
 
@@ -52,13 +59,22 @@ def plain(draws: xr.Dataset) -> xr.Dataset:
     return draws.isel(episode=0) if "episode" in draws.dims else draws
 
 
+def check_enough(sound: Array) -> None:
+    """`sound` says of each draw whether it could be integrated in every world that was tried."""
+    if sound.mean() < LEAST_SHARE:
+        raise InputError(
+            f"Only {percent(sound.mean())} of the draws could be integrated in the worlds that "
+            "were tried. Check the values that were set, or ask about earlier times."
+        )
+
+
 def tried(
     world: World,
     calls: Sequence[Mapping[str, Any]],
     outcome: Outcome,
     time: ArrayLike | None,
-) -> Array:
-    """`[call, draw]`: the outcome after each call of `do`, and NaN where `do` would refuse it.
+) -> Tried:
+    """The outcome after each call of `do`.
 
     The calls set values and first states. Each meets the same fresh disturbances.
     """
@@ -75,11 +91,9 @@ def tried(
         batch = possible[first : first + step]
         stacked = _Stacked(world, [openings[index] for index in batch])
         motion = stacked.predict(times, False, _Repeating(world._seeds[0], len(batch)))
-        with warnings.catch_warnings():  # a trial that cannot be integrated is just NaN
-            warnings.simplefilter("ignore", InferenceWarning)
-            forecast = forecast_of([stacked], [motion], times, world._episodes, "")
+        forecast = forecast_of([stacked], [motion], times, world._episodes, "")
         found[batch] = evaluated(outcome, forecast.draws).values.reshape(len(batch), -1)
-    return found
+    return Tried(found, possible)
 
 
 class _Stacked(Counterfactual):

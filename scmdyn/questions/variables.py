@@ -8,6 +8,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import listed
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.interventions import Edit, parse
@@ -86,8 +87,9 @@ def variables_of(world: World) -> list[Variable]:
 
 def chosen(world: World, vary: Vary) -> list[Variable]:
     """The variables that `vary` names, in full or by the start of their labels."""
-    every, names = variables_of(world), [vary] if isinstance(vary, str) else vary
-    if not np.iterable(names) or not (names := list(names)):
+    every = variables_of(world)
+    names = list(vary) if isinstance(vary, Mapping) else listed("vary", vary)
+    if not names or not all(isinstance(name, str) for name in names):
         raise InputError(
             f'vary must name variables, such as ["mass", "velocity[0]"], not {vary!r}.'
         )

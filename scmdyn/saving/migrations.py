@@ -18,6 +18,8 @@ def _from_version_1(kind: str, record: Record) -> Record:
     if kind in ("SCM", "World"):
         # It kept neither the weights nor the values of a Force, so the function is taken as given.
         record = record | {"forces": None}
+    if kind == "Forecast":
+        record = record | {"fates": None}  # which a forecast can tell from its draws
     return record
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._formats import moment
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.parts import Ball
 from scmdyn.graph.rotations import matrix_of, unwound
@@ -94,8 +95,8 @@ class Layout:
         since, wanted, scene = time - time[0], np.array(self.time), self.scene
         if since[-1] < wanted[-1] - 0.01 * wanted[1]:
             raise InputError(
-                f"The run lasts {since[-1]:g}, and the training runs {wanted[-1]:g}. Give a run "
-                "that is as long, or fit on shorter ones."
+                f"The run lasts {moment(since[-1])}, and the training runs {moment(wanted[-1])}. "
+                "Give a run that is as long, or fit on shorter ones."
             )
         seen, present = align(scene, data, partial=True)
         seen, present = (seen, present) if seen.ndim == 4 else (seen[None], present[None])
