@@ -36,9 +36,9 @@ def captured(value: Any, memo: Memo) -> Any:
     if isinstance(value, ModuleType):
         return value
     if type(value) is partial:
-        positional = [captured(each, memo) for each in (value.func, *value.args)]
+        function, *positional = (captured(each, memo) for each in (value.func, *value.args))
         keywords = {name: captured(each, memo) for name, each in value.keywords.items()}
-        return memo.setdefault(id(value), partial(*positional, **keywords))
+        return memo.setdefault(id(value), partial(function, *positional, **keywords))
     earlier = set(memo)
     try:
         return copied(value, memo)
@@ -76,7 +76,7 @@ class _Closure:
         memo[id(given)] = self  # it may call itself
         self.__wrapped__: FunctionType = given.__wrapped__ if isinstance(given, _Closure) else given
         self.__name__: str = given.__name__
-        function = given._function if isinstance(given, _Closure) else given
+        function: Any = given._function if isinstance(given, _Closure) else given
         code, scope = function.__code__, function.__globals__
         # A library's globals are its machinery, and no setting of the user's.
         names = () if code.co_filename.startswith(_LIBRARIES) else _global_names(code)

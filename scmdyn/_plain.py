@@ -20,7 +20,7 @@ def plain(value: Any) -> Any:
         value = value.detach().cpu()
         return (value.double() if value.is_floating_point() else value).numpy()
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "iuf":
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, pd.Series | pd.DataFrame):
         return _by_label(value)
     if isinstance(value, Mapping) and not isinstance(value, xr.Dataset):

@@ -56,4 +56,4 @@ def _brief(value: Any) -> str:
         return _brief(value.item()) if getattr(value, "ndim", None) == 0 else "…"
     if isinstance(value, Distribution | Relative):
         return _LONG_NUMBER.sub(lambda found: figure(float(found[0])), repr(value))
-    return figure(value) if isinstance(value, float | np.number) else repr(value)
+    return figure(float(value)) if isinstance(value, float | np.number) else repr(value)

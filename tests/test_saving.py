@@ -386,6 +386,20 @@ def test_the_samples_of_version_1_give_the_closed_form():
         assert_allclose(each.contacts["time"], 0.5, atol=0.01)
 
 
+def test_version_1_is_read_as_it_was_meant_then(path):
+    """A Series went by position, and False was a number."""
+
+    def looser(description):
+        masses = Writer()(pd.Series([1.0, 4.0], ["first", "second"]), "")
+        description["content"]["interventions"] = [{"mass": masses, "friction": False}]
+        for each in description["objects"]:
+            if each["class"] == "Ball":
+                each["arguments"]["drag"] = False
+
+    mean = sd.load(rewritten(path, looser)).predict().mean
+    assert_allclose(mean.position[..., 0], head_on(TIME, 4.0, 0.8), atol=0.03)
+
+
 def test_a_file_does_not_rest_on_the_order_of_numbers(world):
     record = world._stored()
     (run,) = record["runs"]

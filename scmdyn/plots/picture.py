@@ -1,8 +1,8 @@
 """What a plot of a forecast shows, as plain arrays in the chosen view."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -83,7 +83,7 @@ def picture_of(
     band: xr.DataArray,
     level: float,
     title: str,
-    view: Sequence[str] | None,
+    view: Any,
     bodies: Iterable[Hashable] | None,
     draws: xr.Dataset | None = None,
 ) -> Picture:

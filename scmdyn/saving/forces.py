@@ -9,6 +9,7 @@ from scmdyn._arrays import Array
 from scmdyn._copying import Memo, captured, weights_in
 from scmdyn.engines.probing import Probe, changed_force
 from scmdyn.graph.detaching import forces_of, with_functions
+from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Scene
 from scmdyn.saving.values import Record, Unfitting
 
@@ -31,7 +32,7 @@ def forces_from(record: Record | None, scene: Scene) -> tuple[Scene, tuple[Probe
     """`scene` holds the user's functions, which stay as they are. Copies get the weights."""
     if record is None:
         return scene, ()
-    forces, functions = forces_of(scene), {}
+    forces, functions = forces_of(scene), dict[Force, Callable[..., Any]]()
     for each in record["functions"]:
         parts = [forces[number] for number in each["numbers"]]
         functions |= dict.fromkeys(parts, _with_weights(parts[0].function, each["weights"]))

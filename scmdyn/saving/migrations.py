@@ -3,24 +3,63 @@
 All other code reads the current version only.
 """
 
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scmdyn.graph.structure import parts_of
 from scmdyn.saving.container import VERSION
 from scmdyn.saving.values import Record
 
 
 def upgraded(kind: str, record: Record, version: int) -> Record:
-    """`kind` names the class that made the record, such as "World"."""
+    """`kind` names the class that made the record, such as "World". The record may be changed."""
     for old in range(version, VERSION):
         record = _STEPS[old](kind, record)
     return record
 
 
 def _from_version_1(kind: str, record: Record) -> Record:
+    if "system" in record:
+        _upgrade_graph(record["system"]["graph"])
     if kind in ("SCM", "World"):
         # It kept neither the weights nor the values of a Force, so the function is taken as given.
-        record = record | {"forces": None}
+        record["forces"] = None
+    if kind == "World":
+        record["interventions"] = _as_it_was_read(record["interventions"])
+        for name in ("noise", "model_error"):
+            record["settings"][name] = _as_it_was_read(record["settings"][name])
     if kind == "Forecast":
-        record = record | {"fates": None}  # which a forecast can tell from its draws
+        record["fates"] = None  # which a forecast can tell from its draws
     return record
+
+
+def _upgrade_graph(graph: Record) -> None:
+    attributes = graph["attributes"]
+    for name in attributes.keys() & {"gravity", "speed"}:
+        attributes[name] = _as_it_was_read(attributes[name])
+    if "mend_frames" in attributes:
+        attributes["mend_frames"] = bool(attributes["mend_frames"])
+    for each in (*graph["nodes"], *graph["edges"]):
+        for part in parts_of(each["attributes"]):
+            # In place, since one object on several nodes must stay one.
+            values = {name: own for name, own in vars(part).items() if name != "conservative"}
+            vars(part).update(_as_it_was_read(values))
+
+
+def _as_it_was_read(value: Any) -> Any:
+    """Version 1 took true and false for 1 and 0, and read a Series in order."""
+    if isinstance(value, bool | np.bool_):
+        return int(value)
+    if isinstance(value, pd.Series | np.ndarray):
+        array = np.asarray(value)
+        return array.astype(int) if array.dtype == bool else array
+    if type(value) is dict:
+        return {_as_it_was_read(key): _as_it_was_read(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_it_was_read, value))
+    return value
 
 
 _STEPS = {1: _from_version_1}
