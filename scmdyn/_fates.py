@@ -15,6 +15,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning
 from scmdyn._formats import moment, percent
 from scmdyn.graph.labels import labelled_states
+from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import sinking_times
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
@@ -54,14 +55,9 @@ def fate_of(
     failed = np.where(lacking.any(axis=-1), time, np.inf).min(axis=1)
     rest = np.zeros((*sunk.shape, 2 * scene.freedoms))
     rest[..., scene.angle] = np.nan
-    for since, values in stages if scene.sinks and impacts is not None else ():
-        assert impacts is not None
-        for index, contact in enumerate(scene.contacts):
-            body, node = contact.ends
-            if node in scene.sinks:
-                draws = impacts["draw"][(impacts["contact"] == index) & (impacts["time"] >= since)]
-                place = values[..., scene.fixture(node).roles["place"]]
-                rest[draws, body, scene.position] = place[draws] if place.ndim > 1 else place
+    if scene.sinks and impacts is not None:
+        for since, values in stages:
+            _put_in_pockets(scene, impacts[impacts["time"] >= since], values, rest)
     return Fate(failed, sunk, rest)
 
 
@@ -125,13 +121,9 @@ def warn_of_failures(draws: xr.Dataset, consequence: str, stacklevel: int) -> No
         return
     counts, where = failed.sum("draw"), ""
     if "episode" in counts.dims:
-        worst, others = (
-            counts["episode"].values.tolist()[counts.values.argmax()],
-            (counts > 0).sum(),
-        )
-        where = f" of episode {worst!r}" + f", and some of {int(others) - 1} more," * int(
-            others > 1
-        )
+        worst = counts["episode"].values.tolist()[counts.values.argmax()]
+        others = int((counts > 0).sum()) - 1
+        where = f" of episode {worst!r}" + f", and in some of {others} more," * (others > 0)
     count, total = int(counts.max()), failed.sizes["draw"]
     first = float(draws.encoding[FATES]["failed"].min())
     warnings.warn(
@@ -141,6 +133,17 @@ def warn_of_failures(draws: xr.Dataset, consequence: str, stacklevel: int) -> No
         InferenceWarning,
         stacklevel=stacklevel + 1,
     )
+
+
+def _put_in_pockets(scene: Scene, impacts: Array, values: Array, rest: Array) -> None:
+    """`values` are those of each draw, or one row for all."""
+    values = np.broadcast_to(values, (len(rest), len(scene.known)))
+    for index, contact in enumerate(scene.contacts):
+        body, node = contact.ends
+        if node in scene.sinks:
+            draws = impacts["draw"][impacts["contact"] == index]
+            place = scene.fixture(node).roles["place"]
+            rest[draws, body, scene.position] = values[np.ix_(draws, place)]
 
 
 def _selected(draws: xr.Dataset) -> xr.Dataset | None:

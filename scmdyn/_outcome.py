@@ -40,9 +40,11 @@ def evaluated(outcome: Outcome, draws: xr.Dataset, *, event: bool = False) -> xr
         ) from error
     if isinstance(found, np.ndarray | list) and np.shape(found) == failed.shape:
         found = failed.copy(data=found)
-    if isinstance(found, xr.DataArray) and "episode" in set(failed.dims) - set(found.dims):
-        picked = "episode" in found.coords  # it is about one episode, or else about all together
-        failed = failed.sel(episode=found["episode"]) if picked else failed.any("episode")
+    if isinstance(found, xr.DataArray) and "episode" in failed.dims:
+        if "episode" in found.coords:  # it may be about some episodes only
+            failed = failed.sel(episode=found["episode"].variable)
+        elif "episode" not in found.dims:
+            failed = failed.any("episode")
     shaped = isinstance(found, xr.DataArray) and dict(found.sizes) == dict(failed.sizes)
     if not shaped or found.dtype.kind not in ("b" if event else "biuf"):
         shape = dict(found.sizes) if hasattr(found, "sizes") else getattr(found, "shape", ())
@@ -74,8 +76,8 @@ def _check_absences(event: Outcome, draws: xr.Dataset) -> None:
     makes no difference to the first kind.
     """
     known = draws["position"].notnull().all("axis").any("draw")
-    absent = ~known & known.any(["time", "body"])  # an episode that was left out is NaN anyway
-    absent &= ~failed_in(draws).all("draw")
+    # An episode that was left out, or that failed in every draw, gets NaN in any case.
+    absent = ~known & known.any(["time", "body"]) & ~failed_in(draws).all("draw")
     if not absent.any() or getattr(event, "_knows_absence", False):
         return
 
@@ -90,9 +92,12 @@ def _check_absences(event: Outcome, draws: xr.Dataset) -> None:
     answers = [tried(state, False) for state in states]
     if all(np.array_equal(answers[0], each) for each in answers):
         return  # it asks whether there is a position, and not where
-    even = xr.DataArray(np.arange(draws.sizes["time"]) % 2 == 0, dims="time")
+    frame = xr.DataArray(np.arange(draws.sizes["time"]), dims="time")
+    # `touches` reads the first frame, and knows what to make of a gap there.
+    absent_later = absent & (frame >= min(1, len(frame) - 1))
+    halves = [absent_later & (frame % 2 == parity) for parity in (0, 1)]
     for state, answer in zip(states, answers, strict=True):
-        if any(not np.array_equal(answer, tried(state, absent & half)) for half in (even, ~even)):
+        if any(not np.array_equal(answer, tried(state, half)) for half in halves):
             lacking = absent.any([dim for dim in absent.dims if dim != "body"]).values
             raise InputError(
                 "The event needs the position of a body where it is not in the scene, and would be "

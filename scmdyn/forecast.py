@@ -112,14 +112,11 @@ class Forecast:
         `sd.outcomes.touches(a, b)` reads.
         """
         happens = evaluated(event, self.draws, event=True)
-        share, others = _mean(happens), happens.isnull().mean("draw")
-        if others.any():
-            least = happens.fillna(0).mean("draw")
-            bounds = (
-                f" With them it lies between {least.min():.3f} and {(least + others).max():.3f}."
-            )
-            consequence = "The probability is among those, or NaN if they are under half."
-            warn_of_failures(self.draws, consequence + bounds * (share.ndim == 0), stacklevel=2)
+        share, least, most = _mean(happens), _mean(happens.fillna(0)), _mean(happens.fillna(1))
+        consequence = "The probability is among those, or NaN if they are under half."
+        if share.ndim == 0:
+            consequence += f" With all draws it lies between {least:.3f} and {most:.3f}."
+        warn_of_failures(self.draws, consequence, stacklevel=2)
         if "episode" not in share.dims:
             return float(share)
         return share.where(self.draws["episode"].isin([run.episode for run in self._runs]))
@@ -183,9 +180,8 @@ class Forecast:
 
     def _stored(self) -> Record:
         kept = self._runs, self._values, self._cut, self._impacts, self._routes, self._later_cuts
-        return {"title": self._title, "draws": self.draws, "fates": self._fates} | backdrop_record(
-            *kept
-        )
+        own = {"title": self._title, "draws": self.draws, "fates": self._fates}
+        return own | backdrop_record(*kept)
 
     @classmethod
     def _restored(cls, record: Record) -> "Forecast":

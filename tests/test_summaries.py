@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import relay, three_balls
 
 import scmdyn as sd
+from scmdyn.saving.migrations import upgraded
 
 pytestmark = pytest.mark.filterwarnings("error:.*could not be integrated")
 
@@ -89,6 +90,24 @@ def test_each_episode_has_its_own_sunk_balls(table):
     assert_allclose(forecast.mean.position[:, -1, 0, 0], [0.8, 1.2], atol=0.003)
     assert_array_equal(forecast.probability(lambda d: END(d) < 1), [1, 0])
     assert forecast.probability(lambda d: END(d.sel(episode="in")) < 1) == 1
+    assert_array_equal(forecast.probability(lambda d: END(d.sel(episode=["wide"])) < 1), [0])
+
+
+def test_a_ball_with_any_key_is_sunk_in_three_axes_and_in_a_file_of_version_1():
+    graph, ball = nx.Graph(), ("red", 1)
+    graph.add_nodes_from([ball, 7], part=sd.Ball(0.03, 1.0, inertia=0.4))
+    graph.add_node("pocket", part=sd.Sink((0.8, 0, 0), 0.05))
+    graph.add_edge(ball, "pocket", part=sd.Contact(0.9))
+    scm, start = sd.SCM(graph), {"position": [(0, 0, 0), (0, 1, 0)], "velocity": (1, 0, 0)}
+    run = scm.simulate(SEEN, **start, noise=1e-4, seed=0)
+    forecast = scm.abduct(run, draws=20, model_error=0, seed=0).predict(LATER)
+    record = forecast._stored()
+    del record["fates"]
+    for each in (forecast, sd.Forecast._restored(upgraded("Forecast", record, 1))):
+        assert_allclose(each.mean.position[-1, :, 0], [0.8, 1.2], atol=0.003)
+        assert (each.mean.angular_velocity[-1, 0] == 0).all()
+        assert each.probability(sd.outcomes.enters(ball, x=(0.79, 0.81))) == 1
+    plt.close(forecast.plot(axes="xyz", bodies=ball).figure)
 
 
 def test_a_plot_follows_the_ball_into_its_pocket(mixed):
@@ -110,6 +129,7 @@ def test_a_removed_body_decides_no_event_by_its_absence(at):
     assert forecast.probability(lambda d: (d.position.sel(body=2) > 0.9).any(over[::2])) == 0
     assert forecast.probability(lambda d: d.position[:, -1, 2, 0].isnull()) == 1
     assert forecast.probability(sd.outcomes.enters(2, x=(0.9, None))) == 0
+    assert forecast.probability(lambda d: ~sd.outcomes.touches(2, "left")(d)) == 1
     for event in (
         lambda d: (d.position < 1).all(over),
         lambda d: ((d.position > 0) & (d.position < 1)).all(over),

@@ -12,7 +12,7 @@ import xarray as xr
 from scmdyn._errors import InputError
 from scmdyn._fates import settled
 from scmdyn._formats import figure, moment
-from scmdyn._plain import components, index_among, listed, plain, plain_key
+from scmdyn._plain import components, index_among, listed, plain_key
 from scmdyn.questions.events import Event, first_touches, numbers, recorded, track
 
 __all__ = ["enters", "falls", "position", "sunk", "touches"]
@@ -42,7 +42,7 @@ def enters(
         raise InputError("Give the region as bounds, such as x=(0.8, 1), or as centre and radius.")
     body = plain_key(body)
     limits = {axis: _limits(axis, pair) for axis, pair in bounds.items()}
-    radius, centre = None if radius is None else float(numbers("radius", radius, ())), plain(centre)
+    radius = None if radius is None else float(numbers("radius", radius, ()))
     if radius is not None and not radius > 0:
         raise InputError(f"radius must be above zero, not {radius!r}.")
 
