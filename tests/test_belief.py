@@ -1,11 +1,17 @@
 """Joint priors that are fitted to draws."""
 
+from dataclasses import replace
+
+import networkx as nx
 import numpy as np
+import pyro.distributions as dist
 import pytest
 from scipy import stats
 from scipy.special import ndtri
 
+import scmdyn as sd
 from scmdyn.graph.belief import Belief
+from scmdyn.graph.prior import Prior
 
 BOTH = np.ones(2, bool)
 
@@ -36,3 +42,22 @@ def test_discrete_values_keep_their_relation_and_the_rest_keep_their_prior():
     levels = np.searchsorted(middles, belief.sample(10_000, rng) - 1e-9)
     assert np.mean(levels[:, 1] == levels[:, 0] + 1) > 0.99
     np.testing.assert_allclose(np.bincount(levels[:, 2]) / 10_000, even, atol=0.02)
+
+
+def test_a_belief_reaches_simulate_in_any_number_of_axes_and_after_saving(tmp_path):
+    graph = nx.Graph()
+    graph.add_node(0, part=sd.Ball(0.1, dist.LogNormal(0.0, 1.0), drag=sd.OneOf([0.0, 1.0])))
+    graph.add_node(1, part=sd.Ball(0.1, dist.LogNormal(0.0, 1.0)))
+    scm, rng = sd.SCM(graph), np.random.default_rng(0)
+    prior, first = Prior(scm._scene), rng.standard_normal(1000)
+    own = {"mass[0]": first, "mass[1]": first + rng.normal(0, 0.01, 1000), "drag[0]": first**0}
+    scores = np.column_stack([own[name] for name in prior.names])
+    belief = Belief.of_draws(scores, prior.chances, np.ones(3, bool), 400)
+    scm._scene = replace(scm._scene, belief=belief)
+    scm.save(tmp_path / "scm")
+    for position in ([[0], [1]], [[0, 0], [1, 0]]):
+        options = {"position": np.array(position, float), "episodes": 500, "seed": 0}
+        runs, again = (each.simulate([0.0], **options) for each in (scm, sd.load(tmp_path / "scm")))
+        assert runs.identical(again)
+        assert float(np.log(runs.mass).diff("body").std()) == pytest.approx(0.01, rel=0.2)
+        assert (runs.drag[:, 0] == 1).mean() > 0.99

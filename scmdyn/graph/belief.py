@@ -62,6 +62,12 @@ class Belief:
             best = trial
         return best
 
+    @classmethod
+    def independent(cls, count: int, declared: Mapping[int, Array]) -> "Belief":
+        """The belief that adds nothing to the priors of `count` components."""
+        chances = {component: own[None] for component, own in declared.items()}
+        return cls(np.ones(1), np.zeros((1, count)), np.eye(count)[None], declared, chances)
+
     @cached_property
     def mean(self) -> Array:
         return self.weights @ self.means
@@ -81,6 +87,19 @@ class Belief:
             {new: self.declared[old] for old, new in places.items()},
             {new: self.chances[old] for old, new in places.items()},
         )
+
+    def embedded(self, places: Array, count: int, declared: Mapping[int, Array]) -> "Belief":
+        """Over `count` components, of which its own take these `places`. The rest are independent.
+
+        `declared` is that of all the discrete components.
+        """
+        classes = len(self.weights)
+        means, covariances = np.zeros((classes, count)), np.tile(np.eye(count), (classes, 1, 1))
+        means[:, places] = self.means
+        covariances[:, places[:, None], places] = self.covariances
+        chances = {component: np.tile(own, (classes, 1)) for component, own in declared.items()}
+        chances |= {int(places[component]): own for component, own in self.chances.items()}
+        return Belief(self.weights, means, covariances, declared, chances)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         classes = rng.choice(len(self.weights), count, p=self.weights)

@@ -1,6 +1,6 @@
-"""Puts what was learned into a scene: trained weights, and priors that replace the declared."""
+"""Puts what was learned into a scene: trained weights, new priors, and their joint belief."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,9 @@ from torch.distributions import Distribution
 
 from scmdyn._errors import InputError
 from scmdyn.graph.domains import REAL
+from scmdyn.graph.flatten import flatten
 from scmdyn.graph.neural import DEVIATION_NAME, MODES, Training
+from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Scene, Unknown
 
@@ -27,20 +29,31 @@ def with_training(scene: Scene, training: Training) -> Scene:
         filled = tuple([int(column)] for column in columns)
         unknowns += (Unknown(DEVIATION_NAME, normal, table, filled, False, np.inf),)
         known[columns] = np.nan
-    return replace(scene, training=training, unknowns=unknowns, known=known)
+    same = scene.training and np.array_equal(scene.training.deviations, training.deviations)
+    new = replace(scene, training=training, unknowns=unknowns, known=known)
+    return with_belief_of(scene, new, forgotten=() if same else (DEVIATION_NAME,))
 
 
 def with_priors(scene: Scene, priors: Mapping[str, Distribution]) -> Scene:
-    """The scene with new distributions for some sites. No value leaves its old prior's range."""
+    """The scene with new distributions for some sites. No value leaves its declared range."""
 
-    def replaced(unknown: Unknown) -> Unknown:
-        if unknown.site not in priors:
+    def replaced(unknown: Unknown, declared: Unknown) -> Unknown:
+        prior = priors.get(unknown.site, unknown.distribution)
+        if prior is unknown.distribution:
             return unknown
-        table = quantiles(priors[unknown.site], REAL, unknown.site)
-        table = np.clip(table, unknown.table[:, :1], unknown.table[:, -1:])
-        return replace(unknown, distribution=priors[unknown.site], table=table)
+        table = quantiles(prior, REAL, unknown.site)
+        table = np.clip(table, declared.table[:, :1], declared.table[:, -1:])
+        return replace(unknown, distribution=prior, table=table)
 
-    return replace(scene, unknowns=tuple(map(replaced, scene.unknowns)))
+    unknowns = tuple(map(replaced, scene.unknowns, as_declared(scene).unknowns))
+    return with_belief_of(scene, replace(scene, unknowns=unknowns))
+
+
+def as_declared(scene: Scene) -> Scene:
+    """The scene with the priors that its graph declares."""
+    declared = {u.site: u for u in flatten(scene.graph, scene.axes, scene.timing).unknowns}
+    unknowns = tuple(declared.get(u.site, u) for u in scene.unknowns)
+    return replace(scene, unknowns=unknowns, belief=None)
 
 
 def carried_over(old: Scene, new: Scene) -> Scene:
@@ -48,7 +61,25 @@ def carried_over(old: Scene, new: Scene) -> Scene:
     learned = {unknown.site: unknown for unknown in old.unknowns}
     unknowns = tuple(replace(learned[u.site], columns=u.columns) for u in new.unknowns)
     new = replace(new, unknowns=unknowns)
-    return new if old.training is None else with_training(new, old.training)
+    return with_belief_of(old, new if old.training is None else with_training(new, old.training))
+
+
+def with_belief_of(old: Scene, new: Scene, forgotten: Collection[str] = ()) -> Scene:
+    """`new` with what `old` believes about the sites that have the same prior in both."""
+    if old.belief is None:
+        return replace(new, belief=None)
+    before, after = Prior(old), Prior(new)
+    sources, places = list[int](), list[int]()
+    for site, at in after.sites.items():
+        if site in before.sites and site not in forgotten:
+            was = before.sites[site]
+            if np.array_equal(before.table[was], after.table[at]):
+                sources += range(was.start, was.stop)
+                places += range(at.start, at.stop)
+    if not places:
+        return replace(new, belief=None)
+    kept = old.belief.marginal(np.array(sources))
+    return replace(new, belief=kept.embedded(np.array(places), len(after), after.chances))
 
 
 def trained(scene: Scene) -> Training:

@@ -69,6 +69,8 @@ class Unknown:
     shared: bool
     #: The spread of each component as the user declared it, before any `fit` narrowed it.
     declared_spread: Array | float = 0.0
+    #: The components that `fit` found to differ between runs. Their priors cover that spread.
+    unshared: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.encoders.amortized import Encoder
+from scmdyn.graph.belief import Belief
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import with_priors, with_training
 from scmdyn.graph.neural import (
@@ -94,15 +95,18 @@ def scene_record(scene: Scene) -> Record:
                 "unknown": labels.of_columns[u.columns[0][0]],
                 "distribution": u.distribution,
                 "range": labelled("component bound", u.table[:, [0, -1]]),
+                "unshared": list(u.unshared),
             }
             for u in scene.unknowns
             if u.site != DEVIATION_NAME
             and not (
                 u.distribution is declared[u.site].distribution
                 and np.array_equal(u.table, declared[u.site].table)
+                and not u.unshared
             )
         ],
         "networks": scene.training and _training_record(scene, scene.training),
+        "belief": scene.belief and _belief_record(scene, scene.belief),
     }
     again = scene_from(record)
     pairs = zip(again.unknowns, scene.unknowns, strict=False)
@@ -125,9 +129,11 @@ def scene_from(record: Record) -> Scene:
     scene = flatten(checked_copy(graph), axes, timing)
     if record["learned_priors"]:
         scene = _with_learned(scene, record["learned_priors"])
-    if record["networks"] is None:
-        return scene
-    return with_training(scene, _training_from(scene, record["networks"]))
+    if record["networks"] is not None:
+        scene = with_training(scene, _training_from(scene, record["networks"]))
+    if record.get("belief") is not None:
+        scene = replace(scene, belief=_belief_from(scene, record["belief"]))
+    return scene
 
 
 def encoder_record(encoder: Encoder | None) -> Record | None:
@@ -177,8 +183,42 @@ def _with_learned(scene: Scene, records: Sequence[Record]) -> Scene:
     for index, unknown in enumerate(unknowns):
         if record := learned.get(unknown.site):
             bounds = unlabelled(record["range"], component=len(unknown.columns), bound=2)
-            unknowns[index] = replace(unknown, table=unknown.table.clip(*np.hsplit(bounds, 2)))
+            table = unknown.table.clip(*np.hsplit(bounds, 2))
+            unshared = tuple(i for i in range(len(table)) if i in record.get("unshared", ()))
+            unknowns[index] = replace(unknown, table=table, unshared=unshared)
     return replace(scene, unknowns=tuple(unknowns))
+
+
+def _belief_record(scene: Scene, belief: Belief) -> Record:
+    chances = [belief.chances.get(component) for component in range(len(belief.mean))]
+    return {
+        "unknowns": Labels(scene).of_unknowns,
+        "weights": labelled("class", belief.weights),
+        "means": labelled("class unknown", belief.means),
+        "covariances": labelled("class unknown other", belief.covariances),
+        "chances": [None if own is None else labelled("class level", own) for own in chances],
+    }
+
+
+def _belief_from(scene: Scene, record: Record) -> Belief:
+    order, declared = Labels(scene).unknown_order(record["unknowns"]), Prior(scene).chances
+    weights = unlabelled(record["weights"], **{"class": None})
+    classes, count = {"class": len(weights)}, len(order)
+    means = unlabelled(record["means"], **classes, unknown=count)
+    covariances = unlabelled(record["covariances"], **classes, unknown=count, other=count)
+    chances = {
+        component: unlabelled(record["chances"][order[component]], **classes, level=len(own))
+        for component, own in declared.items()
+    }
+    shares = (weights, *chances.values())
+    if not all((own >= 0).all() and np.allclose(own.sum(axis=-1), 1) for own in shares):
+        raise ValueError("the probabilities of its joint prior do not add up to 1")
+    belief = Belief(
+        weights, means[:, order], covariances[:, order[:, None], order], declared, chances
+    )
+    if not np.isfinite(belief.log_ratio(belief.means)).all():  # which also factors the covariances
+        raise ValueError("its joint prior has no density")
+    return belief
 
 
 def _training_record(scene: Scene, training: Training) -> Record:
