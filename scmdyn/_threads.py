@@ -1,9 +1,11 @@
 """Threads for work that releases the GIL."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import loky
 import numba
 
 Item = TypeVar("Item")
@@ -11,8 +13,10 @@ Result = TypeVar("Result")
 
 
 def thread_count() -> int:
-    """All the cores, unless the environment variable NUMBA_NUM_THREADS says otherwise."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    """The cores that this process may use, unless NUMBA_NUM_THREADS says otherwise."""
+    if "NUMBA_NUM_THREADS" in os.environ:
+        return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return loky.cpu_count()  # unlike numba's count, it heeds a container's quota
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

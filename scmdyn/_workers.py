@@ -4,15 +4,18 @@ Each task carries its own seed, so where it runs changes nothing.
 """
 
 import multiprocessing
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 from contextlib import suppress
 from itertools import islice
 from threading import Thread
 from time import monotonic
 from typing import Any, TypeVar
+
+from loky import ProcessPoolExecutor
 
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._threads import thread_count
@@ -62,19 +65,23 @@ def _submitted(
                 running.append(executor.submit(function, task))
             yield running.popleft().result()
             done += 1
-    except BrokenExecutor:
-        message = "A worker of the executor died, so the rest is computed in this process."
+    except _losses():
+        message = "The executor lost a worker or a task, so the rest is computed in this process."
         warnings.warn(message, InferenceWarning, stacklevel=2)
-        yield from map(function, tasks[done:])
     finally:
         for future in running:
             future.cancel()
+    yield from map(function, tasks[done:])
+
+
+def _losses() -> tuple[type[BaseException], ...]:
+    """What an executor raises for work that it lost. Dask is loaded if the executor is its own."""
+    dask = sys.modules.get("distributed")
+    return BrokenExecutor, CancelledError, *([dask.KilledWorker] if dask else [])
 
 
 def _shared(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """This process works on while the others start. Threads would wait for each other's GIL."""
-    from loky import ProcessPoolExecutor
-
     jobs = deque((task, Future[Result]()) for task in tasks)
     results, count = deque(result for _, result in jobs), min(thread_count(), len(tasks)) - 1
     pool = ProcessPoolExecutor(count, env=_ONE_THREAD)

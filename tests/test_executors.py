@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from threading import Thread
 
@@ -77,11 +77,17 @@ def test_calibrate_and_amortize_on_dask(client):
     xr.testing.assert_identical(*rough)
 
 
-def test_a_broken_executor_loses_nothing(serial):
+def killed_worker():
+    """What Dask raises once it has tried a task on several workers, and each has died."""
+    return pytest.importorskip("distributed").KilledWorker("task", None, 3)
+
+
+@pytest.mark.parametrize("loss", [BrokenProcessPool, killed_worker, CancelledError])
+def test_a_broken_executor_loses_nothing(serial, loss):
     class Broken:
         def submit(self, function, task):
             future = Future()
-            future.set_exception(BrokenProcessPool())
+            future.set_exception(loss())
             return future
 
     with pytest.warns(sd.InferenceWarning, match="worker"):

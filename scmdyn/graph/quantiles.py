@@ -83,7 +83,7 @@ def _integrated(distribution: Distribution) -> Array:
     """The table of a distribution with no inverse CDF, by integrating its density."""
     transform = biject_to(distribution.support)
     with torch.random.fork_rng(devices=[]):  # samples only place the grid
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # torch.manual_seed would reseed every GPU too
         free = transform.inv(distribution.sample(torch.Size([512])).double())
     low, middle, high = free.quantile(torch.tensor([0.25, 0.5, 0.75]).double(), dim=0)
     steps = torch.linspace(-6.0, 6.0, 24001).double().sinh()
