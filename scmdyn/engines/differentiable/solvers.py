@@ -1,5 +1,6 @@
 """The impulse problem as a differentiable function, in a fast form and as a cvxpylayers layer."""
 
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -62,6 +63,12 @@ class LayerSolver:
     _ACCURACY = 1e-10
 
     def __init__(self) -> None:
+        if find_spec("cvxpylayers") is None:
+            raise ImportError(
+                'solver="cvxpylayers" needs that package, which is left out on Windows and on '
+                'Linux for ARM. Use solver="fast", or with a C++ compiler run: '
+                "pip install cvxpylayers"
+            )
         self._layers: dict[tuple[int, int], Any] = {}
 
     def __call__(self, problem: Problem, *, coulomb: bool) -> Tensor:
@@ -128,4 +135,5 @@ def _layer(count: int, width: int) -> Any:
         ]
     cost = cp.Minimize(cp.sum_squares(root @ impulse) / 2 + velocity @ impulse)
     parameters = [root, velocity, floor, friction][: 3 + (width > 1)]
-    return CvxpyLayer(cp.Problem(cost, constraints), parameters=parameters, variables=[impulse])
+    # Since 1.3 the default is another solver, which does not reach the accuracy that is asked for.
+    return CvxpyLayer(cp.Problem(cost, constraints), parameters, [impulse], solver="DIFFCP")

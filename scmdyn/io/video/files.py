@@ -107,5 +107,5 @@ def _library() -> Any:
     try:
         import av
     except ImportError as error:
-        raise ImportError('Video files need PyAV: pip install "scmdyn[video]".') from error
+        raise ImportError('Video files need PyAV: pip install "av>=14".') from error
     return av
