@@ -79,6 +79,19 @@ def test_a_force_that_grows_with_time_has_its_closed_form(engine):
 
 
 @engines
+def test_a_network_sees_the_true_clock_and_place(engine):
+    scene = trained_at_random(balls({0: 1.0}, [sd.NeuralForce(inputs=EVERYTHING)], axes=1))
+    shift, time = np.zeros(FEATURES), np.arange(9) / 8
+    shift[0], shift[TIME] = 1e6, 1.7e9
+    far = with_training(scene, replace(scene.training, centre=scene.training.centre + shift))
+    values = Prior(scene).sample(1, np.random.default_rng(0))
+    expected = engine(scene).advance(values, np.array([[[0.0, 1.0]]]), time).states
+    found = engine(far).advance(values, np.array([[[1e6, 1.0]]]), 1.7e9 + time).states
+    assert abs(expected[0, -1, 0, 1] - 1) > 0.01
+    assert_allclose(found - (1e6, 0), expected, atol=1e-6)
+
+
+@engines
 @pytest.mark.parametrize("where", ["on_nodes", "on_edges"])
 def test_a_conservative_force_keeps_its_energy(engine, where):
     masses = np.array([1.0, 2.5])

@@ -209,9 +209,9 @@ def test_what_the_engine_cannot_serve_is_refused(build, message):
         build().simulate([0, 1])
 
 
-def test_without_mujoco_the_error_names_the_extra(monkeypatch):
+def test_without_mujoco_the_error_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco", None)
-    with pytest.raises(ImportError, match=r"scmdyn\[rigid\]"):
+    with pytest.raises(ImportError, match='pip install "mujoco'):
         sd.systems.block_tower(2).simulate([0, 1])
 
 

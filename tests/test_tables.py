@@ -288,7 +288,6 @@ BALL, HOLE = sd.Ball(R, 1.0), sd.Sink((0, 0), 0.1)
         (lambda: system({0: BALL, 1: sd.Table(0.2)}), "A Table goes beside one"),
         (lambda: system({0: (BALL, sd.Table(0.2, 0.01))}), "Give its Ball an inertia"),
         (lambda: system({0: (sd.Box(1, 1), sd.Table(0.2))}), "seen from above"),
-        (lambda: system({0: (BALL, sd.Table(0.2)), 1: BALL}, {(0, 1): sd.Rod(1)}), "on a Rod"),
         (lambda: system({0: BALL, 1: HOLE}, timing="step"), 'needs timing="event"'),
         (lambda: system({0: BALL, 1: HOLE}, {(0, 1): sd.Rod(1)}), "takes contacts only"),
         (

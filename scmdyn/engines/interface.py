@@ -1,6 +1,6 @@
 """What every engine takes and gives. `docs/physics.md` states the laws that they share."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,11 +17,15 @@ SPENT = 1e-6
 # There a step ends before a sideways force has turned a slip or a roll by the first, in radians,
 # or has moved the ball by the second, in radii.
 VEER, ASIDE = 0.05, 5e-4
-# And while contacts last, before the ground's friction could move the ball by this many radii.
+# With a rod or a lasting contact, it ends before friction could move the ball by this many radii.
 CROWDED_SLIP = 1e-3
+# There a slip or a roll is none if it is below this share of what friction can take in a step.
+STUCK = 1e-6
 # A ball is crushed, and its draw given up, if no impulses can keep a gap from closing at this share
 # of a moving fixture's speed.
 CRUSHED = 0.05
+# Along an axis where all bodies are more radii than this from the origin, engines move the origin.
+FAR = 1e3
 
 
 class Disturbance(NamedTuple):
@@ -31,13 +35,25 @@ class Disturbance(NamedTuple):
     has the size J, each of the two bodies gets the extra impulse J × `kick[draw, body, freedom]`,
     times its radius in an angular freedom. Resting contacts give no kicks. Where `seen` is
     given, a contact with `seen[draw, contact]` false uses `fresh` in place of `kick`. On the
-    ground, drift neither moves a ball that is at rest nor changes its roll.
+    ground, drift neither moves a ball that is at rest nor changes its roll. Kicks fade once a
+    body has had many or large ones in the call: see `kick_share`.
     """
 
     drift: Array
     kick: Array
     fresh: Array | None = None
     seen: Array | None = None
+
+
+def kick_share(dose: Any) -> Any:
+    """The share of a kick that is delivered: all up to a dose of 1, fading smoothly to none at 2.
+
+    A kick that livens a rebound brings the next impact sooner, so steady kicks could add energy
+    without bound in a finite time. A body's dose grows at each impact, this one included, by the
+    size of its kick times the impulse over the largest impulse that it has had in the call.
+    """
+    excess = np.minimum(np.maximum(dose - 1.0, 0.0), 1.0)
+    return 1.0 - excess * excess * (3.0 - 2.0 * excess)
 
 
 class Motion(NamedTuple):
@@ -56,7 +72,8 @@ class Motion(NamedTuple):
 class Engine(Protocol):
     """The equations of one scene. A removed body is masked: it moves on, acting on nothing.
 
-    In a scene that absorbs balls, a body whose state is NaN is gone, and stays NaN.
+    In a scene that absorbs balls, a body whose state is NaN is gone, and stays NaN. Engines
+    count time from the start of a call, and space from near the bodies, so neither origin matters.
     """
 
     def advance(

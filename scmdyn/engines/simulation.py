@@ -10,12 +10,13 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.engines.choice import engine_for
+from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.clashes import resolved
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.labels import labelled_states, labelled_values
-from scmdyn.graph.parts import size_of
+from scmdyn.graph.parts import Rod, size_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import turned
 from scmdyn.graph.scene import Scene
@@ -117,6 +118,8 @@ def episodes_in(arguments: Mapping[str, Any]) -> int | None:
 def first_states(
     scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None = None
 ) -> Array:
+    if not (given.states or scene.placed(Rod) or scene.start in ARRANGEMENTS):
+        return draw_states(scene, values, drawing.rng, time=time)  # which leaves nothing to mend
     poses = ("position", "orientation")
     placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]
     blank = np.full((len(values), len(scene.bodies), 2 * scene.freedoms), np.nan)

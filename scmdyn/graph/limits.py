@@ -1,7 +1,6 @@
 """Where the engines serve absorbing and moving fixtures and the ground's resistance."""
 
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import Rod
 from scmdyn.graph.scene import Placement, Scene
 
 
@@ -40,8 +39,6 @@ def _check_ground(scene: Scene, ground: Placement) -> None:
             f"{holds} on which it rolls, but it does not spin. Give its Ball an inertia (0.4 for "
             "a solid one), or make it a puck with rolling=None."
         )
-    if any(body in rod.ends for rod in scene.placed(Rod, masked=True)):
-        raise InputError(f"{holds}, which a ball on a Rod cannot have. Use drag, or a Spring.")
 
 
 def _holds(scene: Scene, placement: Placement) -> str:

@@ -47,21 +47,21 @@ def draw_states(
     movable = np.append(free.any(axis=0), np.zeros(len(scene.nodes) - bodies, bool))
     culprit = np.where(movable[ends[:, 1]], ends[:, 1], ends[:, 0])
     blame = (group[culprit, None] == group[:bodies]) & movable[culprit, None]
+    blame = blame.astype(np.float32)  # a product of booleans would not use BLAS
     low, high = _region(scene, values)
     rows, redraw = np.arange(len(values)), free
     for _ in range(_ATTEMPTS):
         anywhere = rng.uniform(low[rows], high[rows])
-        places = geometry.places(
-            values[rows], np.where(redraw[..., None], anywhere, position[rows])
-        )
+        own = values[rows]
+        places = geometry.places(own, np.where(redraw[..., None], anywhere, position[rows]))
         for parent, child, column in links:
             direction = rng.standard_normal((len(rows), scene.axes))
-            direction *= values[rows, column, None] / np.linalg.norm(direction, axis=1)[:, None]
+            direction *= own[:, column, None] / np.linalg.norm(direction, axis=1)[:, None]
             moved = redraw[:, child]
             places[moved, child] = (places[:, parent] + direction)[moved]
         position[rows] = places[:, :bodies]
-        gaps, _ = geometry.gaps(values[rows], position[rows], turns[rows], time)
-        redraw = ((gaps < 0) @ blame) & free[rows]
+        gaps, _ = geometry.gaps(own, places[:, :bodies], turns[rows], time)
+        redraw = ((gaps < 0) @ blame > 0) & free[rows]
         rows, redraw = rows[redraw.any(axis=1)], redraw[redraw.any(axis=1)]
         if not len(rows):
             speed = 0.0 if scene.start == "stacked" else scene.speed

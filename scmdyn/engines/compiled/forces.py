@@ -35,6 +35,9 @@ def accelerate(world: World, elapsed: float) -> None:
         push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
     if len(world.rods):
         factor_rods(world)
+        if settings.grounded:
+            for node in nodes:
+                add(node.push, 1.0, get(node.rub))
         for hinge in world.hinges:
             if hinge.damping != 0:
                 _damp(nodes, world.rods, hinge)

@@ -1,14 +1,13 @@
 """The ground under balls that are seen from above, as a steady force over one step.
 
 A step ends where a slip or a roll does, so with no other force the motion is exact.
-`docs/physics.md` gives the laws.
+`docs/physics.md` gives the laws. `holding` serves the balls whose load is not known beforehand.
 """
 
 from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import (
     ZERO,
     Record,
@@ -25,18 +24,27 @@ from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
 
 
 @kernel
-def resist(world: World, grounds: Array, h: float) -> float:
-    """After `begin_step`, add the ground's force for a step of at most `h`. Returns that step."""
+def resist(nodes: Array, grounds: Array, h: float) -> float:
+    """After `couple`, add the ground's force on the other balls for a step of at most `h`.
+
+    Returns that step, which suits the coupled balls too.
+    """
     for ground in grounds:
-        body = world.nodes[ground.body]
-        if not body.sunk:
-            _choose(ground, body)
-            h = min(h, _lasting(ground, body.radius))
-            if world.settings[0].touching and norm(get(ground.motion)) > 0:
+        body = nodes[ground.body]
+        if body.coupled:
+            if not ground.rests:
                 h = min(h, sqrt(2 * CROWDED_SLIP * body.radius / ground.sliding))
+            ground.wear = ground.sliding * (1 + ground.lightness)
+            put(ground.motion, slip_of(body) if ground.slips else ZERO)
+            put(ground.pull, get(body.a0))
+        elif body.sunk:
+            continue
+        else:
+            _choose(ground, body)
+        h = min(h, _lasting(ground, body.radius))
     for ground in grounds:
-        body = world.nodes[ground.body]
-        if not body.sunk:
+        body = nodes[ground.body]
+        if not (body.sunk or body.coupled):
             linear = roll = _mean_rate(ground, body.radius, h)
             if ground.slips:
                 friction = times(1 / (1 + ground.lightness), plus(linear, -1.0, get(ground.force)))
@@ -46,13 +54,20 @@ def resist(world: World, grounds: Array, h: float) -> float:
             put(body.drift, plus(linear, -1.0, less(body.a0, body.drift)))
             put(body.a0, linear)
             if body.rolls:
-                _turn(body.spin_drift, roll, body.radius)
+                set_roll(body.spin_drift, roll, body.radius)
     return h
 
 
 @inline
-def _turn(angular: Record, along: Vec, radius: float) -> None:
+def set_roll(angular: Record, along: Vec, radius: float) -> None:
+    """Set the part of a turning that would carry a ball `along` the ground."""
     angular.x, angular.y = -along[1] / radius, along[0] / radius
+
+
+@inline
+def slip_of(body: Record) -> Vec:
+    """The velocity of the lowest point of a ball that rolls."""
+    return plus(get(body.v), -body.radius, (body.spin.y, -body.spin.x, 0.0))
 
 
 @inline
@@ -63,7 +78,7 @@ def _choose(ground: Record, body: Record) -> None:
     put(ground.force, force)
     ground.slips = False
     if body.rolls:
-        slip = plus(velocity, -body.radius, (body.spin.y, -body.spin.x, 0.0))
+        slip = slip_of(body)
         ground.wear = ground.sliding * (1 + lightness)
         if dot(slip, slip) > SPENT * ground.wear * body.radius or norm(free) > ground.wear:
             ground.slips = True
@@ -80,8 +95,8 @@ def _choose(ground: Record, body: Record) -> None:
     put(body.v, velocity)
     put(body.v0, velocity)
     if body.rolls:
-        _turn(body.spin, velocity, body.radius)
-        _turn(body.spin0, velocity, body.radius)
+        set_roll(body.spin, velocity, body.radius)
+        set_roll(body.spin0, velocity, body.radius)
 
 
 @inline

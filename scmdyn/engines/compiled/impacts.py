@@ -14,12 +14,14 @@ from scmdyn.engines.compiled.impulses import (
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
-from scmdyn.engines.compiled.vectors import Record, add, get, norm
-from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH
+from scmdyn.engines.compiled.vectors import Record, add, dot, get, norm
+from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH, kick_share
 
 # Inelastic balls can trade impulses without end at one instant. After this many rounds they rest.
 _ROUNDS = 200
 _ROUNDING = 1e-10  # of the highest speed
+
+_kick_share = inline(kick_share)
 
 
 @kernel
@@ -90,15 +92,22 @@ def _bounce(world: World, time: float, push_out: float) -> None:
         row, contact = rows[i], world.contacts[rows[i].contact]
         if contact.logged < 0 and row.total.x > 0:
             for end in (contact.a, contact.b):
-                kick(world.nodes[end], norm(get(row.total)), contact.seen)
+                if end < world.settings[0].bodies:
+                    kick(world.nodes[end], norm(get(row.total)), contact.seen)
         log_impact(world, row.contact, row.total.x, time)
     apply_pushes(world, 1.0, 0.0)
 
 
 @inline
-def kick(node: Record, size: float, seen: bool) -> None:
-    add(node.push, size, get(node.kick if seen else node.fresh))
-    add(node.twist, size * node.radius, get(node.spin_kick if seen else node.spin_fresh))
+def kick(body: Record, impulse: float, seen: bool) -> None:
+    """Add to a body's `push` and `twist` the kick that follows an impact, and count its dose."""
+    linear = get(body.kick if seen else body.fresh)
+    angular = get(body.spin_kick if seen else body.spin_fresh)
+    body.hardest = max(body.hardest, impulse)
+    body.dose += sqrt(dot(linear, linear) + dot(angular, angular)) * impulse / body.hardest
+    size = impulse * _kick_share(body.dose)
+    add(body.push, size, linear)
+    add(body.twist, size * body.radius, angular)
 
 
 @inline
@@ -108,10 +117,10 @@ def log_impact(world: World, index: int, impulse: float, time: float) -> None:
     if not impulse > 0:
         return
     if contact.logged < 0:
-        contact.hits += 1
+        world.hits[settings.draw, index] += 1
         contact.logged = settings.recorded
         settings.recorded += 1
     if contact.logged < len(world.impacts):
         impact = world.impacts[contact.logged]
-        impact.draw, impact.time, impact.contact = settings.draw, time, index
+        impact.draw, impact.time, impact.contact = settings.draw, settings.epoch + time, index
         impact.impulse += impulse

@@ -172,6 +172,26 @@ def _convex(row: Record, own: Block, width: int) -> Vec:
     return _within(max(row.least, free[0], on_cone), free, row.friction)
 
 
+@inline
+def _sweep(world: World) -> float:
+    """Give each contact its turn. Returns the share by which the impulses changed, or NaN."""
+    settings, rows, change, size = world.settings[0], world.touching, 0.0, 0.0
+    for i in range(settings.touching):
+        row, contact, mobility = rows[i], world.contacts[rows[i].contact], world.delassus
+        own = get(mobility[i, 0, i]), get(mobility[i, 1, i]), get(mobility[i, 2, i])
+        free = world.nodes[contact.a].mobility + world.nodes[contact.b].mobility
+        if own[0][0] > _JAMMED * free:
+            if settings.stepped:
+                impulse = _convex(row, own, settings.width)
+            else:
+                impulse = _coulomb(row, own, settings.width)
+            step = plus(impulse, -1.0, get(row.impulse))
+            put(row.impulse, impulse)
+            shift_velocities(world, i, step)
+            change, size = change + dot(step, step), size + dot(impulse, impulse)
+    return sqrt(change / size)
+
+
 @kernel
 def solve(world: World) -> None:
     """Find impulses of at least `least` that leave nothing approaching, and add them to `total`."""
@@ -179,24 +199,32 @@ def solve(world: World) -> None:
     for i in range(settings.touching):
         put(rows[i].impulse, ZERO)
     for _ in range(_SWEEPS):
-        change, size = 0.0, 0.0
-        for i in range(settings.touching):
-            row, contact, mobility = rows[i], world.contacts[rows[i].contact], world.delassus
-            own = get(mobility[i, 0, i]), get(mobility[i, 1, i]), get(mobility[i, 2, i])
-            free = world.nodes[contact.a].mobility + world.nodes[contact.b].mobility
-            if own[0][0] > _JAMMED * free:
-                if settings.stepped:
-                    impulse = _convex(row, own, settings.width)
-                else:
-                    impulse = _coulomb(row, own, settings.width)
-                step = plus(impulse, -1.0, get(row.impulse))
-                put(row.impulse, impulse)
-                shift_velocities(world, i, step)
-                change, size = change + dot(step, step), size + dot(impulse, impulse)
-        if not change > _CONVERGED**2 * size:
+        if not _sweep(world) > _CONVERGED:
             break
     for i in range(settings.touching):
         add(rows[i].total, 1.0, get(rows[i].impulse))
+
+
+@kernel
+def revise(world: World) -> float:
+    """One more sweep for impulses that were delivered, after the velocities have changed otherwise.
+
+    It delivers what it changes, and returns the sum of the speeds that this makes.
+    """
+    nodes, rows, count = world.nodes, world.touching, world.settings[0].touching
+    for i in range(count):
+        row, contact = rows[i], world.contacts[rows[i].contact]
+        a, b = nodes[contact.a], nodes[contact.b]
+        surface = surface_velocity(a, b, get(row.normal), less(a.v, b.v), get(a.spin), get(b.spin))
+        put(row.velocity, _in_frame(row, surface))
+        put(row.total, get(row.impulse))
+    _sweep(world)
+    change = 0.0
+    for i in range(count):
+        put(rows[i].total, less(rows[i].impulse, rows[i].total))
+        change += norm(get(rows[i].total)) * world.delassus[i, 0, i].x
+    deliver(world, 1.0, 0.0)
+    return change
 
 
 @kernel

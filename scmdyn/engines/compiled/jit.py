@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, cast
@@ -27,19 +28,24 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
 
 
+def spliced(function: Function) -> Function:
+    """A large kernel with one caller, which is compiled only as a part of that.
+
+    numba optimises each kernel anew with all that it calls, so a level less saves much compiling.
+    """
+    return cast(Function, numba.njit(**_INNER, inline="always")(function))
+
+
 def entry(function: Function) -> Function:
     """Compile, and cache on disk, a function that Python calls. It releases the GIL."""
     return cached(**_OPTIONS, nogil=True)(function)
 
 
-def source_stamp() -> str:
-    """A digest of the kernels' source.
-
-    numba checks only an entry's own file before it reuses a cache, but keys the cache on the
-    entry's closure. An entry that closes over this stamp is recompiled when any kernel changes.
-    """
-    folder = Path(__file__).parent
-    graph = folder.parents[1] / "graph"
-    constants = [folder.parent / "interface.py", graph / "neural.py", graph / "sinking.py"]
-    files = [*sorted(folder.glob("*.py")), *constants]
-    return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def engine_entry(*folders: Path) -> Callable[[Function], Function]:
+    """An `entry` that never allocates. A change here or in `folders` has it compiled again."""
+    here = Path(__file__).parent
+    graph = here.parents[1] / "graph"
+    files = [here.parent / "interface.py", graph / "neural.py", graph / "sinking.py"]
+    files += [path for folder in (here, *folders) for path in sorted(folder.glob("*.py"))]
+    stamp = sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    return cached(stamp, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True, nogil=True)

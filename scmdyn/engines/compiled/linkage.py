@@ -44,13 +44,13 @@ def invert_masses(world: World, values: Array) -> None:
         nodes[i].mobility = matrix[i, i]
 
 
-@kernel
+@inline
 def factor_rods(world: World) -> None:
     """Prepare `constrain` for the present positions."""
-    rods, gram, mobility = world.rods, world.gram, world.mobility
+    nodes, rods, gram, mobility = world.nodes, world.rods, world.gram, world.mobility
     for i in range(len(rods)):
         rod = rods[i]
-        put(rod.span, less(world.nodes[rod.b].x, world.nodes[rod.a].x))
+        put(rod.span, less(nodes[rod.b].x, nodes[rod.a].x))
         for j in range(i + 1):
             a, b = rods[j].a, rods[j].b
             both = mobility[rod.b, b] - mobility[rod.b, a] - mobility[rod.a, b] + mobility[rod.a, a]
@@ -63,7 +63,7 @@ def factor_rods(world: World) -> None:
                 gram[i, i] = inf if entry <= _REDUNDANT * whole else sqrt(entry)
 
 
-@kernel
+@inline
 def constrain(world: World) -> None:
     """Correct each `gain` along the rods, so that span · (gain_b − gain_a) = `target`."""
     nodes, rods, gram = world.nodes, world.rods, world.gram

@@ -1,14 +1,31 @@
 """Moves one draw's parameters, state and disturbances into the records, and its state out."""
 
+from math import inf
+
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.linkage import invert_masses
-from scmdyn.engines.compiled.records import Extras, World
-from scmdyn.engines.compiled.vectors import ZERO, Record, get, norm, plus, put, read, times, write
+from scmdyn.engines.compiled.records import Draw, Extras, World
+from scmdyn.engines.compiled.vectors import (
+    ZERO,
+    Record,
+    Vec,
+    add,
+    get,
+    less,
+    norm,
+    plus,
+    put,
+    read,
+    times,
+    write,
+)
+from scmdyn.engines.interface import FAR
 
 
-@kernel
+@spliced
 def load_values(world: World, values: Array) -> None:
+    """After `load_state`. The contacts wait until they are needed."""
     settings, nodes = world.settings[0], world.nodes
     put(settings.gravity, read(values, settings.gravity_at, settings.axes))
     settings.ballistic = len(world.rods) + len(world.springs) + settings.forces == 0
@@ -24,23 +41,7 @@ def load_values(world: World, values: Array) -> None:
         if body.drag != 0:
             settings.ballistic = False
     for i in range(settings.bodies, len(nodes)):
-        put(nodes[i].x, read(values, nodes[i].place_at, settings.axes))
-        put(nodes[i].x0, read(values, nodes[i].place_at, settings.axes))
-        if nodes[i].wall:
-            normal = read(values, nodes[i].normal_at, settings.axes)
-            put(nodes[i].normal, times(1 / norm(normal), normal))
-        if nodes[i].long:
-            end = read(values, nodes[i].end_at, settings.axes)
-            put(nodes[i].line, plus(end, -1.0, get(nodes[i].x)))
-        if nodes[i].radius_at >= 0:
-            nodes[i].radius = values[nodes[i].radius_at]
-    for contact in world.contacts:
-        if contact.layer < 0:
-            contact.restitution = values[contact.restitution_at]
-            contact.friction = values[contact.friction_at]
-        b, contact.acts = nodes[contact.b], contact.declared
-        contact.reach = b.radius if b.absorbs else nodes[contact.a].radius + b.radius
-        contact.clearance, contact.hits, contact.resting = 0.0, 0, False
+        _load_fixture(settings, nodes[i], values)
     for spring in world.springs:
         spring.stiffness, spring.length = values[spring.stiffness_at], values[spring.length_at]
         spring.damping = values[spring.damping_at]
@@ -50,16 +51,59 @@ def load_values(world: World, values: Array) -> None:
         invert_masses(world, values)
 
 
+@inline
+def _load_fixture(settings: Record, node: Record, values: Array) -> None:
+    place = read(values, node.place_at, settings.axes)
+    put(node.x, plus(place, -1.0, get(settings.origin)))
+    put(node.x0, get(node.x))
+    if node.wall:
+        normal = read(values, node.normal_at, settings.axes)
+        put(node.normal, times(1 / norm(normal), normal))
+    if node.long:
+        put(node.line, plus(read(values, node.end_at, settings.axes), -1.0, place))
+    if node.radius_at >= 0:
+        node.radius = values[node.radius_at]
+
+
+@inline
+def reach_of(a: Record, b: Record) -> float:
+    """The distance at which a ball touches the node `b`. A sink waits for the ball's centre."""
+    return b.radius if b.absorbs else a.radius + b.radius
+
+
+@inline
+def load_contact(nodes: Array, contacts: Array, index: int, draw: Draw) -> None:
+    contact = contacts[index]
+    a, b = nodes[contact.a], nodes[contact.b]
+    if contact.layer < 0:
+        contact.restitution = draw.values[contact.restitution_at]
+        contact.friction = draw.values[contact.friction_at]
+    contact.seen = len(draw.seen) == 0 or draw.seen[index]
+    contact.acts = contact.declared != 0 and a.sunk + b.sunk == 0
+    contact.reach, contact.clearance, contact.resting = reach_of(a, b), 0.0, False
+
+
+@kernel
+def load_contacts(nodes: Array, contacts: Array, draw: Draw) -> None:
+    for index in range(len(contacts)):
+        load_contact(nodes, contacts, index, draw)
+
+
 @kernel
 def load_extras(world: World, extras: Extras, values: Array) -> None:
     """After `load_disturbance`."""
     settings, nodes = world.settings[0], world.nodes
     for mover in extras.movers:
         mover.delay, mover.pace = values[mover.delay_at], values[mover.pace_at]
-        put(mover.offset, read(values, mover.place_at, settings.axes))
+        mover.begun = mover.start - settings.epoch
+        put(mover.offset, less(mover.home, settings.origin))
+        add(mover.offset, 1.0, read(values, mover.place_at, settings.axes))
     settings.grip = 0.0
     for ground in extras.grounds:
         put(ground.drift, get(nodes[ground.body].drift))
+        put(nodes[ground.body].rub, ZERO)
+        put(ground.to_slip, ZERO)
+        put(ground.to_roll, ZERO)
         ground.sliding = values[ground.sliding_at] * values[ground.pressing_at]
         ground.rolling, ground.lightness = ground.sliding, 0.0
         if ground.rolling_at >= 0:
@@ -81,16 +125,32 @@ def unpack(settings: Record, row: Array, first: int, linear: Record, angular: Re
         put(angular, (0.0, 0.0, row[first + 2]) if settings.spins else ZERO)
 
 
-@kernel
-def load_state(world: World, state: Array) -> None:
-    settings = world.settings[0]
+@inline
+def _nearest(state: Array, axis: int, far: float) -> float:
+    """One coordinate of `scmdyn.engines.origin.local_origin`."""
+    low, high = inf, -inf
+    for i in range(len(state)):
+        coordinate = state[i, axis]
+        low = coordinate if coordinate < low else low
+        high = coordinate if coordinate > high else high
+    return low if far < low < inf else high if -inf < high < -far else 0.0
+
+
+@spliced
+def load_state(world: World, values: Array, state: Array) -> None:
+    """Also chooses the origin."""
+    settings, far = world.settings[0], FAR * values[world.nodes[0].radius_at]
+    settings.origin.x = _nearest(state, 0, far)
+    settings.origin.y = _nearest(state, 1, far) if settings.axes > 1 else 0.0
+    settings.origin.z = _nearest(state, 2, far) if settings.axes > 2 else 0.0
     for i in range(settings.bodies):
         body = world.nodes[i]
         unpack(settings, state[i], 0, body.x, body.angle)
         unpack(settings, state[i], settings.axes + settings.spins, body.v, body.spin)
+        put(body.x, less(body.x, settings.origin))
 
 
-@kernel
+@spliced
 def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> None:
     settings = world.settings[0]
     for i in range(settings.bodies):
@@ -98,6 +158,7 @@ def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> N
         unpack(settings, drift[i], 0, body.drift, body.spin_drift)
         unpack(settings, kick[i], 0, body.kick, body.spin_kick)
         unpack(settings, fresh[i], 0, body.fresh, body.spin_fresh)
+        body.dose, body.hardest = 0.0, 0.0
         if body.spin_mobility == 0:
             put(body.spin_drift, ZERO)
         elif settings.rolls:
@@ -105,19 +166,25 @@ def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> N
 
 
 @inline
+def store_turning(settings: Record, row: Array, angle: Vec, spin: Vec) -> None:
+    """Write the angle and the spin of a body, in a scene that has them."""
+    if settings.spins == 1:
+        row[2], row[5] = angle[2], spin[2]
+    elif settings.rolls:
+        write(row, 2, 3, (angle[1], -angle[0], angle[2]))
+        write(row, 7, 3, (spin[1], -spin[0], spin[2]))
+    else:
+        write(row, 3, 3, angle)
+        write(row, 9, 3, spin)
+
+
+@spliced
 def store_state(world: World, state: Array) -> None:
     settings = world.settings[0]
     axes, spins = settings.axes, settings.spins
     for i in range(settings.bodies):
-        body = world.nodes[i]
-        row = state[i]
-        write(row, 0, axes, get(body.x))
+        body, row = world.nodes[i], state[i]
+        write(row, 0, axes, plus(get(body.x), 1.0, get(settings.origin)))
         write(row, axes + spins, axes, get(body.v))
-        if spins == 1:
-            row[2], row[5] = body.angle.z, body.spin.z
-        elif settings.rolls:
-            write(row, 2, 3, (body.angle.y, -body.angle.x, body.angle.z))
-            write(row, 7, 3, (body.spin.y, -body.spin.x, body.spin.z))
-        elif spins:
-            write(row, 3, 3, get(body.angle))
-            write(row, 9, 3, get(body.spin))
+        if spins:
+            store_turning(settings, row, get(body.angle), get(body.spin))

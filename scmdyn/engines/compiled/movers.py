@@ -16,7 +16,7 @@ def steer(world: World, extras: Extras, end: float, left: float) -> float:
     """Place the movers at the time `end - left`. Returns how long they all go straight on."""
     straight, pieces = inf, extras.pieces
     for mover in extras.movers:
-        since = mover.pace * ((end - mover.start - mover.delay) - left)
+        since = mover.pace * ((end - mover.begun - mover.delay) - left)
         ahead = since + _ROUNDING * pieces[mover.last].start
         low, high = mover.first, mover.last
         while low < high:

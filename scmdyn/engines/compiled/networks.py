@@ -36,30 +36,34 @@ from scmdyn.graph.neural import (
 @kernel
 def load_networks(world: World, values: Array, modes: Array, weights: Array) -> None:
     """Fill the layers for one draw. `modes[mode, weight]` starts with the best weights."""
-    flat = weights.size
+    settings, flat = world.settings[0], weights.size
     for i in range(flat):
         weights[i] = modes[0, i]
     for mode in range(1, len(modes)):
-        deviation = values[world.settings[0].deviation_at + mode - 1]
+        deviation = values[settings.deviation_at + mode - 1]
         for i in range(flat):
             weights[i] += deviation * modes[mode, i]
     for index in range(len(world.layers)):
         layer = world.layers[index]
         own = weights[layer.first * WIDTH :]
-        _fold_scales(layer, own)
-        if index < world.settings[0].forces:
+        force = index < settings.forces
+        origin = get(settings.origin) if force and layer.b < 0 else ZERO
+        _fold_scales(layer, own, origin, settings.epoch if force else 0.0)
+        if force:
             _act_on(layer, own, values, layer.mass_a_at, layer.latent_a_at)
             _act_on(layer, own, values, layer.mass_b_at, layer.latent_b_at)
             _measure_slopes(layer)
 
 
 @inline
-def _fold_scales(layer: Record, weights: Array) -> None:
+def _fold_scales(layer: Record, weights: Array, origin: Vec, epoch: float) -> None:
+    """The units then take place and time as the kernels count them, from `origin` and `epoch`."""
     units = layer.units
     for j in range(WIDTH):
         units[BIAS, j] = weights[BIAS * WIDTH + j]
     for i in range(FEATURES):
-        scale, centre = 1 / layer.spread[i], layer.centre[i]
+        zero = origin[i] if i < VELOCITY else epoch if i == TIME else 0.0
+        scale, centre = 1 / layer.spread[i], layer.centre[i] - zero
         for j in range(WIDTH):
             units[i, j] = weights[i * WIDTH + j] * scale
             units[BIAS, j] -= units[i, j] * centre

@@ -13,8 +13,10 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
-from scmdyn.graph.parts import Ball, Joint, Rod, Spring
+from scmdyn.graph.parts import Joint, Rod, Spring
 from scmdyn.graph.scene import Placement, Scene
+
+_NEIGHBOURS = 10  # room for this many contacts for each ball; equal spheres pack with six
 
 
 def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int, ...]) -> np.dtype:
@@ -29,33 +31,43 @@ def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int,
 
 SETTINGS = _record(
     "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
-    "recorded absorbing moving grounded rolls",
-    "clock grip",  # the time at the start of the step, and the ground's strongest friction
-    "gravity",
+    "recorded absorbing moving grounded rolls holding",
+    # The time at the start of the step, and the ground's strongest friction. Kernels count time
+    # from the `epoch`, and space from the `origin`.
+    "clock grip epoch",
+    "gravity origin",
 )
 NODE = _record(
-    "wall long absorbs sunk linked rolls radius_at mass_at drag_at inertia_at place_at normal_at "
-    "end_at",
-    "radius mass weight drag mobility spin_mobility sweep",
+    "wall long absorbs sunk linked rolls coupled held radius_at mass_at drag_at inertia_at "
+    "place_at normal_at end_at",
+    "radius mass weight drag mobility spin_mobility sweep dose hardest",
     # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
-    # a force or impulse and the response to it; the disturbances.
+    # a force or impulse and the response to it; the disturbances; the ground's force, if linked.
     "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
-    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh",
+    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh rub",
 )
 # A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
 # `wear`, while other forces change that motion at the rate `pull`.
 GROUND = _record(
-    "body slips sliding_at rolling_at pressing_at",
+    "body slips rests sliding_at rolling_at pressing_at",
     "sliding rolling lightness wear",  # two decelerations, and m r² / I if it rolls
-    "drift force motion pull",  # `drift` is the disturbance alone, and `force` is per mass
+    # `drift` is the disturbance alone, and `force` is per mass. The last two are what friction
+    # adds to the slip and to the roll of a coupled ball, per unit of time.
+    "drift force motion pull to_slip to_roll",
 )
-# A fixture on a route, whose pieces are `first` to `last`. `start` is the route's first time.
-MOVER = _record("node first last delay_at pace_at place_at", "start delay pace", "offset")
+# A fixture on a route, whose pieces are `first` to `last`. They count from the route's first time
+# and position, `start` and `home`. `begun` and `offset` are those as the kernels count them.
+MOVER = _record(
+    "node first last delay_at pace_at place_at", "start begun delay pace", "home offset"
+)
 PIECE = _record("", "start end", "x v")
 CONTACT = _record(
-    "a b declared acts layer restitution_at friction_at seen hits resting logged",
-    "restitution friction reach clearance due",
+    "a b declared acts layer restitution_at friction_at seen resting logged",
+    "restitution friction reach clearance",
 )
+# A node's free flight `since` its last impact, which keeps within `extent` of `centre`. Its states
+# are stored up to `frame`, and it is `due` to strike its `partner` unless that forecast is `stale`.
+PATH = _record("frame partner stale", "since due extent", "centre")
 ROD = _record(
     "a b length_at mass_at centre_at inertia_at",
     "length target tension",
@@ -81,7 +93,7 @@ TOUCHING = _record(
 
 
 class Tables(NamedTuple):
-    """A scene's records. Python builds them once, and each call works on its own copy."""
+    """A scene's records. Kernels work in them, so each thread needs its own."""
 
     settings: Array
     nodes: Array
@@ -93,6 +105,12 @@ class Tables(NamedTuple):
     grounds: Array
     movers: Array
     pieces: Array
+    paths: Array
+    contact_of: Array
+    touching: Array
+    mobility: Array
+    gram: Array
+    weights: Array  # of the networks, in one draw
 
 
 class World(NamedTuple):
@@ -110,14 +128,24 @@ class World(NamedTuple):
     gram: Array  # [rod, rod]: the Cholesky factor of the rods' mobility
     delassus: Array  # [contact, direction, contact]: a unit impulse's change of velocity
     impacts: Array
+    hits: Array
 
 
 class Extras(NamedTuple):
-    """What few scenes have. Every call of a kernel copies a `World`, so these go apart from it."""
+    """What few kernels need. Every call of a kernel copies a `World`, so these go apart from it."""
 
     grounds: Array
     movers: Array
     pieces: Array
+    paths: Array
+    contact_of: Array  # [body, node]: the contact that acts between them, or -1
+
+
+class Draw(NamedTuple):
+    """What one draw's contacts are loaded from. An empty `seen` stands for all."""
+
+    values: Array
+    seen: Array
 
 
 def tables(scene: Scene) -> Tables:
@@ -137,7 +165,26 @@ def tables(scene: Scene) -> Tables:
     settings["absorbing"], settings["moving"] = bool(scene.sinks), bool(scene.routes)
     settings["grounded"], settings["rolls"] = bool(scene.grounds), scene.rolls
     joined = contacts, rods, springs, _hinges(scene)
-    return Tables(settings, _nodes(scene), *joined, layers, grounds, *_movers(scene))
+    nodes = _nodes(scene)
+    return Tables(
+        *(settings, nodes, *joined, layers, grounds, *_movers(scene)),
+        *_coasting(scene, contacts),
+        touching=np.zeros(min(len(contacts), _NEIGHBOURS * len(nodes)), TOUCHING),
+        mobility=np.empty((len(nodes), len(nodes))),
+        gram=np.empty((len(rods), len(rods))),
+        weights=np.empty(0 if scene.training is None else scene.training.weights.size),
+    )
+
+
+def _coasting(scene: Scene, contacts: Array) -> tuple[Array, Array]:
+    bodies, nodes = len(scene.bodies), len(scene.nodes)
+    paths = np.zeros(nodes, PATH)
+    paths["due"] = paths["extent"] = np.inf  # and so they stay for a fixture
+    contact_of = np.full((nodes, nodes), -1)
+    acting = np.flatnonzero(contacts["declared"])
+    a, b = contacts["a"][acting], contacts["b"][acting]
+    contact_of[a, b] = contact_of[b, a] = acting
+    return paths, contact_of[:bodies]
 
 
 def _fill_roles(record: Array, placement: Placement) -> None:
@@ -146,25 +193,23 @@ def _fill_roles(record: Array, placement: Placement) -> None:
             record[field] = placement.roles.get(field.removesuffix("_at"), [-1])[0]
 
 
-def _fill(record: Array, placement: Placement, prefix: str) -> None:
-    for field in record.dtype.names or ():
-        columns = placement.columns.get(prefix + field.removesuffix("_at"))
+def _fill(records: Array, placements: list[Placement], prefix: str) -> None:
+    for field in records.dtype.names or ():
         if field.endswith("_at"):
-            record[field] = -1 if columns is None else columns[0]
+            name = prefix + field.removesuffix("_at")
+            records[field] = [p.columns[name][0] if name in p.columns else -1 for p in placements]
 
 
 def _joining(dtype: np.dtype, placements: list[Placement], prefix: str) -> Array:
     records = np.zeros(len(placements), dtype)
-    for record, placement in zip(records, placements, strict=True):
-        record["a"], record["b"] = placement.ends
-        _fill(record, placement, prefix)
+    records["a"], records["b"] = np.reshape([p.ends for p in placements], (-1, 2)).T
+    _fill(records, placements, prefix)
     return records
 
 
 def _nodes(scene: Scene) -> Array:
     nodes = np.zeros(len(scene.nodes), NODE)
-    for ball in scene.placed(Ball, masked=True):
-        _fill(nodes[ball.ends[0]], ball, "")
+    _fill(nodes[: len(scene.bodies)], [ball for _, ball in scene.shapes], "")
     nodes["rolls"][: len(scene.bodies)] = scene.rolling
     for fixture in scene.fixtures:
         node = nodes[fixture.ends[0]]
@@ -185,8 +230,10 @@ def _movers(scene: Scene) -> tuple[Array, Array]:
         mover["node"], mover["start"] = node, route.time[0]
         mover["first"], mover["last"], first = first, first + len(own) - 1, first + len(own)
         own["start"], own["end"], *columns = route.pieces.T
-        for index, column in enumerate(columns):
-            own["xv"[index // scene.axes]]["xyz"[index % scene.axes]] = column
+        for axis, name in enumerate("xyz"[: scene.axes]):
+            mover["home"][name] = home = route.position[0, axis]
+            own["x"][name] = columns[axis] - home
+            own["v"][name] = columns[scene.axes + axis]
     return movers, pieces
 
 

@@ -2,6 +2,7 @@
 
 from math import sqrt
 
+from scmdyn._arrays import Array
 from scmdyn.engines.compiled.impulses import (
     assemble,
     deliver,
@@ -11,7 +12,7 @@ from scmdyn.engines.compiled.impulses import (
     solve,
     surface_velocity,
 )
-from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import ZERO, dot, get, less, norm, plus, put
 from scmdyn.engines.interface import TOUCH
@@ -58,10 +59,40 @@ def support(world: World, h: float) -> bool:
             ahead += row.velocity.z * dot(before, get(row.along))
             after = sqrt(row.velocity.y**2 + row.velocity.z**2)
             steady = steady and ahead > (0.99 * after + 1e-6 * norm(before)) * norm(before)
-        # The same solver now closes the gaps. A contact can give back at most the push it made.
-        row.least, row.friction = -row.total.x * h, 0.0
+    holding = world.settings[0].holding
+    if holding:
+        pin(world.nodes)
+        _immobilise(world.nodes, True)
+        assemble(world)
+    # The same solver now closes the gaps. A contact can give back at most the push it made.
+    for i in range(count):
+        row, contact = rows[i], world.contacts[rows[i].contact]
+        row.least, row.friction = -row.impulse.x * h, 0.0
         put(row.velocity, (gap_and_rate(world.nodes, contact)[0], 0.0, 0.0))
         put(row.total, ZERO)
     solve(world)
     deliver(world, 0.0, 1.0)
+    if holding:
+        _immobilise(world.nodes, False)
+        pin(world.nodes)
     return steady
+
+
+@kernel
+def pin(nodes: Array) -> None:
+    """Put each ball that the ground holds back where the step began, so that no error adds up."""
+    for body in nodes:
+        if body.held:
+            put(body.x, get(body.x0))
+            put(body.v, ZERO)
+            if body.rolls:
+                put(body.angle, (body.angle0.x, body.angle0.y, body.angle.z))
+                put(body.spin, (0.0, 0.0, body.spin.z))
+
+
+@inline
+def _immobilise(nodes: Array, fixed: bool) -> None:
+    """Make the balls that the ground holds infinitely heavy, or give them their masses back."""
+    for body in nodes:
+        if body.held and not body.linked:
+            body.mobility = 0.0 if fixed else 1 / body.mass

@@ -5,13 +5,14 @@ from math import ceil, inf, isfinite, nan, sqrt
 from scmdyn.engines.compiled.absorbing import absorb
 from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate
 from scmdyn.engines.compiled.ground import resist
+from scmdyn.engines.compiled.holding import couple, share_loads
 from scmdyn.engines.compiled.impacts import collide, collide_overlaps
 from scmdyn.engines.compiled.impulses import gap_and_rate, separation
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.linkage import restore_rods
 from scmdyn.engines.compiled.movers import carry, crushes, steer
 from scmdyn.engines.compiled.records import Extras, World
-from scmdyn.engines.compiled.resting import enlist_resting, support
+from scmdyn.engines.compiled.resting import enlist_resting, pin, support
 from scmdyn.engines.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
 from scmdyn.engines.interface import TOUCH
 
@@ -22,7 +23,7 @@ _EXACT = 1e-6 * TOUCH  # how closely an impact is located, as a share of the rea
 _CROWDED = 5_000
 
 
-@kernel
+@spliced
 def step_frame(world: World, start: float, end: float) -> None:
     world.settings[0].clock = start
     begin_step(world)
@@ -30,7 +31,7 @@ def step_frame(world: World, start: float, end: float) -> None:
     collide_overlaps(world, end, end - start)
 
 
-@inline
+@spliced
 def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
@@ -55,7 +56,10 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
         h = left / ceil(left * rate) if left * rate > 1 else left
         h = min(h, straight)
         if settings.grounded:
-            h = resist(world, extras.grounds, h)
+            coupled = couple(world, extras.grounds)
+            h = resist(world.nodes, extras.grounds, h)
+            if coupled:
+                share_loads(world, extras.grounds, h)
         if settings.ballistic and settings.touching == 0 and not settings.moving:
             glide(world, h)  # the common case, kept free of calls
         else:
@@ -81,7 +85,11 @@ def _trial(world: World, h: float) -> bool:
         carry(world, h)
     if len(world.rods):
         restore_rods(world)
-    return world.settings[0].touching == 0 or support(world, h)
+    if world.settings[0].touching:
+        return support(world, h)
+    if world.settings[0].holding:
+        pin(world.nodes)
+    return True
 
 
 @inline
@@ -126,7 +134,7 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
     return time
 
 
-@inline
+@spliced
 def _locate(world: World, contact: Record, time: float, h: float) -> float:
     """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
     for attempt in range(6):

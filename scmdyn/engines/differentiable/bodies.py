@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,15 +30,32 @@ def ratio(top: Tensor, bottom: Tensor) -> Tensor:
     return (top / bottom.masked_fill(empty, 1.0)).masked_fill(empty, 0.0)
 
 
+class Origin(NamedTuple):
+    """What the engine counts from: a `time[draw]` in float64, and a `place[draw, axis]`."""
+
+    time: Tensor
+    place: Tensor
+
+    def true_time(self, time: Tensor) -> Tensor:
+        return (self.time + time).to(time.dtype)
+
+    def true_position(self, position: Tensor) -> Tensor:
+        """For `position[draw, any, axis]`."""
+        return position + self.place[:, None]
+
+
 class Bodies:
     """The bodies of `scene` under `values[draw, column]`. Each quantity is made on first use.
 
     `weights[[draw,] row, unit]` stand in for those that the scene's networks have learned.
     """
 
-    def __init__(self, scene: Scene, values: Tensor, weights: Tensor | None = None) -> None:
+    def __init__(
+        self, scene: Scene, values: Tensor, origin: Origin, weights: Tensor | None = None
+    ) -> None:
         self.scene = scene
         self.values = values
+        self.origin = origin
         self.weights = weights
         self.count = len(scene.bodies)
         self.balls = scene.placed(Ball, masked=True)
@@ -86,8 +104,13 @@ class Bodies:
 
     @cached_property
     def anchors(self) -> Tensor:
-        """`[draw, fixed node, axis]`: the place of each fixture."""
-        return self.role(self.scene.fixtures, "place", self.scene.axes)
+        """`[draw, fixed node, axis]`: the place of each fixture, or the start of its route."""
+        scene = self.scene
+        homes = np.zeros((len(scene.fixtures), scene.axes))
+        for node, route in scene.routes.items():
+            homes[node - self.count] = route.position[0]
+        homes_here = self.constant(homes) - self.origin.place[:, None]
+        return homes_here + self.role(scene.fixtures, "place", scene.axes)
 
     @cached_property
     def gravity(self) -> Tensor:

@@ -111,8 +111,8 @@ class Contacts:
             self.reach = self.reach * ~self.absorbs + radius
         self._line = None
         if any(long := ["end" in roles for roles in fixed]):
-            line = bodies.role(scene.fixtures, "end", scene.axes) - bodies.anchors
-            self._line = self._of_fixtures(line) * bodies.index(long)[:, None]
+            start, end = (bodies.role(scene.fixtures, r, scene.axes) for r in ("place", "end"))
+            self._line = self._of_fixtures(end - start) * bodies.index(long)[:, None]
         self._shift: Tensor | None = None
         self._idle: Tensor | None = None
         #: `[draw, contact, axis]`: the velocity of second ends, if any of them follows a route.

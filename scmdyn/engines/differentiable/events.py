@@ -11,9 +11,11 @@ from scmdyn.engines.differentiable.contacts import Gaps
 from scmdyn.engines.differentiable.crossing import first_crossings
 from scmdyn.engines.differentiable.flight import TURN, Flight
 from scmdyn.engines.differentiable.ground import Grip, Ground
+from scmdyn.engines.differentiable.holding import Friction, Holding
 from scmdyn.engines.differentiable.impacts import Impacts
 from scmdyn.engines.differentiable.movers import steering
 from scmdyn.engines.differentiable.resting import Support
+from scmdyn.engines.differentiable.solvers import Solver
 from scmdyn.engines.interface import CRUSHED
 
 # A draw that needs more steps than this in one frame cannot be integrated.
@@ -33,9 +35,12 @@ class _Touch(NamedTuple):
 class Events:
     """Nothing touches the bodies that are `gone[draw, body]`."""
 
-    def __init__(self, flight: Flight, impacts: Impacts | None, gone: Tensor | None = None) -> None:
+    def __init__(
+        self, flight: Flight, impacts: Impacts | None, solver: Solver, gone: Tensor | None = None
+    ) -> None:
         self._flight = flight
         self._impacts = impacts
+        self._solver = solver
         self._gone = gone
         self._ground = Ground(flight) if flight.scene.grounds else None
 
@@ -50,9 +55,10 @@ class Events:
             if lost.any():
                 state, going = state.masked_fill(lost[:, None, None], torch.nan), going & ~lost
             if self._impacts is None:
-                gripped, grip, longest = self._gripped(now, state, torch.zeros_like(going), None)
+                gripped, grip, longest = self._gripped(now, state, None, None)
                 step, more = _limited(left, rate, going, longest)
-                moved = self._move(now, gripped, step, None, self._resistance(grip, step))
+                friction = self._friction(now, gripped, grip, step, span, None)
+                moved = self._move(now, gripped, step, None, friction)
             else:
                 moved, step, more = self._step(self._impacts, now, state, left, span, rate, going)
             state = torch.where(going[:, None, None], moved, state)
@@ -139,57 +145,75 @@ class Events:
             state = state.masked_fill(crushed[:, None, None], torch.nan)
             going, resting = going & ~crushed, resting & ~crushed[:, None]
         longest = _least(longest, impacts.contacts.smooth_for(state, touch.gaps.gap))
-        state, grip, longest = self._gripped(time, state, resting.any(1), longest)
+        touched = resting.to(state) @ impacts.contacts.pairs.signs.abs() > 0
+        state, grip, longest = self._gripped(time, state, touched, longest)
         support = None
         if resting.any():
             rate = torch.maximum(rate, self._rolling_rate(impacts, state, resting))
             step, more = _limited(left, rate, going, longest)
-            extra = self._resistance(grip, step)
-            least = frame.detach() * self._flight.bodies.precision**0.4
+            friction = self._friction(time, state, grip, step, frame, (impacts, resting))
             holding = impacts, time, state, touch.gaps, resting
-            support = Support(*holding, step.maximum(least), extra)
+            support = Support(*holding, self._solvable(step, frame), friction.acceleration)
             if (support.share < 1).any():
                 step, more = step * support.share, more | (support.share < 1)
-                support = Support(*holding, step.maximum(least), extra)
-            extra = support.acceleration
+                support = Support(*holding, self._solvable(step, frame), friction.acceleration)
+            friction = friction._replace(acceleration=support.acceleration)
         else:
             step, more = _limited(left, rate, going, longest)
-            extra = self._resistance(grip, step)
-        moved = self._move(time, state, step, support, extra)
+            friction = self._friction(time, state, grip, step, frame, None)
+        moved = self._move(time, state, step, support, friction)
         share, contact = self._first_impact(impacts, touch, moved, step, ~resting)
         closes = share <= 1
         if closes.any():
             step = torch.where(closes, step.detach() * share.clamp(max=1), step)
-            moved = self._move(time, state, step, support, extra)
+            moved = self._move(time, state, step, support, friction)
+            extra = friction.acceleration
             moved, step = self._land(impacts, time, moved, step, extra, closes, contact)
         if sunk is not None:
             moved = torch.where(sunk[..., None], state, moved)
         return moved, step, (more | closes) & going
 
     def _gripped(
-        self, time: Tensor, state: Tensor, crowded: Tensor, longest: Tensor | None
+        self, time: Tensor, state: Tensor, touched: Tensor | None, longest: Tensor | None
     ) -> tuple[Tensor, Grip | None, Tensor | None]:
         """The state as the ground takes it, and the `longest` step, which the ground may cut."""
         if self._ground is None:
             return state, None, longest
-        state, grip = self._ground.grip(time, state)
-        return state, grip, _least(longest, self._ground.lasting(grip, crowded))
+        state, grip = self._ground.grip(time, state, touched)
+        return state, grip, _least(longest, self._ground.lasting(grip))
 
-    def _resistance(self, grip: Grip | None, step: Tensor) -> Tensor | None:
-        return (
-            None if self._ground is None or grip is None else self._ground.acceleration(grip, step)
-        )
+    def _solvable(self, step: Tensor, frame: Tensor) -> Tensor:
+        """A step that is long enough for an impulse over it to tell a force."""
+        return step.maximum(frame.detach() * self._flight.bodies.precision**0.4)
 
-    def _move(
+    def _friction(
         self,
         time: Tensor,
         state: Tensor,
+        grip: Grip | None,
         step: Tensor,
-        support: Support | None,
-        extra: Tensor | None,
+        frame: Tensor,
+        resting: tuple[Impacts, Tensor] | None,
+    ) -> Friction:
+        if self._ground is None or grip is None:
+            return Friction()
+        extra = self._ground.acceleration(grip, step)
+        if not grip.coupled.any():
+            return Friction(extra)
+        holding = Holding(self._flight, self._ground, self._solver)
+        return holding.friction(time, state, self._solvable(step, frame), grip, extra, resting)
+
+    def _move(
+        self, time: Tensor, state: Tensor, step: Tensor, support: Support | None, friction: Friction
     ) -> Tensor:
-        moved = self._flight.restore(self._flight.step(time, state, step, extra))
-        return moved if support is None else support.settle(moved, step)
+        moved = self._flight.restore(self._flight.step(time, state, step, friction.acceleration))
+        if self._ground is None or friction.held is None:
+            return moved if support is None else support.settle(moved, step, None)
+        moved = self._ground.pinned(moved, state, friction.held)
+        if support is None:
+            return moved
+        moved = support.settle(moved, step, friction.held & ~self._ground.linked)
+        return self._ground.pinned(moved, state, friction.held)
 
     @torch.no_grad()
     def _rolling_rate(self, impacts: Impacts, state: Tensor, resting: Tensor) -> Tensor:

@@ -38,6 +38,8 @@ class Flight:
             if scene.rolls:
                 self._steady_spin = pad(self._steady_spin[..., 2:], (2, 0))
         self._decay = self._linear_decay()
+        #: Whether the forces on a body that rests can change.
+        self.changing = self._decay is None
 
     def derivative(self, time: Tensor, state: Tensor, extra: Tensor | None = None) -> Tensor:
         """The rate of change of the state, with the acceleration `extra[draw, body, freedom]`."""
@@ -107,6 +109,12 @@ class Flight:
         angular = impulse[..., scene.angle] * bodies.inverse_inertia[rows, None, :, None]
         if scene.rolls:
             angular = angular * bodies.constant(scene.free_spins)
+        return torch.cat([linear, angular], -1)
+
+    def yielded(self, force: Tensor) -> Tensor:
+        """The acceleration that `force[draw, body, freedom]` would give if rods did not hold."""
+        linear = self.bodies.accelerate(force[..., self.scene.position])
+        angular = force[..., self.scene.angle] * self.bodies.inverse_inertia[..., None]
         return torch.cat([linear, angular], -1)
 
     def hasten(self, state: Tensor, rows: Tensor, change: Tensor) -> Tensor:

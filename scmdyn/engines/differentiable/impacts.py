@@ -14,16 +14,27 @@ from scmdyn.engines.interface import PUSH_OUT_FRAMES
 
 
 class ContactSpace:
-    """The chosen contacts of a state. Vectors over them are `[row, slot × direction]`."""
+    """The chosen contacts of a state. Vectors over them are `[row, slot × direction]`.
+
+    Bodies that are `fixed[draw, body]` do not yield.
+    """
 
     def __init__(
-        self, flight: Flight, contacts: Contacts, state: Tensor, normal: Tensor, chosen: Selection
+        self,
+        flight: Flight,
+        contacts: Contacts,
+        state: Tensor,
+        normal: Tensor,
+        chosen: Selection,
+        fixed: Tensor | None = None,
     ) -> None:
         self.chosen = chosen
         self.width = 3 if flight.scene.rolls else flight.scene.axes
         self._freedoms = flight.scene.freedoms
         jacobian = contacts.jacobian(normal, chosen).flatten(1, 2)
         self.jacobian = jacobian.flatten(2)
+        if fixed is not None:
+            jacobian = jacobian * ~fixed[chosen.rows, None, :, None]
         self._response = flight.respond(state, chosen.rows, jacobian).flatten(2)
         self.matrix = self.jacobian @ self._response.mT
         self._carried = None
@@ -71,9 +82,11 @@ class Impacts:
             sizes = impulse.numpy()[draw, contact, None]
             self._ledger.enter(draw, self.contacts.numbers[contact], time.numpy()[draw], sizes)
 
-    def space(self, state: Tensor, normal: Tensor, mask: Tensor) -> ContactSpace:
+    def space(
+        self, state: Tensor, normal: Tensor, mask: Tensor, fixed: Tensor | None = None
+    ) -> ContactSpace:
         chosen = Selection.of(mask)
-        return ContactSpace(self.flight, self.contacts, state, chosen.take(normal), chosen)
+        return ContactSpace(self.flight, self.contacts, state, chosen.take(normal), chosen, fixed)
 
     def push_apart(self, time: Tensor, state: Tensor, frame: Tensor) -> Tensor:
         """The rule of step timing: everything that overlaps gets its impulse at once."""

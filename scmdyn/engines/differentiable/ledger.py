@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.engines.interface import IMPACT, Disturbance
+from scmdyn.engines.interface import IMPACT, Disturbance, kick_share
 from scmdyn.graph.scene import Scene
 
 
@@ -17,6 +17,7 @@ class Ledger:
         self._latest = np.full(self.hits.shape, np.nan)
         self._ends = np.array([contact.ends for contact in scene.contacts])
         self._disturbance = disturbance
+        self._dose, self._hardest = np.zeros((2, draws, len(scene.bodies)))
         self._rows = [np.empty(0, IMPACT)]
 
     def enter(self, draw: Array, contact: Array, time: Array, impulse: Array) -> Tensor | None:
@@ -31,14 +32,17 @@ class Ledger:
         if self._disturbance is None:
             return None
         _, kick, fresh, seen = self._disturbance
+        ends = self._ends[contact]
+        hit, end = np.nonzero(new[:, None] & (ends < kick.shape[1]))
+        place, size = (draw[hit], ends[hit, end]), np.linalg.norm(impulse[hit], axis=1)
+        kicks = kick[place]
+        if seen is not None and fresh is not None:
+            kicks = np.where(seen[draw[hit], contact[hit], None], kicks, fresh[place])
+        np.maximum.at(self._hardest, place, size)
+        weights = np.divide(size, self._hardest[place], out=np.zeros_like(size), where=size > 0)
+        np.add.at(self._dose, place, np.linalg.norm(kicks, axis=1) * weights)
         total = np.zeros(kick.shape)
-        for body in self._ends[contact].T:
-            moves = new & (body < kick.shape[1])
-            place = draw[moves], body[moves]
-            share = kick[place]
-            if seen is not None and fresh is not None:
-                share = np.where(seen[draw, contact][moves, None], share, fresh[place])
-            np.add.at(total, place, np.linalg.norm(impulse[moves], axis=1)[:, None] * share)
+        np.add.at(total, place, (size * kick_share(self._dose[place]))[:, None] * kicks)
         return torch.from_numpy(total)
 
     def impacts(self) -> Array:

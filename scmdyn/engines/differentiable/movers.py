@@ -25,11 +25,13 @@ def steering(bodies: Bodies, time: Tensor) -> Steering:
     velocities, straight = shifts.copy(), torch.full_like(time, torch.inf)
     for node, route in scene.routes.items():
         delay, pace = (bodies.role([scene.fixture(node)], r)[:, 0, 0] for r in ("delay", "pace"))
-        pieces, since = bodies.constant(route.pieces), pace * (time - route.time[0] - delay)
+        begun = (route.time[0] - bodies.origin.time).to(time.dtype)
+        pieces, since = bodies.constant(route.pieces), pace * (time - begun - delay)
         rounding = 16 * bodies.precision * (pieces[-1, 0] + pace * time.abs())
         ahead = (since + rounding).detach().nan_to_num()
         own = pieces[torch.searchsorted(pieces[:-1, 1].contiguous(), ahead, right=True)]
         start, end, (first, velocity) = own[:, 0], own[:, 1], own[:, 2:].chunk(2, 1)
+        first = first - bodies.constant(route.position[0].copy())
         shifts[node - bodies.count] = first + (since - start)[:, None] * velocity
         velocities[node - bodies.count] = pace[:, None] * velocity
         left = (end.nan_to_num(posinf=0.0) - since) / pace

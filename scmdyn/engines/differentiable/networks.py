@@ -133,6 +133,7 @@ class _NodeForce:
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
         place, motion = position.index_select(1, self._ends), velocity.index_select(1, self._ends)
+        place, time = self._bodies.origin.true_position(place), self._bodies.origin.true_time(time)
         outputs, drag = _force(self._layer, place, motion, motion, time)
         force = outputs[..., : position.shape[-1]] + drag
         return torch.zeros_like(position).index_add(1, self._ends, force)
@@ -152,6 +153,7 @@ class _EdgeForce:
         distance = norm(along)[..., None]
         along = ratio(along, distance)
         parting = dot(along, moving)[..., None]
+        time = self._bodies.origin.true_time(time)
         outputs, drag = _force(self._layer, distance, parting, moving - parting * along, time)
         return self._pairs.spread(outputs[..., :1] * along + drag)
 

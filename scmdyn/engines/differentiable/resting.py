@@ -54,14 +54,18 @@ class Support:
             (chosen.rows,), self._sliding_share(space, state, velocity, impulse, grip)
         )
 
-    def settle(self, state: Tensor, elapsed: Tensor) -> Tensor:
-        """Removes the step's error from the gaps and velocities of the contacts that held."""
+    def settle(self, state: Tensor, elapsed: Tensor, fixed: Tensor | None) -> Tensor:
+        """Removes the step's error from the gaps and velocities of the contacts that held.
+
+        Bodies that are `fixed[draw, body]` stay as they are.
+        """
         gaps = self._impacts.contacts.gaps(state, elapsed)
-        space = self._impacts.space(state, gaps.normal, self._resting)
+        space = self._impacts.space(state, gaps.normal, self._resting, fixed)
         held = torch.stack([self._loaded] + [self._stuck] * (space.width - 1), -1).flatten(1)
+        diagonal = space.matrix.detach().diagonal(0, 1, 2)
+        held = held & (diagonal > 0)
         sunk = space.along_normals(space.chosen.take(self._gaps.gap - gaps.gap))
         errors = torch.stack([sunk, -space.velocity(state)], -1) * held[..., None]
-        diagonal = space.matrix.detach().diagonal(0, 1, 2)
         # The slack keeps redundant contacts solvable, and leaves only its share of a small error.
         slack = self._impacts.flight.bodies.precision**0.5 * diagonal.amax(1, keepdim=True)
         matrix = space.matrix * (held[:, None] & held[..., None])

@@ -39,6 +39,7 @@ class Ends:
         signs = np.zeros((len(bodies.scene.nodes), len(ends)))
         signs[ends, np.arange(len(ends))[:, None]] = (1, -1)[: ends.shape[1]]
         self._signs = bodies.constant(signs[: bodies.count]).expand(len(bodies.values), -1, -1)
+        self._origin = bodies.origin
         self._anchors = bodies.anchors if ends.max() >= bodies.count else None
         self._ends = [bodies.index(end) for end in ends.T]
         mass = nn.functional.pad(bodies.mass, (0, len(signs) - bodies.count), value=inf)
@@ -49,7 +50,8 @@ class Ends:
         if self._anchors is not None:
             position = torch.cat([position, self._anchors], 1)
             velocity = torch.cat([velocity, torch.zeros_like(self._anchors)], 1)
-        time = time[:, None, None].expand_as(self._masses[0])
+        position = self._origin.true_position(position)
+        time = self._origin.true_time(time)[:, None, None].expand_as(self._masses[0])
         found = [
             (time, position.index_select(1, end), velocity.index_select(1, end), mass)
             for end, mass in zip(self._ends, self._masses, strict=True)

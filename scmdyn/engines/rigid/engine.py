@@ -1,21 +1,21 @@
 """The rigid engine, as Python sees it."""
 
-from collections.abc import Callable
+import warnings
 from copy import copy
-from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
+from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._threads import in_threads, thread_count
-from scmdyn.engines.compiled.jit import entry, kernel, source_stamp
+from scmdyn.engines.compiled.jit import engine_entry, kernel
 from scmdyn.engines.compiled.vectors import get, put, write
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
-from scmdyn.engines.rigid.library import call
+from scmdyn.engines.origin import local_origin
+from scmdyn.engines.rigid.library import Trap, call, trapped
 from scmdyn.engines.rigid.records import Constants, Layout, World
 from scmdyn.engines.rigid.stepping import advance
 from scmdyn.graph.parts import Rod
@@ -25,6 +25,26 @@ from scmdyn.graph.scene import Scene
 _WORTH_A_THREAD = 16  # draws
 _PIECE = 20_000  # body-frames between chances to notice Ctrl-C
 _IMPACTS = 64  # the first guess of how many a draw has
+# MuJoCo prints a warning, and logs it in the working folder, if it has counted none of that kind.
+_QUIET = 1
+
+
+class _Bench(NamedTuple):
+    """What one thread works in. The first two are views of the rest."""
+
+    world: World
+    constants: Constants
+    model: mujoco.MjModel
+    data: mujoco.MjData
+    trap: Trap
+
+    def trouble(self) -> str:
+        """MuJoCo's reason for stopping a draw. Its data are then cleared for the next."""
+        counted = [(kind, self.data.warning[kind]) for kind in range(len(self.data.warning))]
+        texts = [mujoco.mju_warningText(k, w.lastinfo) for k, w in counted if w.number > _QUIET]
+        reason = " ".join([self.trap.error(), *texts])
+        mujoco.mj_resetData(self.model, self.data)
+        return " ".join(reason.split())
 
 
 class RigidEngine:
@@ -32,7 +52,7 @@ class RigidEngine:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._layout = scene, Layout(scene)
-        self._idle: list[tuple[World, Constants, mujoco.MjModel, mujoco.MjData]] = []
+        self._idle: list[_Bench] = []
 
     def __reduce__(self) -> tuple[type, tuple[Scene]]:
         return RigidEngine, (self._scene,)  # its addresses mean nothing in another process
@@ -70,10 +90,15 @@ class RigidEngine:
         firsts, copies = _distinct([each for each in inputs if each is not None])
         inputs = [each if each is None else each[firsts] for each in inputs]
         values, state, arms, *pushes = inputs
-        time = np.array(time, float)
+        epoch, time = time[0], np.array(time, float) - time[0]
+        radius = self._scene.radii(values)[:, 0]
+        origin = local_origin(state[:, self._layout.linked, :3], radius)[:, None]
+        local = np.concatenate([state[..., :3] - origin, state[..., 3:]], axis=-1)
+        for fixture in self._scene.fixtures:
+            values[:, fixture.roles["place"]] -= origin[:, 0]
         with np.errstate(all="ignore"):
             nodes, pairs, links, length, mass = self._layout.tables(
-                values, _at(state, arms), arms, Disturbance(*pushes)
+                values, _at(local, arms), arms, Disturbance(*pushes)
             )
         found = np.empty((len(state), len(time), state.shape[1], 13))
         sound: Any = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
@@ -89,16 +114,18 @@ class RigidEngine:
         ends = [len(state) * i // count for i in range(count + 1)]
         impacts = np.concatenate(in_threads(run, list(map(slice, ends, ends[1:]))))
         impacts["impulse"] *= (length * mass)[impacts["draw"]]
+        impacts["time"] += epoch
 
         found[..., :6] *= length[:, None, None, None]
         turns = vector_of(found[..., 9:])
         states = np.concatenate([found[..., :3], turns, found[..., 3:9]], axis=-1)
         states = _at(states, -arms[:, None])
+        states[..., :3] += origin[:, None]
         states[:, 0] = state
         hits = np.zeros((len(state), len(self._scene.contacts)), np.int64)
         touched = np.full(hits.shape, np.inf)
         np.put_along_axis(hits, pairs["contact"], pairs["hits"], axis=1)
-        np.put_along_axis(touched, pairs["contact"], pairs["touched"], axis=1)
+        np.put_along_axis(touched, pairs["contact"], epoch + pairs["touched"], axis=1)
         return Motion(states[copies], hits[copies], _for_copies(impacts, copies)), touched[copies]
 
     def _rolled(
@@ -108,17 +135,23 @@ class RigidEngine:
             own = self._idle.pop()
         except IndexError:
             model = copy(self._layout.model)
-            data = mujoco.MjData(model)
-            own = (*self._layout.views(model, data), model, data)
-        world, constants, *_ = own
+            data, trap = mujoco.MjData(model), Trap()
+            own = _Bench(*self._layout.views(model, data, trap), model, data, trap)
         room, before = record * _IMPACTS * len(nodes), pairs.copy()
         while True:
             impacts = np.zeros(room, IMPACT)
-            _roll(world._replace(impacts=impacts), constants, time, sound, nodes, pairs, *rest)
+            world = own.world._replace(impacts=impacts)
+            finished = _roll(world, own.constants, time, sound, nodes, pairs, *rest)
             count = int(world.clock["recorded"][0])
-            if not record or count <= room:
+            if finished < len(nodes):
+                sound[finished] = False
+                message = f"A draw is given up, since MuJoCo says: {own.trouble()}"
+                warnings.warn(message, InferenceWarning, stacklevel=1)
+            elif record and count > room:
+                room = count
+            else:
                 break
-            room, pairs[...] = count, before
+            pairs[...] = before
         self._idle.append(own)
         return impacts[:count]
 
@@ -194,40 +227,57 @@ def _store(world: World, states: Array) -> None:
                 row[column] = np.nan
 
 
-def _compile(stamp: str) -> Callable[..., str]:
-    def roll(
-        world: World,
-        constants: Constants,
-        time: Array,
-        sound: Array,
-        nodes: Array,
-        pairs: Array,
-        links: Array,
-        states: Array,
-    ) -> str:
-        clock = world.clock[0]
-        clock.recorded = 0
-        for draw in range(len(nodes)):
-            for index in range(len(world.nodes)):
-                world.nodes[index] = nodes[draw, index]
-            for index in range(len(world.pairs)):
-                world.pairs[index] = pairs[draw, index]
-            for index in range(len(world.links)):
-                world.links[index] = links[draw, index]
-            clock.draw, clock.time, clock.failed = draw, time[0], not sound[draw]
-            clock.due, clock.asleep = True, False
-            if sound[draw]:
-                _load(world, constants)
-            for frame in range(len(time)):
-                if frame and not clock.failed:
-                    advance(world, time[frame])
-                _store(world, states[draw, frame])
-            for index in range(len(world.pairs)):
-                pairs[draw, index] = world.pairs[index]
-        return stamp
+@kernel
+def _roll_each(
+    world: World,
+    constants: Constants,
+    time: Array,
+    sound: Array,
+    nodes: Array,
+    pairs: Array,
+    links: Array,
+    states: Array,
+) -> None:
+    clock = world.clock[0]
+    for kind in range(len(constants.warnings)):
+        constants.warnings[kind] = _QUIET
+    for draw in range(len(nodes)):
+        for index in range(len(world.nodes)):
+            world.nodes[index] = nodes[draw, index]
+        for index in range(len(world.pairs)):
+            world.pairs[index] = pairs[draw, index]
+        for index in range(len(world.links)):
+            world.links[index] = links[draw, index]
+        clock.time, clock.failed = time[0], not sound[draw]
+        clock.due, clock.asleep, clock.dose, clock.hardest = True, False, 0.0, 0.0
+        if sound[draw]:
+            _load(world, constants)
+        for frame in range(len(time)):
+            if frame and not clock.failed:
+                advance(world, time[frame])
+            _store(world, states[draw, frame])
+        for kind in range(len(constants.warnings)):
+            if constants.warnings[kind] > _QUIET:
+                return
+        for index in range(len(world.pairs)):
+            pairs[draw, index] = world.pairs[index]
+        clock.draw += 1
 
-    return entry(roll)
 
-
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_roll = _compile(source_stamp() + sha256(_SOURCES).hexdigest())
+@engine_entry(Path(__file__).parent)
+def _roll(
+    world: World,
+    constants: Constants,
+    time: Array,
+    sound: Array,
+    nodes: Array,
+    pairs: Array,
+    links: Array,
+    states: Array,
+) -> int:
+    """Move the draws in turn, until MuJoCo has an error or a warning. Returns how many are done."""
+    clock = world.clock[0]
+    clock.draw, clock.recorded = 0, 0
+    arguments = world, constants, time, sound, nodes, pairs, links, states
+    trapped(clock.apply, clock.batch, _roll_each, arguments)
+    return clock.draw

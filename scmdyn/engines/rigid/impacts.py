@@ -2,8 +2,9 @@
 
 from math import sqrt
 
-from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, norm, put, times
+from scmdyn.engines.interface import kick_share
 from scmdyn.engines.rigid.bodies import momentum_of, spin_of, turn
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import solve
@@ -13,6 +14,8 @@ CLOSED, SUNK = 1e-3, 1e-2
 _DEAD = 0.05  # with less restitution, a chain of impacts ends as one joint impact does
 _SPARE = 0.3  # the share of an elastic impact's energy that kicks may add
 _PATIENCE = 12  # rounds of impacts in one instant, after which they stop rebounding
+
+_kick_share = inline(kick_share)
 
 
 @kernel
@@ -80,10 +83,14 @@ def collide(world: World, done: int) -> bool:
             if pair.b < clock.bodies:
                 _kick(world.nodes[pair.b], pair)
     # A kick can cause the next impact. Unbounded, a rattling body would gain energy without end.
-    allowed = max(-work - size, 0.0) + _SPARE * liveliest * size
+    lost, elastic = max(-work - size, 0.0), size
     work, size = _energies(world)
     if size > 0 and not done:
+        allowed = lost + _SPARE * liveliest * elastic * _kick_share(clock.dose)
         _apply(world, min((sqrt(work**2 + 4 * size * allowed) - work) / (2 * size), 1.0))
+        # Here the dose is the energy that kicks have added, over that of the hardest impact.
+        clock.hardest = max(clock.hardest, elastic)
+        clock.dose += max(min(work + size, allowed) - lost, 0.0) / clock.hardest
     return True
 
 

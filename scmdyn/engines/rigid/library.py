@@ -2,20 +2,28 @@
 
 The Python bindings cost more for each call than a stage does. Layouts are read from
 `mujoco.introspect`, and checked against the bindings before any kernel follows a pointer.
+
+An error in MuJoCo's C library ends the process, unless it comes within `mjb_apply`. So kernels
+run inside that function, by way of a `Trap`.
 """
 
 import ctypes
+import sys
+import weakref
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 from llvmlite import ir
+from mujoco import _functions
 from mujoco.introspect import ast_nodes, structs
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+from scmdyn.engines.rigid.limits import INSTALL
 
 STAGES = (
     "setConst",
@@ -74,14 +82,50 @@ def contacts(data: mujoco.MjData) -> np.ndarray:
 
 
 @cache
+def _library() -> ctypes.CDLL:
+    """The C library that the bindings have loaded, wherever it is installed."""
+    # Windows finds a loaded library by its name. Other systems search what a binding links to.
+    return ctypes.CDLL("mujoco.dll" if sys.platform == "win32" else _functions.__file__)
+
+
+def _address(name: str) -> int:
+    return int(ctypes.cast(_library()[name], ctypes.c_void_p).value or 0)
+
+
+@cache
 def stages() -> tuple[int, ...]:
     """The address of each of `STAGES`."""
     _check_layouts()
-    folder = Path(mujoco.__file__).parent
-    found = [*folder.glob("libmujoco.*"), *folder.glob("mujoco.dll")]
-    library = ctypes.CDLL(str(found[0]))
-    functions = (getattr(library, f"mj_{name}") for name in STAGES)
-    return tuple(int(ctypes.cast(function, ctypes.c_void_p).value or 0) for function in functions)
+    return tuple(_address(f"mj_{name}") for name in STAGES)
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)(_address(name))
+
+
+class _BatchConfig(ctypes.Structure):
+    _fields_ = (("nthread", ctypes.c_int), ("persistent", ctypes.c_bool))
+
+
+class Trap:
+    """A batch of one empty simulation on the caller's thread, which `trapped` runs a kernel in."""
+
+    def __init__(self) -> None:
+        pointer, empty = ctypes.c_void_p, mujoco.MjModel.from_xml_string("<mujoco/>")
+        make = _function(
+            "mjb_makeBatch", pointer, pointer, ctypes.c_int, *[pointer] * 2, ctypes.c_int
+        )
+        config = _BatchConfig(nthread=1, persistent=False)
+        self.batch = make(empty._address, 1, ctypes.byref(config), None, 0)
+        if not self.batch:
+            raise MemoryError("MuJoCo could not allocate a batch.")
+        self.apply = _address("mjb_apply")
+        weakref.finalize(self, _function("mjb_deleteBatch", None, pointer), self.batch)
+
+    def error(self) -> str:
+        """MuJoCo's message if it ended the last kernel, and otherwise nothing."""
+        message = _function("mjb_error", ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int)
+        return message(self.batch, 0).decode(errors="replace")
 
 
 def _check_layouts() -> None:
@@ -98,7 +142,7 @@ def _check_layouts() -> None:
     ):
         raise ImportError(
             f"MuJoCo {mujoco.__version__} lays out its data in a way that scmdyn does not know. "
-            'Run: pip install "scmdyn[rigid]"'
+            + INSTALL
         )
 
 
@@ -116,6 +160,39 @@ def call(_: Any, function: Any, model: Any, data: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.intp, types.intp, types.intp), generate
+
+
+@_intrinsic
+def trapped(typing: Any, apply: Any, batch: Any, function: Any, arguments: Any) -> Any:
+    """Call the kernel `function(*arguments)` within a `Trap`, given by its two addresses.
+
+    An error in MuJoCo jumps out of the kernel, which must therefore own no memory.
+    """
+    inner = typing.resolve_function_type(function, tuple(arguments), {})
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+        packed = cgutils.alloca_once_value(builder, given[-1])
+        # void callback(model, data, simulation, packed)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, pointer, integer, pointer])
+        callback = ir.Function(builder.module, kind, builder.module.get_unique_name("callback"))
+        callback.linkage = "internal"
+        inside = ir.IRBuilder(callback.append_basic_block())
+        unpacked = inside.load(inside.bitcast(callback.args[-1], packed.type))
+        compiled = function.dispatcher.overloads[inner.args]
+        context.add_linking_libs([compiled.library])
+        context.call_internal_no_propagate(
+            inside, compiled.fndesc, inner, cgutils.unpack_tuple(inside, unpacked)
+        )
+        inside.ret_void()
+        # int mjb_apply(batch, ids, nid, callback, packed, save), where no ids stands for all
+        passed = [builder.inttoptr(given[1], pointer), pointer(None), integer(0), callback]
+        passed += [builder.bitcast(packed, pointer), integer(0)]
+        kind = ir.FunctionType(integer, [each.type for each in passed])
+        builder.call(builder.inttoptr(given[0], kind.as_pointer()), passed)
+        return context.get_dummy_value()
+
+    return types.void(types.intp, types.intp, function, arguments), generate
 
 
 @_intrinsic

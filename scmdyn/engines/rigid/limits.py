@@ -8,6 +8,10 @@ from scmdyn._errors import InputError
 from scmdyn.graph.parts import Body, Contact, Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import Scene
 
+#: The one series of releases whose C library the engine is known to fit, as in pyproject.toml.
+SERIES = "4.2"
+INSTALL = f'Run: pip install "mujoco=={SERIES}.*"'
+
 _SERVED = (Body, Wall, Pivot, Contact, Rod, Spring)
 
 
@@ -30,4 +34,10 @@ def check_served(scene: Scene) -> None:
 
 def check_installed() -> None:
     if find_spec("mujoco") is None:
-        raise ImportError('Boxes and cylinders need MuJoCo. Run: pip install "scmdyn[rigid]"')
+        raise ImportError(f"Boxes and cylinders need MuJoCo. {INSTALL}")
+    import mujoco
+
+    if not mujoco.__version__.startswith(f"{SERIES}."):
+        raise ImportError(
+            f"Boxes and cylinders need MuJoCo {SERIES}, and this is {mujoco.__version__}. {INSTALL}"
+        )

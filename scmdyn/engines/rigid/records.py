@@ -46,8 +46,9 @@ LINK = _record("", "length stiffness damping", "a b")
 POINT = _record("normal arm_a arm_b", "gap closing target slip", "a b pair used")
 CLOCK = _record(
     "",
-    "time stride sight horizon acceleration gentle",
-    "model data draw points bodies rods recorded due asleep failed " + " ".join(library.STAGES),
+    "time stride sight horizon acceleration gentle dose hardest",
+    "model data apply batch draw points bodies rods recorded due asleep failed "
+    + " ".join(library.STAGES),
 )
 
 
@@ -82,6 +83,7 @@ class Constants(NamedTuple):
     pair_friction: Array
     mocap_pos: Array
     mocap_quat: Array
+    warnings: Array  # how often MuJoCo has met each kind of trouble
 
 
 class Tables(NamedTuple):
@@ -104,23 +106,27 @@ class Layout:
         self._rods = scene.placed(Rod)
         self._links = [*self._rods, *scene.placed(Spring)]
         joined = [c for _, c in self._contacts] + self._links
-        self._linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
+        self.linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
         tied = [end for link in self._links for end in link.ends]
         self.untied = (scene.spinning & ~np.isin(np.arange(self.bodies), tied))[:, None]
         self._walls = {p.ends[0] for p in scene.placed(Wall)}
         self.model = mujoco.MjModel.from_xml_string(self._xml())
 
-    def views(self, model: mujoco.MjModel, data: mujoco.MjData) -> tuple[World, Constants]:
+    def views(
+        self, model: mujoco.MjModel, data: mujoco.MjData, trap: library.Trap
+    ) -> tuple[World, Constants]:
         clock, count = np.zeros(1, CLOCK), len(self.scene.nodes)
         clock[["model", "data", "bodies", "rods", *library.STAGES]] = (
             *(model._address, data._address, self.bodies, len(self._rods)),
             *library.stages(),
         )
+        clock["apply"], clock["batch"] = trap.apply, trap.batch
         pair_of = np.zeros((count, count), np.intp)
         for pair, (_, contact) in enumerate(self._contacts):
             pair_of[contact.ends] = pair_of[contact.ends[::-1]] = pair
         live = {"header": library.header(data), "contacts": library.contacts(data)}
-        for name in (*World._fields[-6:], *Constants._fields):
+        live["warnings"] = data.warning.number
+        for name in {*World._fields[-6:], *Constants._fields} - live.keys():
             live[name] = getattr(model if hasattr(model, name) else data, name)
         world = World(
             clock,
@@ -137,7 +143,7 @@ class Layout:
     def tables(
         self, values: Array, state: Array, off_centre: Array, disturbance: Disturbance
     ) -> Tables:
-        scene, counted = self.scene, self._linked | (not self._linked.any())
+        scene, counted = self.scene, self.linked | (not self.linked.any())
         mass = values[:, scene.of_bodies("mass")]
         length, weight = scene.radii(values)[:, counted].min(axis=1), mass[:, counted].mean(axis=1)
         nodes = np.zeros((len(values), len(scene.nodes)), NODE)
@@ -191,7 +197,7 @@ class Layout:
             "fresh_turn": fresh[..., 3:] * spins,
         }.items():
             _put(nodes[name], vectors)
-        nodes["real"], nodes["linked"] = quaternion[..., 0], self._linked
+        nodes["real"], nodes["linked"] = quaternion[..., 0], self.linked
         nodes["spins"] = scene.spinning
         for node, half, (part, placement) in zip(
             nodes.T, np.moveaxis(halves / length, 1, 0), scene.shapes, strict=True

@@ -2,7 +2,7 @@
 
 from math import ceil, inf, isfinite, sqrt
 
-from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.jit import kernel, spliced
 from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, norm, put, times
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
 from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
@@ -19,7 +19,7 @@ _MOST_ROUNDS = 40  # of impacts in one instant
 _STILL, _STEADY = 3e-2, 1e-3
 
 
-@kernel
+@spliced
 def advance(world: World, end: float) -> None:
     clock = world.clock[0]
     span = end - clock.time
@@ -40,7 +40,7 @@ def advance(world: World, end: float) -> None:
     clock.time = end
 
 
-@kernel
+@spliced
 def _instant(world: World, span: float) -> None:
     clock, moves, rounds = world.clock[0], 0, 0
     while True:
