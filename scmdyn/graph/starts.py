@@ -1,5 +1,7 @@
 """Random first states, for runs whose start the user does not give."""
 
+from collections.abc import Callable
+
 import networkx as nx
 import numpy as np
 
@@ -49,20 +51,22 @@ def draw_states(
     blame = (group[culprit, None] == group[:bodies]) & movable[culprit, None]
     blame = blame.astype(np.float32)  # a product of booleans would not use BLAS
     low, high = _region(scene, values)
+    fixed = geometry.places(values, position, time)[:, bodies:]
+    overlaps = _overlap_test(scene, geometry, values, turns, time)
     rows, redraw = np.arange(len(values)), free
     for _ in range(_ATTEMPTS):
         anywhere = rng.uniform(low[rows], high[rows])
-        own = values[rows]
-        places = geometry.places(own, np.where(redraw[..., None], anywhere, position[rows]))
+        tried = np.where(redraw[..., None], anywhere, position[rows])
+        places = np.concatenate([tried, fixed[rows]], axis=1)
         for parent, child, column in links:
             direction = rng.standard_normal((len(rows), scene.axes))
-            direction *= own[:, column, None] / np.linalg.norm(direction, axis=1)[:, None]
+            direction *= values[rows, column, None] / np.linalg.norm(direction, axis=1)[:, None]
             moved = redraw[:, child]
             places[moved, child] = (places[:, parent] + direction)[moved]
         position[rows] = places[:, :bodies]
-        gaps, _ = geometry.gaps(own, places[:, :bodies], turns[rows], time)
-        redraw = ((gaps < 0) @ blame > 0) & free[rows]
-        rows, redraw = rows[redraw.any(axis=1)], redraw[redraw.any(axis=1)]
+        redraw = (overlaps(rows, places) @ blame > 0) & free[rows]
+        again = redraw.any(axis=1)
+        rows, redraw = rows[again], redraw[again]
         if not len(rows):
             speed = 0.0 if scene.start == "stacked" else scene.speed
             state[..., scene.velocity] = speed * rng.standard_normal(position.shape)
@@ -74,6 +78,36 @@ def draw_states(
         f"No free place was found for body {body!r}. Check the radii and that each wall's normal "
         "points inwards, or pass position=."
     )
+
+
+def _overlap_test(
+    scene: Scene, geometry: Geometry, values: Array, turns: Array, time: float | None
+) -> Callable[[Array, Array], Array]:
+    """Tells which `[row, contact]` overlap, from `rows` and their `places[row, node, axis]`."""
+    bodies, walls = len(scene.bodies), {wall.ends[0]: wall for wall in scene.placed(Wall)}
+    a, b = np.array([contact.ends for contact in geometry.contacts], np.intp).reshape(-1, 2).T
+    flat = np.isin(b, list(walls))
+
+    def in_general(rows: Array, places: Array) -> Array:
+        return geometry.gaps(values[rows], places[:, :bodies], turns[rows], time)[0] < 0
+
+    if scene.rigid or (b[~flat] >= bodies).any():
+        return in_general
+
+    # Balls between walls need few sums. With the draws last, numpy does them much faster.
+    columns = np.array([walls[wall].roles["normal"] for wall in b[flat]], np.intp)
+    normals = values.T[columns.reshape(-1, scene.axes).T]
+    normals /= np.linalg.norm(normals, axis=0)
+    reaches = np.ascontiguousarray(geometry.reaches(values).T)
+
+    def of_balls(rows: Array, places: Array) -> Array:
+        places = np.ascontiguousarray(places.T)  # [axis, node, row]
+        span = places[:, a] - places[:, b]
+        apart = np.sqrt(np.einsum("acr,acr->cr", span, span))
+        apart[flat] = np.einsum("acr,acr->cr", span[:, flat], normals.take(rows, axis=-1))
+        return (apart < reaches.take(rows, axis=-1)).T
+
+    return of_balls
 
 
 def _links(scene: Scene, held: set[int], kinds: tuple[type, ...]) -> list[tuple[int, int, int]]:
