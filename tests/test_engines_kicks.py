@@ -47,14 +47,16 @@ def test_the_many_small_bounces_of_a_settling_ball_are_all_kicked(engine):
 
 @pytest.mark.parametrize("engine", [*ENGINES.values(), InThreeAxes])
 def test_kicks_that_liven_every_rebound_do_not_run_away(engine):
-    """Two elastic balls are kicked apart, and up from the floor."""
-    scene = box([1.0, 1.0], sd.Contact(1.0), size=1.0, gravity=(0, -10))
-    state = state_of(scene, [[0.3, 0.2], [0.7, 0.2]], [[1, 0], [-1, 0]])
-    motion = kicked(
-        engine, scene, state, np.linspace(0, 3, 4), np.array([[[-0.4, 0.4], [0.4, 0.4]]])
-    )
-    assert np.abs(motion.states).max() < 30
-    assert motion.hits.sum() < 300
+    """A spring brings an elastic ball back to a wall, from which it is always kicked away.
+
+    Kicks that add up to d impulses multiply the energy by at most exp(4 d), and d stays below 1.5.
+    """
+    nodes = {0: sd.Ball(0.1, 1.0), "wall": sd.Wall((0,), (1,)), "peg": sd.Pivot((-0.9,))}
+    edges = {(0, "wall"): sd.Contact(1.0), (0, "peg"): sd.Spring(1.0, 1.0)}
+    scene, start = scene_of(nodes, edges, axes=1), 0.1
+    state, time = state_of(scene, [[0.1 + start]]), [0, 10 * np.pi]
+    place, speed = kicked(engine, scene, state, time, np.array([[[0.4]]])).states[-1, 0]
+    assert 2 < ((place - 0.1) ** 2 + speed**2) / start**2 < np.exp(6)
 
 
 @given(st.integers(0, 10_000), st.floats(-1.5, 1.5), st.sampled_from(["event", "step"]))
