@@ -16,7 +16,7 @@ from .graph.table import Table
 from .io.arrays import trajectory
 from .io.cophy import read_cophy
 from .io.loading import load
-from .io.tables import read_tracks
+from .io.tables.reader import read_tracks
 from .io.video.camera import Camera
 from .io.video.derenderer import Derenderer
 from .questions import outcomes

@@ -68,6 +68,12 @@ def test_a_broken_file_is_named(scene, harm, message):
         assert str(scene / "cd" / "states.npy") in str(error.value)
 
 
+@pytest.mark.parametrize("options", [{"planar": 2}, {"fps": True}])
+def test_flags_and_numbers_are_not_taken_for_each_other(scene, options):
+    with pytest.raises(sd.InputError, match=next(iter(options))):
+        sd.read_cophy(scene, **options)
+
+
 def test_other_folders_are_refused(scene):
     for folder, message in ((scene / "ab", "holds no CoPhy scene"), (scene / "x", "not a folder")):
         with pytest.raises(sd.InputError, match=message):

@@ -1,5 +1,7 @@
 """The exports of tracking programs, against the scene that they were written from."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,3 +60,34 @@ def test_original_qualisys_files_hold_their_tidy_windows(data_folder, name):
         apart = np.linalg.norm(window.position.diff("body")[:, 0], axis=1)
         expected = np.linalg.norm(places[:, 1] - places[:, 0], axis=1)
         np.testing.assert_allclose(apart, expected, atol=2e-6 if "y" in tidy else 1e-3)
+
+
+def test_further_layouts(data_folder):
+    folder = data_folder / "exports" / "more"
+    for case in json.loads((folder / "files.json").read_text()):
+        path, options, expected = folder / case["file"], case["options"], case["expect"]
+        if "error_mentions" in expected:
+            with pytest.raises(sd.InputError, match=expected["error_mentions"]):
+                sd.read_tracks(path, **options)
+            continue
+        run = sd.read_tracks(path, **options)
+        found = {
+            "frames": run.sizes["time"],
+            "bodies": run.sizes["body"],
+            "axes": run.sizes["axis"],
+            "first_time": run.time.values[0],
+            "last_time": run.time.values[-1],
+            "last_position_of_first_body": run.position.values[-1, 0].tolist(),
+            "missing": run.position.isnull().any("axis").sum().item(),
+        }
+        assert found == {key: pytest.approx(expected[key]) for key in expected}, path.name
+
+
+@pytest.mark.parametrize("name", ["Measurement76.tsv", "Measurement102.tsv"])
+def test_an_export_with_fewer_rows_than_it_states(data_folder, name):
+    path = data_folder / "real" / "more-pucks" / "whole" / name
+    with pytest.warns(sd.InferenceWarning, match=r"states \d+ frames and has \d+"):
+        run = sd.read_tracks(path)
+    millimetres = np.loadtxt(path, skiprows=12)
+    np.testing.assert_allclose(run.time, np.arange(len(millimetres)) / 500)
+    np.testing.assert_allclose(run.position.fillna(0).values.ravel(), millimetres.ravel() / 1000)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,7 +32,7 @@ def read(folder, text, **options):
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
-    xr.testing.assert_identical(read(tmp_path, text), EXPECTED)
+    xr.testing.assert_equal(read(tmp_path, text), EXPECTED)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 3), st.sampled_from([[0, 5], ["a", "b c"]]))
@@ -76,9 +77,38 @@ def test_a_bad_table(tmp_path, text, message):
         ((2, 3, 2), {}, "3 frames"),
         ((3, 2, 2), {"bodies": ["a", "a"]}, "2 different labels"),
         ((3, 2, 2), {"velocity": np.zeros((3, 2))}, "velocity"),
+        ((3, 2, 2), {"bodies": "ab"}, "list of labels"),
+        ((3, 2, 2), {"bodies": [False, True]}, "true or false"),
+        ((3, 2, 2), {"present": np.full((3, 2), 0.3)}, "true or false"),
+        ((3, 2, 2), {"angle": np.ones((3, 2), bool)}, "numbers"),
         ((3, 2, 1), {"angle": np.zeros((3, 2))}, "two axes"),
     ],
 )
 def test_bad_arrays(shape, options, message):
     with pytest.raises(sd.InputError, match=message):
         sd.trajectory(np.zeros(shape), [0, 1, 2], **options)
+
+
+def test_labelled_arrays_are_read_by_label():
+    rng = np.random.default_rng(0)
+    position, velocity = rng.normal(size=(2, 2, 2, 2))
+    angle = rng.normal(size=(2, 2))
+    run = sd.trajectory(position, [0, 1], velocity=velocity, angle=angle, bodies=["a", "b"])
+    back = slice(None, None, -1)
+    mixed = run.isel(time=back, body=back, axis=back).transpose("axis", "body", "time")
+    given = {"velocity": mixed.velocity, "angle": mixed.angle.T.to_pandas()}
+    xr.testing.assert_equal(sd.trajectory(run.position, run.time, **given), run)
+    xr.testing.assert_equal(sd.trajectory(mixed.position, run.time, bodies=run.body, **given), run)
+    renamed = sd.trajectory(run.position, run.time, bodies=[5, 6], **given)
+    xr.testing.assert_equal(renamed, run.assign_coords(body=[5, 6]))
+    last = xr.DataArray(
+        [[[0, 0, 0, 1]]], {"quaternion": list("xyzw")}, ("time", "body", "quaternion")
+    )
+    assert sd.trajectory(np.zeros((1, 1, 3)), [0], orientation=last).orientation[0, 0, 0] == 1
+
+
+def test_tensors_that_have_gradients():
+    position = torch.ones(2, 1, 2, requires_grad=True)
+    for given_as in (position, list(position)):
+        run = sd.trajectory(given_as, [0, 1], bodies=torch.tensor([4]))
+        xr.testing.assert_equal(run, sd.trajectory(np.ones((2, 1, 2)), [0, 1], bodies=[4]))

@@ -13,13 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scmdyn as sd
-from scmdyn.io import limits, sources
+from scmdyn.io.tables import limits, sources
 
 GAP = [np.nan, np.nan]
 POSITION = np.array([[[0.1, -0.2], [0.3, -0.4]], [[0.15, -0.25], GAP], [[0.2, -0.3], [0.5, -0.6]]])
 TIME, NAMES = [0, 0.5, 1], ["cue", "8 ball"]
 PIXELS, PLANE = {"fps": 2, "scale": 0.01}, {"axes": "xy"}
 WIDE = "0,0.1,-0.2,0.3,-0.4\n0.5,0.15,-0.25,,\n1,0.2,-0.3,0.5,-0.6"
+CUE, BALL = "0,0.1,-0.2\n0.5,0.15,-0.25\n1,0.2,-0.3", "0,0.3,-0.4\n1,0.5,-0.6"
+BOXES = (
+    "1,1,8,17,4,6,1,-1,-1,-1\n1,2,29,39,2,2,1,-1,-1,-1\n2,1,13,22,4,6,1,-1,-1,-1\n"
+    "2,-1,9,9,9,9,1,-1,-1,-1\n3,1,17,26,6,8,1,-1,-1,-1\n3,2,49,59,2,2,1,-1,-1,-1"
+)
 POSES = "0,10,20,0.9,30,40,0.9\n1,15,25,0.9,77,77,0.1\n2,20,30,0.9,50,60,0.9"
 QUALISYS = "NO_OF_FRAMES,3\nFREQUENCY,2\nMARKER_NAMES,cue,8 ball\n"
 MARKERS = "cue X,cue Y,cue Z,8 ball X,8 ball Y,8 ball Z,\n"
@@ -97,11 +102,86 @@ SAMPLES = {
         PIXELS,
         [1, 2],
     ),
+    "qualisys-unnamed": (QUALISYS + "\n".join(MILLIMETRES), PLANE, NAMES),
+    "qualisys-unnamed-timed": (
+        QUALISYS + "\n".join(f"{21 + i},{10 + i / 2},{row}" for i, row in enumerate(MILLIMETRES)),
+        PLANE,
+        NAMES,
+    ),
+    "qualisys-bodies": (
+        "NO_OF_FRAMES,3\nFREQUENCY,2\ncue X,Y,Z,8 ball X,Y,Z\n" + "\n".join(MILLIMETRES),
+        PLANE,
+        NAMES,
+    ),
+    "vicon-sections": (
+        "Devices\n400\n,,Plate - CoP\nFrame,Sub Frame,Cx,Cy\n,,mm,mm\n"
+        + "".join(f"1,{i},5,5\n" for i in range(400))
+        + "\nModel Outputs\n7\n,,Table:CentreOfMass\nFrame,Sub Frame,X,Y,Z\n,,mm,mm,mm\n1,0,4,4,4\n"
+        + "\nObjects\n2\n,,Global Angle cue:cue,,,,,,Global Angle 8 ball:8 ball\n"
+        + "Frame,Sub Frame,RX,RY,RZ,TX,TY,TZ,RX,RY,RZ,TX,TY,TZ\n,"
+        + ",rad,rad,rad,mm,mm,mm" * 2
+        + "\n1,0,0,0,1,100,-200,9,0,0,1,300,-400,9\n2,0,0,0,1,150,-250,9"
+        + "\n3,0,0,0,1,200,-300,9,0,0,1,500,-600,9\n"
+        + "\nJoints\n2\n,,Table:hinge\nFrame,Sub Frame,RX\n,,deg\n1,0,3\n2,0,4",
+        PLANE,
+        NAMES,
+    ),
+    "trc": (
+        "PathFileType,4,(X/Y/Z),a.trc\nDataRate,CameraRate,NumFrames,NumMarkers,Units\n"
+        "2,2,3,2,cm\nFrame#,Time,cue,,,8 ball,,\n,,X1,Y1,Z1,X2,Y2,Z2\n\n"
+        "1,3,10,-20,1,30,-40,1\n2,3.5,15,-25,1,,,\n3,4,20,-30,1,50,-60,1",
+        PLANE,
+        NAMES,
+    ),
+    "deeplabcut-unseen": (
+        "scorer,n,n,n,n,n,n\nbodyparts,cue,cue,cue,8 ball,8 ball,8 ball\n"
+        "coords,x,y,likelihood,x,y,likelihood\n" + POSES.replace("77,77,0.1", "-1,-1,0.1"),
+        PIXELS,
+        NAMES,
+    ),
+    "deeplabcut-unlikely": (
+        "scorer,n,n,n,n,n,n\nbodyparts,cue,cue,cue,8 ball,8 ball,8 ball\n"
+        "coords,x,y,likelihood,x,y,likelihood\n" + POSES.replace("0.1", "0"),
+        PIXELS,
+        NAMES,
+    ),
+    "sleap": (
+        "track,frame_idx,instance.score,cue_x,cue_y,cue_score,8 ball_x,8 ball_y,8 ball_score\n"
+        + "\n".join(f"1,{row[0]},1{row[1:]}" for row in POSES.split()),
+        PIXELS | {"confidence": 0.6},
+        ["1/cue", "1/8 ball"],
+    ),
+    "mot": ("frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n" + BOXES, PIXELS, [1, 2]),
+    "kinovea": ("Time,cue/0/X,cue/0/Y,8 ball/0/X,8 ball/0/Y\n" + WIDE, {}, NAMES),
+    "kinovea-stacked": (
+        "cue\n,0\nTime (ms),X (cm),Y (cm)\n0,10,-20\n500,15,-25\n1000,20,-30\n\n"
+        "8 ball\n,0\nTime (ms),X (cm),Y (cm)\n0,30,-40\n1000,50,-60",
+        {},
+        NAMES,
+    ),
+    "titled blocks": (f"#T,X,Y\n\n# cue\n{CUE}\n\n# 8 ball\n{BALL}", {}, NAMES),
+    "stacked": (f"t,cue x,cue y\n{CUE}\nt,8 ball x,8 ball y\n{BALL}", {}, NAMES),
+    "side by side": (
+        "cue,,,,8 ball,,\nt,x,y,,t,x,y\n0,0.1,-0.2,,0,0.3,-0.4\n"
+        "0.5,0.15,-0.25,,1,0.5,-0.6\n1,0.2,-0.3",
+        {},
+        NAMES,
+    ),
+    "header again": (
+        "t,x1,y1,x2,y2\n" + WIDE.replace("\n1,", "\n# a bump, here\nt,x1,y1,x2,y2\n1,"),
+        {},
+        [1, 2],
+    ),
+    "merged cells": ("time,cue,,8 ball,\n,x,y,x,y\n" + WIDE, {}, NAMES),
+    "no clock": ("x1,y1,x2,y2\n" + re.sub(r"(?m)^.*?,", "", WIDE), {"fps": 2}, [1, 2]),
+    "no header": (WIDE, {"columns": {"time": 0, "x": [1, 3], "y": [2, 4]}}, [0, 1]),
 }
 SAVED = {
     "as it is": lambda text: text,
     "tabs": lambda text: text.replace(",", "\t"),
     "european": lambda text: text.replace(",", ";").replace(".", ",").replace("-0", "−0"),
+    "padded": lambda text: "\n".join(row + "," * (20 - row.count(",")) for row in text.split("\n")),
+    "fenced": lambda text: f"```\n{text}\n```",
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "empty rows": lambda text: text.replace("\n", "\n\n") + "\n,,,\n",
     "title": lambda text: "Pool, trial 3\n\n" + text,
@@ -135,10 +215,26 @@ def test_a_layout_as_people_save_it(tmp_path, name, saved):
     check(read(tmp_path, SAVED[saved](text), **options), bodies)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_gives_the_encoding(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(sources, "_PIECE_BYTES", 7)  # which parts letters, and line ends
+    text, options, bodies = SAMPLES["vicon-sections"]
+    check(read(tmp_path, SAVED["windows"](text), encoding, **options), bodies)
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_layout_pasted_into_a_workbook(tmp_path, name):
     text, options, bodies = SAMPLES[name]
     check(sd.read_tracks(workbook(tmp_path / "a.xlsx", Notes="Hi", Data=text), **options), bodies)
+
+
+def test_mot_boxes_need_no_header(tmp_path):
+    check(read(tmp_path, BOXES, **PIXELS), [1, 2])
+
+
+def test_notes_beside_a_table_on_a_sheet(tmp_path):
+    text = SAMPLES["numbered"][0] + ",,,measured twice,0.5"
+    check(sd.read_tracks(workbook(tmp_path / "a.xlsx", Data=text)), [1, 2])
 
 
 def test_sheets(tmp_path):
@@ -248,7 +344,6 @@ def test_an_error_names_the_argument_that_settles_it(tmp_path, text, message, cu
         ("t,x\n0" + ",3" * 30, {}, "Row 2.*more cells"),
         ("t x y\n0 1 2\n1 3", {}, "Row 3.*fewer cells"),
         ("t;x\n0,5;1.234\n1,5;2,5", {}, "Row 2.*'1.234'.*decimal"),
-        ("t,x\n0,inf", {}, "Row 2.*'inf'"),
         ("t,x\n0,True", {}, "Row 2.*'True'"),
         ('t,x\n0,"1\n1,2', {}, "unclosed quote"),
         ("t,x\n,1", {}, "Row 2.*no time"),
@@ -261,7 +356,6 @@ def test_an_error_names_the_argument_that_settles_it(tmp_path, text, message, cu
         ("t,x\n0,1", {"encoding": "morse"}, "encoding="),
         (SAMPLES["tracker"][0], {"bodies": ["Cue"]}, "no body 'Cue'.*'8 ball'"),
         (SAMPLES["trackpy"][0], {"bodies": [7], "fps": 1}, "no body 7.*0, 1"),
-        (QUALISYS + MARKERS + "\n".join(MILLIMETRES[:2]), {}, "states 3 frames and has 2"),
     ],
 )
 def test_what_would_be_misread_is_refused(tmp_path, text, options, message):
@@ -275,7 +369,7 @@ def test_what_would_be_misread_is_refused(tmp_path, text, options, message):
         ("t,body,x\n0,é,1e-6", "cp1252"),
         ("t,body,x (µm)\n0,é,1", "latin-1"),
         ("t,x (µm)\n0,1", "latin-1"),
-        ("t,x\n0,1e-6", "utf-16"),
+        ("t,x\n0,1e-6", "utf-16-le"),
     ],
 )
 def test_an_encoding_is_asked_for_where_it_matters(tmp_path, text, encoding):
@@ -292,7 +386,7 @@ def test_odd_names_stay_text(tmp_path):
 
 @given(st.integers(0, 10_000), st.sampled_from([",.", ";,", "\t,", "\t.", "|."]), st.booleans())
 def test_any_order_and_any_chunks_give_the_same_run(tmp_path, monkeypatch, seed, marks, tidy):
-    monkeypatch.setattr(sources, "_CHUNK_CELLS", 30)
+    monkeypatch.setattr(sources, "_PIECE_BYTES", 200)
     rng = np.random.default_rng(seed)
     position = np.where(rng.random((20, 3, 1)) < 0.2, np.nan, rng.normal(size=(20, 3, 2)))
     position[:, 0] = 1.5

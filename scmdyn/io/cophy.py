@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from scmdyn._arguments import checked_flag
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.domains import POSITIVE
@@ -33,6 +34,7 @@ def read_cophy(
     """
     if not isinstance(folder, str | PathLike) or not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder. Give a CoPhy scene, or a folder of them.")
+    planar = None if planar is None else checked_flag("planar", planar)
     single = _is_scene(Path(folder))
     paths = [Path(folder)] if single else _scenes_in(Path(folder))
     scenes = [_scene(path) for path in paths]

@@ -8,6 +8,9 @@ MOST_COLUMNS = 10_000
 MOST_BODIES = 10_000
 MOST_FRAMES = 10**7
 MOST_NUMBERS = 10**8
+MOST_SECTIONS = 10_000
+#: A header lies within this many rows and characters of the data or title before it.
+TOP_ROWS, MOST_TOP_CHARACTERS = 300, 4 * 10**6
 
 
 def within(count: int, most: int, what: str, name: str, cure: str = "Split it.") -> None:
