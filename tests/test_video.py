@@ -1,8 +1,12 @@
 """Frames against closed forms, and runs against the frames that were made of them."""
 
+from fractions import Fraction
+
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,6 +137,60 @@ def test_a_file_that_is_cut_short_is_named(reader, run, video, suffix):
             reader.read(cut)
 
 
+def write(path, frames, *, start=0, hold=0, turn=0, mirror=False):
+    """At 25 frames a second, from the second `start`, with the last held for `hold` seconds."""
+    av = pytest.importorskip("av")
+    with av.open(path, "w") as file:
+        stream = file.add_stream("libx264", 25, {"crf": "5"})
+        stream.height, stream.width = frames.shape[1:3]
+        if turn or mirror:
+            stream.set_display_rotation(turn, hflip=mirror)
+        packets = []
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = 25 * start + index, Fraction(1, 25)
+            packets += stream.encode(frame)
+        packets += stream.encode()
+        last = max(packet.pts for packet in packets)
+        for packet in packets:
+            packet.duration = 1 + 25 * hold * (packet.pts == last)
+        file.mux(packets)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".flv"])
+@pytest.mark.parametrize("clock", [{}, {"start": 10}, {"hold": 2}], ids=str)
+def test_a_whole_file_is_not_called_cut_short(reader, run, tmp_path, suffix, clock):
+    path = write(tmp_path / f"run{suffix}", reader.camera.render(SCM, run), **clock)
+    np.testing.assert_allclose(reader.read(path).time, TIME)
+    path.write_bytes(path.read_bytes()[: int(0.8 * path.stat().st_size)])
+    with pytest.raises(sd.InputError, match=f"run{suffix}"):
+        reader.read(path)
+
+
+@pytest.mark.parametrize(("turn", "mirror"), [(90, False), (180, False), (-90, False), (90, True)])
+def test_frames_are_read_as_a_player_shows_them(reader, run, tmp_path, turn, mirror):
+    shown = reader.camera.render(SCM, run)
+    # A player turns the stored frame anticlockwise, and then mirrors it.
+    stored = np.rot90(shown[:, :, ::-1] if mirror else shown, -turn // 90, axes=(1, 2))
+    seen = reader.read(write(tmp_path / "run.mp4", stored, turn=turn, mirror=mirror))
+    assert abs(seen.position - run.position.values).max(skipna=False) < reader.camera.width / 48
+
+
+def test_a_film_does_not_depend_on_where_the_clock_starts(reader, run, video):
+    for name, start in (("a.mp4", 0), ("b.mp4", 1.7e9)):
+        fast = run.assign_coords(time=start + np.arange(20) / 5000)
+        reader.camera.film(SCM, fast, video.with_name(name))
+    assert video.with_name("a.mp4").read_bytes() == video.with_name("b.mp4").read_bytes()
+
+
+def test_arguments_are_read_by_label(reader, run):
+    for centre in (pd.Series({"y": 2.0, "x": 1.0}), torch.tensor([1.0, 2.0], requires_grad=True)):
+        assert sd.Camera(centre, 1).centre == (1, 2)
+    frames = reader.camera.render(SCM, run)
+    xr.testing.assert_equal(reader.read(torch.tensor(frames), fps=25), reader.read(frames, fps=25))
+
+
 def test_a_list_of_other_files_is_not_followed(reader, video):
     (listing := video.with_stem("list")).write_text(f"ffconcat version 1.0\nfile {video.name}\n")
     with pytest.raises(sd.InputError, match=r"list\.mp4 cannot be decoded"):
@@ -153,6 +211,10 @@ def test_mistakes_are_named(reader, run, video):
     for call, words in (
         (lambda: sd.Camera((0, 0), -1), "width"),
         (lambda: sd.Camera((0, 0), 1, pixels=50), "multiple of 4"),
+        (lambda: sd.Camera("12", 1), "centre"),
+        (lambda: sd.Camera((True, False), 1), "centre"),
+        (lambda: camera.film(SCM, run, 5), "path"),
+        (lambda: reader.read(frames, fps=True), "fps"),
         (lambda: camera.render(SCM, many), "one run"),
         (lambda: camera.film(SCM, run, video.with_suffix(".txt")), "ends in .mp4"),
         (lambda: camera.film(SCM, run.isel(time=[0, 1, 5]), video), "evenly spaced"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import length_hint
 from os import PathLike
 
 import numpy as np
@@ -10,15 +11,20 @@ import xarray as xr
 from scmdyn._arguments import check_room, checked_count
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._plain import components
 from scmdyn.graph.domains import POSITIVE, REAL
 from scmdyn.graph.flatten import checked_number
+from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.tracks import checked_time
+from scmdyn.io.arrays import elapsed
 from scmdyn.io.video.files import write_video
 from scmdyn.io.video.lens import Lens, in_space
 from scmdyn.io.video.studio import Cast, Studio
 from scmdyn.scm import SCM
 
 _OUTSIDE = 0.002  # the share of positions that `around` may leave out on each side
+_UNEVEN = 1e-3  # the share of a step by which the steps of a video may differ
+_FINEST = 2e-6  # seconds, by which rounding alone makes them differ on a Unix clock
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,12 @@ class Camera:
     pixels: int = 128
 
     def __post_init__(self) -> None:
-        if np.ndim(self.centre) != 1 or len(self.centre) not in (1, 2, 3):
+        axes = AXIS_NAMES[: length_hint(self.centre)]
+        centre = components(self.centre, axes, "centre")
+        if isinstance(centre, str) or not 0 < len(axes) == length_hint(centre):
             raise InputError(f"centre must be a point in one to three axes, not {self.centre!r}.")
         checked = {
-            "centre": tuple(checked_number(x, REAL, "centre") for x in self.centre),
+            "centre": tuple(checked_number(x, REAL, "centre") for x in centre),
             "width": checked_number(self.width, POSITIVE, "width"),
             "azimuth": checked_number(self.azimuth, REAL, "azimuth"),
             "elevation": checked_number(self.elevation, REAL, "elevation"),
@@ -84,8 +92,9 @@ class Camera:
     def film(self, scm: SCM, run: xr.Dataset, path: str | PathLike[str]) -> None:
         """Write `render`'s frames as an H.264 video, with a unit of the run's time as a second."""
         frames = self.render(scm, run)
-        steps = np.diff(checked_time(np.atleast_1d(run["time"]), 2))
-        if np.ptp(steps) > 1e-3 * steps.mean():
+        time = checked_time(np.atleast_1d(run["time"]), 2)
+        steps = np.diff(elapsed(time, time[0]))
+        if np.ptp(steps) > _UNEVEN * steps.mean() + _FINEST:
             raise InputError("A video needs evenly spaced frames. Simulate the run at such times.")
         write_video(path, frames, self.pixels, 1 / steps.mean())
 

@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 from scmdyn._arguments import checked_count, seed_sequence
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._plain import plain
 from scmdyn.encoders.network import one_thread
 from scmdyn.graph.domains import POSITIVE
 from scmdyn.graph.flatten import checked_number
-from scmdyn.io.arrays import trajectory
+from scmdyn.io.arrays import elapsed, trajectory
 from scmdyn.io.video.camera import Camera, cast_of
 from scmdyn.io.video.files import read_video
 from scmdyn.io.video.network import Network, blank_network, planes_of, sightings
@@ -58,7 +59,8 @@ class Derenderer:
         count, rng = checked_count("steps", steps), np.random.default_rng(seed_sequence(seed))
         studio = Studio(cast_of(scm, runs), self._camera._lens)
         # The codec spends its bits by the second. Runs on another clock count as usual video.
-        step = float(np.median(np.diff(runs["time"]))) if runs.sizes["time"] > 1 else 0.0
+        time = runs["time"].values
+        step = float(np.median(np.diff(elapsed(time, time[0])))) if len(time) > 1 else 0.0
         fps = 1 / step if 1e-3 <= step <= 10 else 25.0
         self._network, settings = train(studio, count, fps, rng)
         self._settings = settings | {
@@ -156,7 +158,7 @@ class Derenderer:
         if isinstance(video, str | PathLike):
             frames, time = read_video(video, pixels)
         else:
-            frames, time = np.ascontiguousarray(video), np.array([np.nan])
+            frames, time = np.ascontiguousarray(plain(video)), np.array([np.nan])
         if frames.shape[1:] != (pixels, pixels, 3) or frames.dtype != np.uint8 or not len(frames):
             raise InputError(
                 f"Frames must be uint8 of the shape (time, {pixels}, {pixels}, 3), as "
