@@ -34,7 +34,8 @@ from scmdyn.graph.learned import carried_over
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
 from scmdyn.graph.tracks import axes_of, checked_time
-from scmdyn.learning.fitting import Fitted, fit
+from scmdyn.learning.conclusion import Fitted
+from scmdyn.learning.fitting import fit
 from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
@@ -304,6 +305,7 @@ class SCM:
 
         `pool` names the unknowns that all episodes share: all, none, or a set of names. Their
         priors are replaced by what was learned, and the others differ from episode to episode.
+        One that the runs turn out not to share gets a prior that covers their spread.
 
         Rollouts last at most `window`, which by default grows while they keep track of the data.
         Training takes at most `steps` steps on those, and stops early on the share `validation`

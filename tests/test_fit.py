@@ -179,12 +179,6 @@ def test_what_the_data_do_not_touch_keeps_its_prior():
     assert quantile(scm.fitted.priors["drag[0]"], 0.5) == pytest.approx(0.5, abs=0.03)
 
 
-def test_warns_of_unknowns_that_are_fixed_only_together():
-    scm = beads(count=2, mass=dist.LogNormal(0.0, 1.0), edge=sd.Contact(0.8))
-    with pytest.warns(sd.InferenceWarning, match="only in combination"):
-        scm.fit(impacts(0.8, np.array([[1.0]])), seed=0)
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:cvxpylayers")
 @pytest.mark.parametrize("options", [{"device": "cpu"}, {"solver": "cvxpylayers"}])
 def test_the_differentiable_engine_finds_the_same(options):
@@ -224,8 +218,7 @@ def test_an_interrupted_fit_keeps_the_earlier_weights_and_says_so(monkeypatch):
 
 def test_divergence_is_an_error():
     scm = beads(gravity=(1e9,), drag=dist.Uniform(0.0, 1.0))
-    early = pytest.warns(sd.InferenceWarning, match="within two frames")
-    with early, pytest.raises(sd.InputError, match="diverged"):
+    with pytest.raises(sd.InputError, match="diverged"):
         scm.fit(coasts(3))
     assert scm.fitted is None
 

@@ -34,7 +34,7 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.domains import REAL
 from scmdyn.graph.parts import Part
 from scmdyn.graph.quantiles import quantiles
-from scmdyn.learning.posterior import BoundedNormal
+from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.saving import container, recipes

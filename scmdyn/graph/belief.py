@@ -1,6 +1,6 @@
 """What earlier runs taught about the unknowns jointly: correlations, modes and discrete values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -53,13 +53,15 @@ class Belief:
 
         best = _maximised(scores, declared, kept, np.ones((len(scores), 1)))
         while len(best.weights) < _MOST_CLASSES and kept.any():
-            members = _split(scores * kept, best._memberships(scores))
-            for _ in range(_EM_STEPS):
-                trial = _maximised(scores, declared, kept, members)
-                members = trial._memberships(scores)
-            if not criterion(trial) < criterion(best):
+            for members in _splits(scores * kept, best._memberships(scores)):
+                for _ in range(_EM_STEPS):
+                    trial = _maximised(scores, declared, kept, members)
+                    members = trial._memberships(scores)
+                if criterion(trial) < criterion(best):
+                    best = trial
+                    break
+            else:
                 break
-            best = trial
         return best
 
     @classmethod
@@ -104,7 +106,7 @@ class Belief:
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         classes = rng.choice(len(self.weights), count, p=self.weights)
         scores = rng.standard_normal((count, self.means.shape[1]))
-        for index, (mean, factor) in enumerate(zip(self.means, self._factors, strict=True)):
+        for index, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
             scores[classes == index] = mean + scores[classes == index] @ factor.T
         for component, declared in self.declared.items():
             below = self.chances[component].cumsum(axis=1)[classes, :-1] < rng.random((count, 1))
@@ -117,13 +119,14 @@ class Belief:
         return logsumexp(self._by_class(scores), axis=1)
 
     @cached_property
-    def _factors(self) -> Array:
+    def factors(self) -> Array:
+        """The Cholesky factor of each class's covariance."""
         return np.linalg.cholesky(self.covariances + _RIDGE * np.eye(self.means.shape[1]))
 
     def _by_class(self, scores: Array) -> Array:
         """`[draw, class]`: each class's term of `log_ratio`."""
-        white = np.linalg.solve(self._factors, (scores - self.means[:, None]).mT)
-        log_volumes = np.log(self._factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        white = np.linalg.solve(self.factors, (scores - self.means[:, None]).mT)
+        log_volumes = np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
         terms = np.log(self.weights) - log_volumes - np.square(white).sum(axis=1).T / 2
         terms += np.square(scores).sum(axis=1, keepdims=True) / 2
         for component, declared in self.declared.items():
@@ -157,22 +160,24 @@ def _maximised(scores: Array, declared: Mapping[int, Array], kept: Array, member
     return Belief(counts / counts.sum(), means, covariances + np.diag(~smooth), declared, chances)
 
 
-def _split(scores: Array, members: Array) -> Array:
-    """`members` with one class more: the one that is least like its own Gaussian is cut in two.
+def _splits(scores: Array, members: Array) -> Iterator[Array]:
+    """`members` with each class in turn cut in two, starting with the least like a Gaussian.
 
     The cut is across the direction whose kurtosis is furthest from a Gaussian's, among the
     components and the principal axes (Peña and Prieto 2001).
     """
-    cuts = []
-    for index, own in enumerate(members.T):
-        offsets = scores - own @ scores / (own.sum() + _RIDGE)
-        axes = np.linalg.eigh(offsets.T @ (own[:, None] * offsets))[1]
-        for along in np.hstack([offsets @ axes, offsets]).T:
-            variance = own @ along**2 / (own.sum() + _RIDGE)
-            if variance > _RIDGE:
-                kurtosis = own @ along**4 / own.sum() / variance**2
-                cuts.append((own.sum() * abs(np.log(kurtosis / 3)), index, along > 0))
-    _, index, beyond = max(cuts, key=lambda cut: cut[0], default=(0.0, 0, members[:, 0] < 0))
-    members = np.column_stack([members, members[:, index] * beyond])
-    members[:, index] *= ~beyond
-    return members
+    cuts, likeliest = [], members.argmax(axis=1)
+    for index in np.unique(likeliest):
+        own = likeliest == index
+        offsets = scores - scores[own].mean(axis=0)
+        axes = np.linalg.eigh(offsets[own].T @ offsets[own])[1]
+        along = np.hstack([offsets @ axes, offsets])
+        along = along[:, along[own].var(axis=0) > _RIDGE]
+        if along.size:
+            kurtosis = np.mean(along[own] ** 4, axis=0) / along[own].var(axis=0) ** 2
+            oddness = np.abs(np.log(kurtosis / 3))
+            cuts.append((own.sum() * oddness.max(), index, along[:, oddness.argmax()] > 0))
+    for _, index, beyond in sorted(cuts, key=lambda cut: -cut[0]):
+        split = np.column_stack([members, members[:, index] * beyond])
+        split[:, index] *= ~beyond
+        yield split

@@ -20,6 +20,7 @@ from scmdyn.graph.neural import SPEED, VELOCITY
 from scmdyn.learning.laws import Law
 
 _STEP = 0.01  # of the input's spread
+_ROUNDING = 1e3  # a spread of fewer steps of a float is none
 _DEGREES = (1, 2, 3)
 _FOLDS = 4
 _SIMPLER = 0.8  # a higher degree must bring the held-out squared error below this share
@@ -41,9 +42,9 @@ class Effect(NamedTuple):
         rise = self.law(weights, self.above) - self.law(weights, self.below)
         return rise[:, list(self.outputs.values())] / (2 * _STEP * self.spread)
 
-    def by_weights(self, weights: Array, nudges: Array) -> Array:
-        """`[row, unit, point, output]`: how the slopes change when one weight gets its nudge."""
-        above, below = (self.law.rises(weights, at, nudges) for at in (self.above, self.below))
+    def by_weights(self, weights: Array, spread: Array) -> Array:
+        """`[row, unit, point, output]`: how the slopes change with each weight, over its spread."""
+        above, below = (self.law.slopes(weights, at, spread) for at in (self.above, self.below))
         return (above - below)[..., list(self.outputs.values())] / (2 * _STEP * self.spread)
 
 
@@ -66,7 +67,7 @@ def effects_of(
                 "part's inputs=."
             )
         spread = float(inputs[:, column].std())
-        if not spread > 1e-9 * np.abs(inputs[:, column]).max():
+        if not spread > _ROUNDING * np.spacing(np.abs(inputs[:, column]).max()):
             raise InputError(
                 f"{name!r} is the same throughout these runs, so its effect has no range to hold "
                 "over. Add runs in which it differs, or leave it out of the part's inputs=."

@@ -1,56 +1,36 @@
 """Learns neural parts and pooled unknowns from runs, on windows that grow as the fit improves."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from torch.distributions import Distribution
 from tqdm.auto import tqdm
 
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._errors import InputError
 from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
-from scmdyn.graph.learned import with_priors, with_training
-from scmdyn.graph.neural import MODES
-from scmdyn.graph.prior import Prior, pooled_components
+from scmdyn.graph.learned import with_training
+from scmdyn.graph.prior import pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.learning.descent import Descent
+from scmdyn.learning.comparing import ComparingDescent
+from scmdyn.learning.conclusion import Findings, Fitted, concluded
+from scmdyn.learning.descent import MOSTLY, Descent
 from scmdyn.learning.memory import Memory
 from scmdyn.learning.misfit import Problem
+from scmdyn.learning.modes import HILL, modes_from
 from scmdyn.learning.networks import first_training, regrown
-from scmdyn.learning.posterior import ensemble, narrowed
 from scmdyn.learning.replay import rehearsed
-from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import Stretch, sizes_and_noise, stretches_of
+from scmdyn.learning.unknowns import Unknowns
+from scmdyn.learning.windows import Stretch, stretches_of
 from scmdyn.model.run import Run
 
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
 _BROKEN = 0.03  # a miss of a causal prior, as `Penalty.misses` measures it
 _STRAINED = 1.5  # times the noise
 _FINE = 1e-3  # an error, as a share of the scene, that a network leaves even on exact data
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """What `SCM.fit` found.
-
-    `priors` holds the new distribution of each pooled unknown. `error` is the root mean square
-    error of a coordinate in the median window, which lasts about `window`. `validation_error` is
-    the same on held-out data at the step that early stopping chose, or None if none was held out.
-    `effects` holds the least and the greatest slope of each effect that has a `CausalPrior`.
-    """
-
-    priors: Mapping[str, Distribution]
-    error: float
-    validation_error: float | None
-    window: float
-    steps: int
-    effects: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def fit(
@@ -92,8 +72,9 @@ def fit(
         if again:
             scene = with_training(scene, regrown(scene, runs, [each.run for each in again], rng))
     every = [*runs, *(each.run for each in memory.kept)]
-    problem = Problem(Rollouts(scene, solver, device), pooled, *sizes_and_noise(every))
-    scene, fitted, values = solved(problem, stretches, rng, window, steps)
+    problem = Problem(Unknowns(scene, pooled), every, (), solver, device)
+    findings, values = solved(problem, stretches, rng, window, steps)
+    scene, fitted, _ = concluded(problem.unknowns, findings, rng)
     if memory.size:
         used = [run for run in runs if id(run) in values]
         memory = memory.after(used, [values[id(run)] for run in used], rng)
@@ -106,27 +87,28 @@ def solved(
     rng: np.random.Generator,
     window: float | None,
     steps: int,
-) -> tuple[Scene, Fitted, dict[int, Array]]:
+) -> tuple[Findings, dict[int, Array]]:
     """Also gives the values that each run is found to have, by its `id`."""
     if all(stretch.held_out or stretch.replayed for stretch in stretches):
         raise InputError("No bodies stay present for three frames on end. Give longer runs.")
     with threadpool_limits(1, "blas"), tqdm(desc="fit", unit="step", disable=None) as progress:
-        descent = Descent(problem, stretches, rng, progress)
-        descent.lengthen(window)
-        validation_error = descent.train(steps)
-        scene, priors = _conclude(problem, descent, rng)
-    if descent.lost() > 0.5:
-        warnings.warn(
-            "The fitted model does not follow most of the data, even over windows of "
-            f"{descent.windows.duration:.3g}. Check the units, the radii and the walls, widen the "
-            "priors, or pass a shorter window=.",
-            InferenceWarning,
-            stacklevel=4,
-        )
-    error, effects = descent.error(~descent.windows.replayed), _effects(problem, descent)
-    duration = descent.windows.duration
-    fitted = Fitted(priors, error, validation_error, duration, descent.steps, effects)
-    return scene, fitted, descent.values()
+        start, last_layer = np.zeros(problem.unknowns.count), None
+        for _ in range(2):  # once more, if a restart finds that the first mode was a false one
+            descent = ComparingDescent(problem, stretches, rng, progress, start)
+            descent.lengthen(window)
+            validation_error = descent.train(steps)
+            if problem.spread.any():
+                mode, last_layer = descent.with_weights()
+                modes = [mode]
+            else:
+                modes = modes_from(descent, rng)
+            if modes[0].cost > -HILL:
+                break
+            start = modes[0].mean
+    error, duration = descent.error(~descent.windows.replayed), descent.windows.duration
+    effects, doubts = descent.penalty.ranges(descent.estimate.shared), _doubts(problem, descent)
+    fitted = Fitted({}, error, validation_error, duration, descent.steps, effects)
+    return Findings(modes, descent.heterogeneity, last_layer, fitted, doubts), descent.values()
 
 
 def checked_options(window: Any, steps: Any, validation: Any) -> tuple[float | None, int, float]:
@@ -137,35 +119,16 @@ def checked_options(window: Any, steps: Any, validation: Any) -> tuple[float | N
     )
 
 
-def new_priors(scene: Scene, pooled: Array, found: Array, level: int) -> dict[str, Distribution]:
-    """`found[:, pooled score]` holds the mean, the sd, and the sd if all else were known."""
-    prior = Prior(scene)
-    mean, sd, alone = every = np.zeros((3, len(prior)))
-    every[:, pooled] = found
-    sites = {site: at for site, at in prior.sites.items() if pooled[at].any()}
-    priors = {
-        u.site: narrowed(u, mean[sites[u.site]], sd[sites[u.site]])
-        for u in scene.unknowns
-        if u.site in sites
-    }
-    if tangled := [
-        site for site, at in sites.items() if (sd > np.maximum(0.2, 10 * alone))[at].any()
-    ]:
-        warnings.warn(
-            f"The data fix {tangled} only in combination with other things that were learned. "
-            "Their new priors are independent, so forecasts from them will be wider than they "
-            "need be. If you know one of them, such as a mass, state it and fit again.",
-            InferenceWarning,
-            stacklevel=level,
+def _doubts(problem: Problem, descent: Descent) -> list[str]:
+    penalty, best, doubts = descent.penalty, descent.estimate.shared, []
+    if descent.lost() > MOSTLY:
+        doubts.append(
+            "The fitted model does not follow most of the data, even over windows of "
+            f"{descent.windows.duration:.3g}. Check the units, the radii and the walls, widen the "
+            "priors, or pass a shorter window=."
         )
-    return priors
-
-
-def _effects(problem: Problem, descent: Descent) -> dict[str, tuple[float, float]]:
-    """The slopes that the causal priors are about. Warns of one that is in doubt."""
-    penalty, best = descent.penalty, descent.estimate.shared
     if not penalty:
-        return {}
+        return doubts
     worst = penalty.effects[penalty.misses(best).argmax()].name
     strain = descent.error(~descent.windows.replayed) / problem.noise[0]
     if penalty.misses(best).max() > _BROKEN:
@@ -175,43 +138,6 @@ def _effects(problem: Problem, descent: Descent) -> dict[str, tuple[float, float
             f"Held to its causal priors, the model misses the runs by {strain:.3g} × their noise."
         )
     else:
-        return penalty.ranges(best)
-    warnings.warn(
-        f"{doubt} The priors may contradict the runs or one another. Check their signs and units, "
-        "or give them a tolerance=.",
-        InferenceWarning,
-        stacklevel=5,
-    )
-    return penalty.ranges(best)
-
-
-def _conclude(
-    problem: Problem, descent: Descent, rng: np.random.Generator
-) -> tuple[Scene, dict[str, Distribution]]:
-    """Laplace's approximation about the best estimate, put into the scene."""
-    scene, count, best = problem.scene, problem.pooled_count, descent.estimate.shared
-    curvature = descent.curvature()
-    sd, alone = np.sqrt(np.diag(_inverse(curvature))), np.diag(curvature) ** -0.5
-    priors = new_priors(scene, problem.pooled, np.array([best, sd, alone])[:, :count], 6)
-    scene = with_priors(scene, priors)
-    if scene.training is None or not problem.spread.any():
-        return scene, priors
-    # Outputs are linear in the last layer, so only that varies. It takes on the hidden layer's
-    # share of the uncertainty, which goes by the number of weights that the data determined.
-    covariance = _inverse(curvature[np.ix_(descent.linear, descent.linear)])[count:, count:]
-    by_all = np.sum(1 - descent.precision[count:] * sd[count:] ** 2)
-    by_last = np.sum(1 - descent.precision[descent.linear[count:]] * np.diag(covariance))
-    covariance *= max((by_all + 1) / (by_last + 1), 1.0)
-    members = np.tile(best, (MODES, 1))
-    members[:, descent.linear[count:]] += ensemble(covariance, rng)
-    weights = problem.weights(best)
-    deviations = problem.weights(members) - weights
-    training = replace(scene.training, weights=weights, deviations=deviations)
-    return with_training(scene, training), priors
-
-
-def _inverse(curvature: Array) -> Array:
-    """Rounding can leave an axis that only the prior holds with less curvature than that gives."""
-    strengths, axes = np.linalg.eigh(curvature)
-    least = 1e-14 * strengths[-1]
-    return (axes / np.maximum(strengths, min(least, 1.0))) @ axes.T
+        return doubts
+    cure = "Check their signs and units, or give them a tolerance=."
+    return [*doubts, f"{doubt} The priors may contradict the runs or one another. {cure}"]

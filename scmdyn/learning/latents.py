@@ -16,8 +16,8 @@ from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.descent import Descent
 from scmdyn.learning.misfit import Problem
-from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import sizes_and_noise, stretches_of
+from scmdyn.learning.unknowns import Unknowns
+from scmdyn.learning.windows import stretches_of
 from scmdyn.model.run import Run
 
 _MOVED = 0.5  # a dimension responds if it moves this share as far as the one that moves most
@@ -54,7 +54,7 @@ def share_made(made: Array, true: Array) -> float:
 def likeliest_values(scene: Scene, runs: Sequence[Run], rng: np.random.Generator) -> Array:
     """`[run, column]`: each run's own most probable unknowns, under the best networks."""
     pooled, stretches = pooled_components(scene, False), stretches_of(runs, 0.0, rng)
-    problem = Problem(Rollouts(scene, None, None), pooled, *sizes_and_noise(runs), scene.networks)
+    problem = Problem(Unknowns(scene, pooled), runs, scene.networks)
     with threadpool_limits(1, "blas"), tqdm(disable=True) as progress:
         descent = Descent(problem, stretches, rng, progress)
         descent.lengthen(max(run.duration for run in runs))

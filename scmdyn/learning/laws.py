@@ -32,6 +32,7 @@ from scmdyn.learning.windows import Stretch, filled_in, rough_path
 
 MASS = FEATURES
 _LATENTS = MASS + 2
+_STEP = 1e-6
 _REACH = 2  # frames to either side, over which a velocity is taken
 
 
@@ -126,20 +127,18 @@ class Law:
         """`[point, output]`"""
         return self.linked(self.terms(weights, inputs).sum(axis=-1))
 
-    def rises(self, weights: Array, inputs: Array, nudges: Array) -> Array:
-        """`[row, unit, point, output]`: how the outputs change when one weight gets its nudge.
+    def slopes(self, weights: Array, inputs: Array, spread: Array) -> Array:
+        """`[row, unit, point, output]`: the outputs' slopes in each weight, over its `spread`.
 
-        They are sums over units, so one evaluation nudges a whole row.
+        They are sums over units, so one evaluation gives the finite differences of a whole row.
         """
         terms = self.terms(weights, inputs)
         sums, found = terms.sum(axis=-1, keepdims=True), np.zeros((len(weights), *terms.shape))
-        for row in np.flatnonzero(nudges.any(axis=1)):
-            nudged = weights.copy()
-            nudged[row] += nudges[row]
-            found[row] = self.linked(sums + (self.terms(nudged, inputs) - terms)) - self.linked(
-                sums
-            )
-        return found.transpose(0, 3, 1, 2)
+        for row in np.flatnonzero(spread.any(axis=1)):
+            moved = weights.copy()
+            moved[row] += _STEP * spread[row]
+            found[row] = self.linked(sums + (self.terms(moved, inputs) - terms)) - self.linked(sums)
+        return found.transpose(0, 3, 1, 2) / _STEP
 
     def met(
         self, stretches: Sequence[Stretch], count: int, rng: np.random.Generator

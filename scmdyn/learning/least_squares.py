@@ -11,16 +11,19 @@ from scipy.optimize import brentq
 from scmdyn._arrays import Array
 from scmdyn.learning.misfit import Estimate, Misfit, Problem, stacked
 from scmdyn.learning.penalty import NearPenalty, Penalty
+from scmdyn.learning.posterior import Mode, inverse_of
 from scmdyn.learning.windows import Windows
 
-_STEP = 1e-6
 _JUMP = 1e4  # a slope above this, in sizes, is a contact that the step made or unmade
-_NUMBERS = 10_000_000  # in the rollouts of one piece of the Jacobian
+_BATCH = 10_000_000  # numbers in one batch of rollouts
 _SHARES = (1.0, 0.4, 0.1)  # of a step, which each window or episode chooses from
 _BENDS = 3
 _BOUNDS = 4  # times that a step is planned again, for causal priors that it would break
 _UNLUCKY = 0.1  # no group's loss counts for more than this quantile's
 _EDGE = 6.0  # scores stay within the prior's table
+_WIDE = 0.1  # the sd of an axis along which a ridge has room to curve
+_SIGMA_POINT = np.sqrt(3)  # sds
+_ON_RIDGE = 0.5  # the most of its excess cost that a point keeps once it is back on the ridge
 
 
 class Linearisation:
@@ -31,9 +34,9 @@ class Linearisation:
 
     def __init__(self, problem: Problem, windows: Windows, estimate: Estimate, free: Array) -> None:
         self._problem, self._windows, self.estimate, self.free = problem, windows, estimate, free
-        residuals = problem.residuals_of(windows, estimate)[0]
+        self._residuals = residuals = problem.residuals_of(windows, estimate)[0]
         self.misfit = Misfit(windows, residuals)
-        self._belief = self.misfit.variance[:, None] ** -0.5
+        self._weight = self.misfit.variance[:, None] ** -0.5
         (count, entries), (groups, own) = estimate.starts.shape, estimate.own.shape
         # Maps residuals to the change of a start that explains them, and likewise the slopes.
         self._explain = np.empty((count, entries, residuals.shape[1]))
@@ -42,7 +45,7 @@ class Linearisation:
         coupling = np.zeros((groups, own, own + len(free)))
         self._shared_slopes = np.empty((count, len(free), residuals.shape[1]), np.float32)
         self.curvature = np.zeros((2, len(free), len(free)))
-        piece = max(_NUMBERS // (windows.seen[0].size * (1 + entries + own + len(free))), 1)
+        piece = max(_BATCH // (windows.seen[0].size * (1 + entries + own + len(free))), 1)
         for rows in (slice(first, first + piece) for first in range(0, count, piece)):
             by_start, by_rest = np.split(self._slopes(rows), [entries], axis=1)
             # A start is known to within its size, which settles what no data do, such as spin.
@@ -72,7 +75,7 @@ class Linearisation:
         residuals = problem.residuals_of(windows, estimate)[0]
         every = np.arange(len(windows))
         for _ in range(rounds):
-            step = np.einsum("wer,wr->we", self._explain, residuals * self._belief)
+            step = np.einsum("wer,wr->we", self._explain, residuals * self._weight)
             tried = [estimate._replace(starts=estimate.starts - k * step) for k in _SHARES]
             found = np.concatenate([residuals[None], problem.residuals_of(windows, *tried)])
             best = self.misfit.cost(found).argmin(axis=0)
@@ -80,7 +83,7 @@ class Linearisation:
             estimate, residuals = estimate._replace(starts=starts), found[best, every]
             if not own or not estimate.own.size:
                 continue
-            slope = self._own_slope(estimate, residuals * self._belief)
+            slope = self._own_slope(estimate, residuals * self._weight)
             step = np.einsum("gij,gj->gi", self._own_spread, slope)
             tried = [estimate] + [self._following(estimate, -k * step) for k in _SHARES]
             found = np.concatenate([residuals[None], problem.residuals_of(windows, *tried[1:])])
@@ -115,12 +118,7 @@ class Linearisation:
             inverse = axes / (strengths + _damping(slope @ axes, strengths, reach)) @ axes.T
             step = -inverse @ slope
             promised, expected = -step @ (slope + curvature @ step / 2), slope + curvature @ step
-            # A network's valleys are narrow and curved. Cheap corrections bend the step along them.
-            for _ in range(_BENDS):
-                moved = self._moving(stay, step)
-                found = self.shared_slope(moved, precision, sides) + near.slope(moved.shared)
-                bend = inverse @ (expected - found)
-                step = step + bend * min(1.0, reach / max(float(np.linalg.norm(bend)), _STEP))
+            step = self._bent(stay, step, expected, inverse, reach, precision, sides, near)
             moved, after = self.relaxed(self._moving(stay, step), 2)
             falls = (before - after)[self._held_out < sides]
             # An impact that comes or goes can cost one group much, which fresh slopes win back.
@@ -135,21 +133,102 @@ class Linearisation:
             reach = min(reach, furthest) / 2.5
         return stay, 0.0, reach
 
+    def mode(self, held: Array | float = 0.0) -> Mode:
+        """Laplace's approximation for the free values, which must be the pooled variables.
+
+        A ridge, such as a known ratio of masses, may curve away from its tangent. Sigma points are
+        moved back onto it, and their moves are added as in the unscented transform (Julier and
+        Uhlmann 2004), so that the Gaussian holds the whole ridge. `held` adds to the curvature.
+        """
+        stay, precision = self.estimate, np.ones(len(self.estimate.shared))
+        curvature = self.curvature.sum(axis=0) + np.eye(len(self.free))
+        slope, spread = self.shared_slope(stay, precision, 2), inverse_of(curvature + held)
+        mean, covariance, ridge, worst = stay.shared[self.free], spread.copy(), None, 0.0
+
+        (variances, axes), top = np.linalg.eigh(spread), self.cost(stay)
+        steps = _SIGMA_POINT * (axes * np.sqrt(variances.clip(0.0))).T[variances > _WIDE**2]
+        for step in (*steps, *-steps):
+            parabola = top + step @ (slope + curvature @ step / 2)
+            if (excess := self.cost(self._moving(stay, step)) - parabola) > 1:
+                expected, reach = slope + curvature @ step, float(np.linalg.norm(step))
+                bent = step
+                for _ in range(_BENDS):  # the slopes are those of the top, so this is slow work
+                    bent = self._bent(stay, bent, expected, spread, reach, precision, 2)
+                settled, bend = self.relaxed(self._moving(stay, bent), 2)[0], bent - step
+                if self.cost(settled) - parabola < _ON_RIDGE * excess:
+                    mean += bend / (2 * _SIGMA_POINT**2)
+                    covariance += np.outer(bend, bend) / (2 * _SIGMA_POINT**2)
+                    if excess > worst:
+                        ridge, worst = step / _SIGMA_POINT, excess
+        return Mode(mean, covariance, ridge=ridge)
+
+    def towards(self, held: Array | float = 0.0, place: Array | float = 0.0) -> Estimate:
+        """A plain Gauss–Newton step, with a further prior of precision `held` about `place`."""
+        stay, precision = self.estimate, np.ones(len(self.estimate.shared))
+        slope = self.shared_slope(stay, precision, 2) + np.dot(held, stay.shared[self.free] - place)
+        curvature = self.curvature.sum(axis=0) + np.eye(len(self.free)) + held
+        return self.relaxed(self._moving(stay, -inverse_of(curvature) @ slope), 1)[0]
+
+    def cost(self, estimate: Estimate) -> float:
+        """The whole cost, where the shared values have a standard normal prior."""
+        return float(self.relaxed(estimate, 0)[1].sum() + estimate.shared @ estimate.shared / 2)
+
+    def screened(self, shared: Array) -> Array:
+        """Roughly the `cost` at each of `shared[variant, :]`, after one step of the starts."""
+        problem, windows, costs = self._problem, self._windows, []
+        size = max(_BATCH // windows.seen.size, 1)
+        for batch in np.split(shared, range(size, len(shared), size)):
+            variants = stacked(windows, *(self.estimate._replace(shared=each) for each in batch))
+            before = problem.residuals(windows, variants)
+            steps = np.einsum("wer,vwr->vwe", self._explain, before * self._weight)
+            after = problem.residuals(windows, variants._replace(starts=variants.starts - steps))
+            costs += np.minimum(*map(self.misfit.cost, (before, after))).sum(axis=1).tolist()
+        return np.array(costs) + np.sum(shared**2, axis=1) / 2
+
+    def own_likelihoods(self) -> tuple[Array, Array]:
+        """Each group's curvature and slope of the log likelihood in its own variables, at zero."""
+        own, group = self.estimate.own, self._windows.group
+        weighted = self._own_slopes * (self.misfit.variance / self.misfit.cautious)[:, None, None]
+        curvature, slope = np.zeros((*own.shape, own.shape[1])), np.zeros(own.shape)
+        np.add.at(curvature, group, weighted @ self._own_slopes.mT)
+        np.add.at(slope, group, -np.einsum("wir,wr->wi", weighted, self._residuals * self._weight))
+        return curvature, slope + np.einsum("gij,gj->gi", curvature, own)
+
     def shared_slope(self, estimate: Estimate, precision: Array, sides: int) -> Array:
         """The slope of the cost in the free values, once starts and own unknowns have followed."""
         windows, residuals = self._windows, self._problem.residuals_of(self._windows, estimate)[0]
         growth = self.misfit.growth(residuals)
         damped = np.minimum(2 * np.median(growth) / growth, 1.0)
-        residuals *= self._belief * (damped * (windows.held_out < sides))[:, None]
+        residuals *= self._weight * (damped * (windows.held_out < sides))[:, None]
         slope = (self._shared_slopes @ residuals[..., None].astype("f4")).sum((0, 2), float)
         own = self._own_slope(estimate, residuals) * (self._held_out < sides)[:, None]
         slope -= np.tensordot(own, self._own_follow)
         return slope + (precision * estimate.shared)[self.free]
 
+    def _bent(
+        self,
+        stay: Estimate,
+        step: Array,
+        expected: Array,
+        inverse: Array,
+        reach: float,
+        precision: Array,
+        sides: int,
+        penalty: NearPenalty | None = None,
+    ) -> Array:
+        """Bends a step along a narrow, curved valley, until the slope there is the `expected`."""
+        for _ in range(_BENDS):
+            moved = self._moving(stay, step)
+            found = self.shared_slope(moved, precision, sides)
+            bend = inverse @ (expected - found - (penalty.slope(moved.shared) if penalty else 0.0))
+            step = step + bend * reach / max(float(np.linalg.norm(bend)), reach)
+        return step
+
     def _moving(self, estimate: Estimate, step: Array) -> Estimate:
-        shared, pooled = estimate.shared.copy(), self._problem.pooled_count
+        shared, unknowns = estimate.shared.copy(), self._problem.unknowns
         shared[self.free] += step
-        shared[:pooled] = shared[:pooled].clip(-_EDGE, _EDGE)
+        mean, sd = unknowns.mean[unknowns.pooled], unknowns.by_pooled[unknowns.pooled].diagonal()
+        shared[: len(sd)] = shared[: len(sd)].clip((-_EDGE - mean) / sd, (_EDGE - mean) / sd)
         step = (shared - estimate.shared)[self.free]
         starts = estimate.starts - self._follow[..., estimate.own.shape[1] :] @ step
         return self._following(Estimate(starts, estimate.own, shared), -self._own_follow @ step)
@@ -175,15 +254,15 @@ class Linearisation:
         problem, windows = self._problem, self._windows[rows]
         base = stacked(windows, self.estimate._replace(starts=self.estimate.starts[rows]))
         ends = np.cumsum([base.starts.shape[-1], base.own.shape[-1], len(self.free)])
-        starts, own, free = np.hsplit(_STEP * np.eye(1 + ends[-1], ends[-1], -1), ends[:2])
+        starts, own, free = np.hsplit(problem.step * np.eye(1 + ends[-1], ends[-1], -1), ends[:2])
         shared = np.repeat(base.shared, len(free), axis=0)
         shared[:, self.free] += free
         variants = Estimate(base.starts + starts[:, None], base.own + own[:, None], shared)
         found = problem.residuals(windows, variants)
         slopes = np.subtract(found[1:], found[0], out=found[1:]).transpose(1, 0, 2)
-        steepest = _JUMP * _STEP * np.max((problem.size / problem.noise)[problem.measured])
+        steepest = _JUMP * problem.step * np.max((problem.size / problem.noise)[problem.measured])
         smooth = np.abs(slopes).max(axis=-1) < steepest
-        return slopes * (smooth * self._belief[rows] / _STEP)[..., None]
+        return slopes * (smooth * self._weight[rows] / problem.step)[..., None]
 
 
 def _damping(along: Array, strengths: Array, reach: float) -> float:

@@ -63,6 +63,8 @@ class Memory:
             states = labelled_states(run.scene, run.seen.copy(), ("time",))
             seen = states[[name for name in states.data_vars if name in run.fields]]
             labels = {} if run.episode is None else {"episode": run.episode}
+            if run.position_sd is not None:
+                seen["position_sd"] = seen["position"].dims, run.position_sd.copy()
             seen["present"] = ("time", "body"), run.present.copy()
             found.append(seen.assign_coords({"time": run.time, "condition": condition, **labels}))
         return found

@@ -15,7 +15,6 @@ from scmdyn.learning.misfit import Problem
 from scmdyn.learning.windows import Stretch
 
 _POINTS = 256
-_NUDGE = 1e-6
 _FIRST, _TIGHTER, _TIGHTEST = 3.0, 3.0, 1e5  # a residual is this times a relative miss
 #: A prior holds if its slopes miss by this share of the output's size over the input's spread.
 HELD = 0.01
@@ -68,9 +67,9 @@ class Penalty:
         found = [np.zeros((len(shared), 0))]
         for effect, count in zip(self.effects, self._counts, strict=True):
             rows, every = effect.law.network.rows, np.zeros((*weights.shape, count))
-            own = effect.by_weights(weights[rows], _NUDGE * problem.spread[rows]) / _NUDGE
+            own = effect.by_weights(weights[rows], problem.spread[rows])
             every[rows] = own.reshape(*own.shape[:2], count)
-            found.append(np.pad(every[problem.spread > 0], [(problem.pooled_count, 0), (0, 0)]))
+            found.append(np.pad(every[problem.spread > 0], [(problem.unknowns.count, 0), (0, 0)]))
         return np.concatenate(found, axis=1)
 
     def misses(self, shared: Array) -> Array:

@@ -1,66 +1,128 @@
-"""Turns a Gaussian belief about scores and weights into priors and an ensemble."""
+"""Draws from the posterior of the unknowns, given Laplace's approximation at each of its modes."""
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-import pyro.distributions as dist
-import torch
-from torch import Tensor
-from torch.distributions import Distribution, biject_to, constraints
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp, softmax
 
 from scmdyn._arrays import Array
-from scmdyn.graph.neural import MODES
-from scmdyn.graph.prior import Quantiles
-from scmdyn.graph.scene import Unknown
+from scmdyn.graph.belief import Belief
+from scmdyn.learning.heterogeneity import Heterogeneity
+from scmdyn.learning.unknowns import Unknowns
 
-#: A network's error is about this many times the spread of its `ensemble`.
-HUMBLE = 2.0
-
-
-class BoundedNormal(dist.TransformedDistribution):
-    """A normal distribution mapped into an interval: logit-normal if both ends are finite."""
-
-    def __init__(self, loc: Tensor, scale: Tensor, support: constraints.Constraint) -> None:
-        self._support = support
-        super().__init__(dist.Normal(loc, scale), [biject_to(support)])
-
-    @property
-    def support(self) -> constraints.Constraint:
-        return self._support
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "BoundedNormal":
-        normal = self.base_dist.expand(batch_shape)
-        return BoundedNormal(normal.loc, normal.scale, self._support)
-
-    def __repr__(self) -> str:
-        low, middle, high = (self.icdf(torch.tensor(p)).tolist() for p in (0.05, 0.5, 0.95))
-        return f"BoundedNormal(median: {middle}, 90%: {low} to {high})"
+DRAWS = 4000
+_LEAST = 1e-12  # a variance, or a share of the prior's that is gone, which counts as none
+_TINY = np.finfo(float).tiny
 
 
-def narrowed(unknown: Unknown, mean: Array, sd: Array) -> Distribution:
-    """The unknown's distribution when its components' scores are normal with `mean` and `sd`."""
-    old = unknown.distribution
-    if (sd > 0.95).all() and (np.abs(mean) < 0.1).all():
-        return old
-    support: Any = getattr(old.support, "base_constraint", old.support)
-    values = Quantiles(unknown.table).at(np.array([mean - sd, mean, mean + sd]))
-    shaped = torch.from_numpy(values).reshape(3, *old.batch_shape, *old.event_shape)
-    low, loc, high = biject_to(support).inv(shaped)
-    scale = ((high - low).abs() / 2).maximum(1e-12 * loc.abs()).clamp(min=1e-300)
-    new: Any = dist.Normal(loc, scale)
-    if hasattr(support, "upper_bound") or np.any(np.array(getattr(support, "lower_bound", 0))):
-        new = BoundedNormal(loc, scale, support)
-    elif hasattr(support, "lower_bound"):
-        new = dist.LogNormal(loc, scale)
-    return new.to_event(len(old.event_shape))
+class Mode(NamedTuple):
+    """The pooled variables' Gaussian, under their standard normal prior. `cost` is at its top.
 
-
-def ensemble(covariance: Array, rng: np.random.Generator) -> Array:
-    """`deviations[mode, value]`, whose sum under standard normal scores has that covariance.
-
-    That holds on average over `rng`. Orthogonal directions stray less from it than free ones do.
+    If it lies on a ridge that curves, `ridge` is a step of one sd along that.
     """
-    count = len(covariance)
-    directions = np.linalg.qr(rng.standard_normal((count, MODES)))[0] * np.sqrt(count / MODES)
-    strengths, axes = np.linalg.eigh(covariance)
-    return directions.T @ (axes * np.sqrt(np.maximum(strengths, 0.0))) @ axes.T
+
+    mean: Array
+    covariance: Array
+    cost: float = 0.0
+    ridge: Array | None = None
+
+
+def inverse_of(curvature: Array) -> Array:
+    """Rounding can leave an axis that only the prior holds with less curvature than that gives."""
+    strengths, axes = np.linalg.eigh(curvature)
+    least = min(1e-14 * strengths.max(initial=0.0), 1.0)
+    return (axes / np.maximum(strengths, least)) @ axes.T
+
+
+def posterior_draws(
+    unknowns: Unknowns,
+    modes: Sequence[Mode],
+    heterogeneity: Heterogeneity,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """`[draw, component]`: the coordinates that the runs have on average, and a new run's.
+
+    Each mode's likelihood meets each class of the unknowns' belief.
+    """
+    belief, offsets = unknowns.belief, np.zeros((DRAWS, len(unknowns.names)))
+    offsets[:, unknowns.compared] = heterogeneity.offsets(DRAWS, rng)
+    # The average of runs that differ need not be one of the listed values.
+    averaged = unknowns.pooled & offsets.any(axis=0)
+    levels = {i: own.coordinates for i, own in unknowns.levels.items() if not averaged[i]}
+    normals = _balanced_normals(len(unknowns.names), rng)
+    draws, evidence = [], []
+    for mode, index in product(modes, range(len(belief.weights))):
+        likelihood, height = _likelihood(unknowns, mode)
+        own, mass = _updated(belief, index, likelihood, levels, normals, rng)
+        draws.append(own)
+        evidence.append(height + mass + np.log(belief.weights[index]))
+    chosen = rng.permutation(_resampled(softmax(evidence), rng))
+    means = np.array(draws)[chosen, np.arange(DRAWS)]
+    return means, unknowns.snapped(means + offsets)
+
+
+def _likelihood(unknowns: Unknowns, mode: Mode) -> tuple[Array, float]:
+    """The mode without its prior, as `[A, b]` and h in h − ‖A coordinates − b‖² / 2."""
+    variances, axes = np.linalg.eigh(mode.covariance)
+    variances = variances.clip(_LEAST**2, 1 - _LEAST)
+    rows = np.sqrt((1 - variances) / variances)[:, None] * axes.T
+    target = mode.mean @ axes / np.sqrt(variances * (1 - variances))
+    height = (np.sum((rows @ mode.mean - target) ** 2) + mode.mean @ mode.mean) / 2 - mode.cost
+    matrix = np.zeros((len(rows), len(unknowns.names)))
+    matrix[:, unknowns.pooled] = np.linalg.solve(unknowns.by_pooled[unknowns.pooled].T, rows.T).T
+    return np.column_stack([matrix, target + matrix @ unknowns.mean]), float(height)
+
+
+def _updated(
+    belief: Belief,
+    index: int,
+    likelihood: Array,
+    levels: dict[int, Array],
+    normals: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, float]:
+    """Draws from one class times the likelihood, and the log of that product's mass.
+
+    A square-root information filter (Bierman 1977) gives a triangular system. It is solved from
+    the last row up, where the discrete components are, by sequential importance resampling.
+    """
+    count, smooth = normals.shape[1], normals.shape[1] - len(levels)
+    order = np.argsort(np.isin(np.arange(count), list(levels)), kind="stable")
+    whitener = np.linalg.inv(belief.factors[index])
+    prior = np.column_stack([whitener, whitener @ belief.means[index]])
+    stacked = np.vstack([prior, likelihood, np.zeros(count + 1)])[:, [*order, count]]
+    system = np.asarray(np.linalg.qr(stacked, mode="r"))
+    system *= np.where(system.diagonal() < 0, -1.0, 1.0)[:, None]
+    factor, target = system[:-1, :-1], system[:-1, -1]
+    mass = np.log(whitener.diagonal()).sum() - np.log(factor.diagonal()[:smooth]).sum()
+    mass -= system[-1, -1] ** 2 / 2
+    draws = np.zeros(normals.shape)
+    for row in range(count - 1, smooth - 1, -1):
+        places, chances = levels[order[row]], belief.chances[order[row]][index]
+        misses = (draws @ factor[row] - target[row])[:, None] + factor[row, row] * places
+        # The listed chances take the place of the relaxed unknown's standard normal prior.
+        heights = (places**2 - misses**2) / 2 + np.log(np.maximum(chances, _TINY))
+        weights = logsumexp(heights, axis=1)
+        mass += logsumexp(weights) - np.log(len(draws))
+        kept = rng.permutation(_resampled(softmax(weights), rng))
+        draws = draws[kept]
+        draws[:, row] = places[np.argmax(heights[kept] + rng.gumbel(size=heights.shape), axis=1)]
+    rest = target[:smooth] + normals[:, :smooth] - draws @ factor[:smooth].T
+    draws[:, :smooth] = solve_triangular(factor[:smooth, :smooth], rest.T).T
+    return draws[:, np.argsort(order)], float(mass)
+
+
+def _resampled(weights: Array, rng: np.random.Generator) -> Array:
+    """`DRAWS` indices, by systematic resampling."""
+    return np.searchsorted(weights.cumsum()[:-1], (np.arange(DRAWS) + rng.random()) / DRAWS)
+
+
+def _balanced_normals(count: int, rng: np.random.Generator) -> Array:
+    """Antithetic draws with exactly the identity for a covariance, so a Gaussian stays itself."""
+    half = rng.standard_normal((DRAWS // 2, count))
+    if count < len(half):
+        half = np.linalg.qr(half)[0] * np.sqrt(len(half))
+    return np.concatenate([half, -half])

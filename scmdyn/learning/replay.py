@@ -19,8 +19,8 @@ from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.neural import DEVIATION_NAME, MODES
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.learning.ensemble import HUMBLE
 from scmdyn.learning.memory import Memory, Remembered, with_known
-from scmdyn.learning.posterior import HUMBLE
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
 from scmdyn.model.run import Run
 

@@ -13,6 +13,9 @@ from scmdyn.model.run import Run
 
 _EXACT = 1e-5  # data without noise count as this good, as a share of a variable's size
 _LEAST_SPLIT = 20  # frames
+_DOUBTFUL = 10.0  # times the median `position_sd`: a point that no first guess rests on
+#: Durations within this share of each other are equal, however a late clock rounds them.
+SAME = 1e-3
 _LOOK_AHEAD = 3  # frames over which a first velocity is taken
 
 
@@ -55,9 +58,25 @@ def sizes_and_noise(runs: Sequence[Run]) -> tuple[Array, Array]:
     size[scene.angular_velocity] = np.median([run.spin for run in runs])
     for name, entries in field_slices(scene).items():
         size[entries] = np.median([run.sizes[name] for run in runs])
-        if found := [run.rough_noise[name] for run in runs if name in run.fields]:
+        if found := [noise_of(run, name) for run in runs if name in run.fields]:
             noise[entries] = np.maximum(np.median(found), _EXACT * size[entries])
     return size, noise
+
+
+def noise_of(run: Run, name: str) -> float:
+    """The sd of a variable's error at its median point."""
+    if name == "position" and run.position_sd is not None:
+        return float(np.nanmedian(_position_sd(run)))
+    return run.rough_noise[name]
+
+
+def _position_sd(run: Run) -> Array:
+    """`[time, body, axis]`: the tracker's own, scaled up if the tracks are rougher, or else NaN."""
+    if run.position_sd is None:
+        return np.full(run.seen[..., run.scene.position].shape, np.nan)
+    stated = np.sqrt(np.nanmean(run.position_sd**2))
+    scaled = run.position_sd * max(run.rough_noise["position"] / stated, 1.0)
+    return np.maximum(scaled, _EXACT * run.extent)
 
 
 def filled_in(values: Array, known: Array) -> Array:
@@ -71,7 +90,8 @@ def rough_path(stretch: Stretch) -> Array:
     run, scene = stretch.run, stretch.run.scene
     path, seen = np.zeros(run.seen.shape), np.isfinite(run.seen)
     for body, entry in np.argwhere(seen.any(axis=0)):
-        kept = seen[:, body, entry]
+        relative = np.where(seen[:, body, entry], run.relative_noise[:, body, entry], np.nan)
+        kept = relative <= _DOUBTFUL * np.nanmedian(relative)
         track = run.seen[kept, body, entry]
         track = np.unwrap(track) if scene.axes <= entry < scene.freedoms else track
         path[:, body, entry] = np.interp(run.time, run.time[kept], track)
@@ -102,6 +122,7 @@ class Windows:
     present: Array  # [window, body]
     time: Array  # [window, frame]
     seen: Array  # [window, frame, body, :]
+    position_sd: Array  # [window, frame, body, axis], NaN where the tracker gave none
 
     def __len__(self) -> int:
         return len(self.first)
@@ -118,7 +139,8 @@ class Windows:
         frames = np.minimum(self.frames, np.maximum(np.ceil(share * self.frames), 3).astype(int))
         kept = np.arange(frames.max()) < frames[:, None]
         seen = np.where(kept[..., None, None], self.seen[:, : frames.max()], np.nan)
-        return replace(self, frames=frames, time=self.time[:, : frames.max()], seen=seen)
+        time, sd = self.time[:, : frames.max()], self.position_sd[:, : frames.max()]
+        return replace(self, frames=frames, time=time, seen=seen, position_sd=sd)
 
 
 def cut(stretches: Sequence[Stretch], length: float) -> Windows:
@@ -126,22 +148,19 @@ def cut(stretches: Sequence[Stretch], length: float) -> Windows:
     places = []
     for index, stretch in enumerate(stretches):
         time, count = stretch.run.time[stretch.frames], 1
-        while np.ptp(time) > length * count and len(time) >= 8 * count:
+        while np.ptp(time) > (1 + SAME) * length * count and len(time) >= 8 * count:
             count *= 2
         ends = [len(time) * i // count for i in range(count + 1)]
         places += [(index, first, last - first) for first, last in pairwise(ends)]
     longest = max(frames for _, _, frames in places)
-    rows = []
+    rows, sds = [], [_position_sd(stretch.run) for stretch in stretches]
     for index, first, frames in places:
         run, whole, *marks = stretches[index]
         own = slice(whole.start + first, whole.start + first + frames)
         step = np.diff(run.time[own]).min()
-        time = np.append(
-            run.time[own], run.time[own][-1] + step * np.arange(1, longest - frames + 1)
-        )
-        seen = np.full((longest, *run.seen.shape[1:]), np.nan)
-        seen[:frames] = run.seen[own]
-        rows.append(
-            (index, first, frames, *marks, run.scene.known, run.present[own.start], time, seen)
-        )
+        later = run.time[own][-1] + step * np.arange(1, longest - frames + 1)
+        padding = [(0, longest - frames), (0, 0), (0, 0)]
+        seen, sd = (np.pad(x[own], padding, constant_values=np.nan) for x in (run.seen, sds[index]))
+        setting = run.scene.known, run.present[own.start], np.append(run.time[own], later)
+        rows.append((index, first, frames, *marks, *setting, seen, sd))
     return Windows(*map(np.array, zip(*rows, strict=True)))

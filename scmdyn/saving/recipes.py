@@ -18,7 +18,7 @@ from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.parts import Part, Shared
-from scmdyn.learning.posterior import BoundedNormal
+from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.scales import Learned
 
 _MOST_COMPONENTS = 10_000  # of one distribution, each of which gets a table of quantiles

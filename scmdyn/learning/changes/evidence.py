@@ -19,7 +19,7 @@ from scmdyn._errors import InputError
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.changes.mechanisms import NONE, UNEXPLAINED, Mechanism, Rule
 from scmdyn.learning.changes.shifts import Shifts
-from scmdyn.learning.descent import Descent
+from scmdyn.learning.descent import MOSTLY, Descent
 from scmdyn.learning.windows import stretches_of
 from scmdyn.model.run import Run
 
@@ -137,6 +137,6 @@ def _misfit(problem: Shifts, descent: Descent, usual_error: float) -> float | No
     # One window can be lost to a graze that the fit did not find.
     shares = (poor.sum(axis=0) - 1) / np.maximum((counts > 0).sum(axis=0), 1)
     worst = shares.argmax()
-    if shares[worst] <= _MOST_POOR and descent.lost() <= 0.5:
+    if shares[worst] <= _MOST_POOR and descent.lost() <= MOSTLY:
         return None
     return float(np.median(relative[poor[:, worst], worst] if poor[:, worst].any() else relative))

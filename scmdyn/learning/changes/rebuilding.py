@@ -13,14 +13,14 @@ from torch.distributions import Distribution, constraints
 
 from scmdyn._arrays import Array
 from scmdyn.graph.flatten import flatten
-from scmdyn.graph.learned import with_training
+from scmdyn.graph.learned import with_belief_of, with_training
 from scmdyn.graph.neural import Network, NeuralForce, Training
 from scmdyn.graph.parts import Force, Part, Shared
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import parts_of
 from scmdyn.learning.changes.mechanisms import STEP, Place, Rule, Setting
 from scmdyn.learning.networks import first_training
-from scmdyn.learning.posterior import BoundedNormal
+from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.run import Run
 
 _SCALES = ("centre", "spread", "size", "mass")
@@ -98,7 +98,9 @@ def _rebuilt(
     )
     new = replace(new, unknowns=unknowns)
     if rng is None or not new.networks:
-        return new if old.training is None else with_training(new, old.training)
+        return with_belief_of(
+            old, new if old.training is None else with_training(new, old.training)
+        )
     fresh = first_training(new, runs, rng)
     arrays = {name: getattr(fresh, name).copy() for name in ("weights", "deviations", *_SCALES)}
     sources = {(each.part, each.kind): (i, each) for i, each in enumerate(old.networks)}
@@ -111,7 +113,8 @@ def _rebuilt(
                 ]
             for name in _SCALES:
                 arrays[name][index] = getattr(old.training, name)[found[0]]
-    return with_training(new, Training((old.training or fresh).axes, **arrays))
+    training = Training((old.training or fresh).axes, **arrays)
+    return with_belief_of(old, with_training(new, training))
 
 
 def _broad(scene: Scene, setting: Setting, about: Array) -> Distribution:

@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.learned import trained, with_priors, with_training
+from scmdyn.graph.learned import trained, with_belief_of, with_training
 from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.changes.mechanisms import Mechanism, Setting
 from scmdyn.learning.changes.rebuilding import with_own_networks, with_unknown
-from scmdyn.learning.fitting import Fitted, solved
+from scmdyn.learning.conclusion import Fitted, concluded
+from scmdyn.learning.fitting import solved
 from scmdyn.learning.memory import with_known
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import first_training
-from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import sizes_and_noise, stretches_of
+from scmdyn.learning.unknowns import Unknowns
+from scmdyn.learning.windows import stretches_of
 from scmdyn.model.run import Run
 
 _STEPS, _VALIDATION = 30, 0.2
@@ -46,11 +47,14 @@ def refitted(
     start = with_training(scene, first_training(scene, runs, rng)) if scene.networks else scene
     shared = np.array([u.site in sites | own for u in start.unknowns for _ in u.table], bool)
     frozen = [network for network in scene.networks if network not in learning]
-    problem = Problem(Rollouts(start, None, None), shared, *sizes_and_noise(runs), frozen)
+    problem = Problem(Unknowns(start, shared), runs, frozen)
     stretches = stretches_of(runs, _VALIDATION * bool(learning), rng)
-    found, fitted, _ = solved(problem, stretches, rng, window, _STEPS)
+    findings, _ = solved(problem, stretches, rng, window, _STEPS)
+    found, fitted, _ = concluded(problem.unknowns, findings, rng)
 
-    scene = with_priors(scene, {site: fitted.priors[site] for site in own})
+    learned = {u.site: u for u in found.unknowns if u.site in own}
+    unknowns = tuple(learned.get(u.site, u) for u in scene.unknowns)
+    scene = with_belief_of(scene, replace(scene, unknowns=unknowns))
     for network in learning:
         old, new = trained(scene), trained(found)
         weights, deviations = old.weights.copy(), old.deviations.copy()

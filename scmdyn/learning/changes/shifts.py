@@ -5,33 +5,29 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-import pyro.distributions as dist
-import torch
 
 from scmdyn._arrays import Array
 from scmdyn.graph.learned import trained, with_training
 from scmdyn.graph.neural import OUTPUT, POWER, Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import SCORES
-from scmdyn.graph.scene import Scene, Unknown
+from scmdyn.graph.scene import Scene
 from scmdyn.learning.changes.mechanisms import STEP, Mechanism, Rule, Setting, moved
 from scmdyn.learning.changes.rebuilding import with_own_networks
+from scmdyn.learning.ensemble import HUMBLE
 from scmdyn.learning.laws import Law
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import prior_spread
-from scmdyn.learning.posterior import HUMBLE
-from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import Stretch, Windows, sizes_and_noise
+from scmdyn.learning.unknowns import Unknowns
+from scmdyn.learning.windows import Stretch, Windows
 
 _DIRECTIONS = 20  # in which a law may change
 _POINTS = 256
-_NUDGE = 1e-6
-_FREE = 4.0  # the variance of a shift that may be anything
 _SLACK = 0.05  # a share may pass 1 by this much, so that the cost is smooth there
 
 
 class Shifts(Problem):
-    """The shared values are the pooled unknowns' scores, and then the shifts, in steps.
+    """The shared values are the pooled variables, and then the shifts, in steps.
 
     `loadings[label][shared value, direction]` says how a mechanism's change moves them. `null` is
     their covariance if nothing changed: the unknowns' priors, the networks' own uncertainty, and
@@ -80,19 +76,14 @@ class Shifts(Problem):
             )
 
         count = len(settings) + sum(map(len, doubts))
-        wider = _with_scores(split, count)
-        every = [
-            u.site in sites or u.site.startswith("\0") for u in wider.unknowns for _ in u.table
-        ]
-        size, noise = sizes_and_noise(runs)
-        super().__init__(
-            Rollouts(wider, None, None), np.array(every, bool), size, noise, wider.networks
-        )
+        pool = np.array([u.site in sites for u in split.unknowns for _ in u.table], bool)
+        unknowns = Unknowns(split, pool, {f"shift {i}": SCORES for i in range(count)})
+        super().__init__(unknowns, runs, split.networks)
 
-        self._count, self._first = count, self.pooled_count - count
+        self._first = unknowns.count - count
         ends = self._first + len(settings) + np.cumsum([0, *map(len, doubts)])
         self._at = [np.arange(*pair) for pair in pairwise(ends)]
-        identity, index = np.eye(self.pooled_count), {c: i for i, c in enumerate(settings)}
+        identity, index = np.eye(unknowns.count), {c: i for i, c in enumerate(settings)}
         self.loadings: dict[str, Array] = {}
         for each in mechanisms:
             if isinstance(each, Setting):
@@ -101,18 +92,15 @@ class Shifts(Problem):
                 places = [self._at[spots.index((each.part, place))] for place in each.places]
             self.loadings[each.label] = np.sum([identity[:, at] for at in places], axis=0)
         variance = np.where(np.arange(len(identity)) < self._first, 1.0, (tolerance / STEP) ** 2)
-        # The fit cannot move an unknown that has a few values, so its shift stands in for it.
-        listed = np.isin(prior.source[self._columns], np.flatnonzero(prior.discrete))
-        variance[self._first + np.flatnonzero(listed)] = _FREE
         self.null = np.diag(variance)
         for at, origin, doubt in zip(self._at, origins, doubts, strict=True):
             for other, twin in zip(self._at, origins, strict=True):
                 if twin == origin:
                     self.null[at, other] += doubt**2
 
-    def values(self, windows: Windows, scores: Array) -> Array:
-        values, first = super().values(windows, scores), scores.shape[-1] - self._count
-        steps = scores[..., first : first + len(self._columns)]
+    def values(self, windows: Windows, unknowns: Array) -> Array:
+        values, first = super().values(windows, unknowns), len(self.unknowns.prior)
+        steps = unknowns[..., first : first + len(self._columns)]
         shifted = moved(values[..., self._columns], steps, self._relative, self._unit)
         values[..., self._columns] = shifted.clip(
             np.where(self._relative, 0.0, self._low), self._high
@@ -124,17 +112,6 @@ class Shifts(Problem):
         for (network, basis), at in zip(self._bases.items(), self._at, strict=True):
             weights[..., network.rows, :] += np.tensordot(shared[..., at], basis, 1)
         return weights
-
-
-def _with_scores(scene: Scene, count: int) -> Scene:
-    """With standard normal unknowns in columns that no part reads, under a name that none has."""
-    if not count:
-        return scene
-    normal, width = dist.Normal(torch.zeros(count, dtype=torch.float64), 1.0), len(scene.known)
-    columns = tuple([width + i] for i in range(count))
-    extra = Unknown("\0shifts", normal, np.tile(SCORES, (count, 1)), columns, False)
-    known = np.append(scene.known, np.full(count, np.nan))
-    return replace(scene, unknowns=(*scene.unknowns, extra), known=known)
 
 
 def _directions(
@@ -151,7 +128,7 @@ def _directions(
     spread = np.zeros(weights.shape)
     spread[OUTPUT:POWER] = prior_spread(law.scene)[rows][OUTPUT:POWER]
     outputs = [at for name, at in law.outputs.items() if name != "motion"]
-    slopes = law.rises(weights, inputs, _NUDGE * spread)[spread > 0][..., outputs] / _NUDGE
+    slopes = law.slopes(weights, inputs, spread)[spread > 0][..., outputs]
     slopes = slopes.reshape(len(slopes), -1) / np.sqrt(slopes[0].size)
     size = law.size if new else np.sqrt(np.mean(law(weights, inputs)[:, outputs] ** 2))
     size = max(size, 0.01 * law.size)

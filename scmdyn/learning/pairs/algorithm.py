@@ -1,43 +1,44 @@
 """Algorithm 1 on pairs whose states are measured: from windows to a trained scene."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning
-from scmdyn.graph.learned import with_priors, with_training
 from scmdyn.graph.neural import OUTPUT, POWER, WIDTH
 from scmdyn.graph.scene import Scene
-from scmdyn.learning.descent import diverged
-from scmdyn.learning.fitting import Fitted, new_priors
-from scmdyn.learning.pairs.changes import Amounts, Change
+from scmdyn.learning.conclusion import Findings, Fitted
+from scmdyn.learning.ensemble import LastLayer
+from scmdyn.learning.heterogeneity import Heterogeneity
+from scmdyn.learning.pairs.changes import Change
 from scmdyn.learning.pairs.descent import Curvature
 from scmdyn.learning.pairs.difference import DifferenceNetwork
 from scmdyn.learning.pairs.equations import Errors, entry_sizes
+from scmdyn.learning.pairs.shooting import check_start, compared
 from scmdyn.learning.pairs.training import Trainer
-from scmdyn.learning.pairs.variables import Variables
+from scmdyn.learning.pairs.variables import Scores, Variables
 from scmdyn.learning.pairs.windows import Pair, Windows, windows_of
-from scmdyn.learning.posterior import ensemble
+from scmdyn.learning.pilot import diverged
+from scmdyn.learning.posterior import Mode
 from scmdyn.learning.rollouts import checked_device
+from scmdyn.learning.unknowns import Unknowns
 
 _STEPS = 4  # frames that a window lasts by default
-_POOR = 0.005  # a mean error in a window, as a share of the motion's size
+# Mean errors in a window, as shares of the motion's size. Pairs that differ leave more than the
+# second.
+_POOR, _EXACT = 0.005, 1e-5
 
 
 def train(
-    scene: Scene,
+    unknowns: Unknowns,
     pairs: Sequence[Pair],
     changes: Sequence[Change],
-    pooled: Array,
     rng: np.random.Generator,
     *,
     difference: str | None,
@@ -46,14 +47,16 @@ def train(
     validation: float,
     solver: str | None,
     device: Any,
-) -> tuple[Scene, Fitted, Amounts]:
+) -> Findings:
+    scene, count = unknowns.scene, unknowns.count
     runs = [run for pair in pairs for run in pair]
-    frame, sizes = float(np.median(np.diff(runs[0].time))), entry_sizes(runs)
+    frame, sizes = runs[0].frame_time, entry_sizes(runs)
     windows = windows_of(pairs, _STEPS if window is None else max(round(window / frame), 1))
+    check_start(unknowns, pairs, changes, rng.spawn(1)[0])
     place = nullcontext() if device is None else checked_device(device)
     with place, threadpool_limits(1, "blas"):
         network = DifferenceNetwork(runs[0], sizes, rng) if difference == "network" else None
-        variables = Variables(scene, pooled, changes, len(network.spread) if network else 0)
+        variables = Variables(unknowns, changes, len(network.spread) if network else 0)
         errors = Errors(scene, sizes, network or difference, "fast" if solver is None else solver)
 
         def residuals(rows: Tensor, batch: Windows) -> Tensor:
@@ -62,14 +65,21 @@ def train(
         trainer = Trainer(residuals, windows, variables.start(len(pairs)), validation, rng)
         curvature, taken = _run(trainer, steps)
         miss, held_out_miss = trainer.misses(scene.position)
-        best, own = trainer.best.common, variables.unknowns
-        sd = np.sqrt(np.diag(curvature.covariance(np.arange(len(best)))))
-        alone = np.sqrt([curvature.covariance(np.array([i])).item() for i in range(own.stop)])
-        priors = new_priors(scene, pooled, np.array([best[own], sd[own], alone]), 5)
-        scene = _with_weights(with_priors(scene, priors), variables, best, curvature, rng)
+        best = trainer.best.common
+        mode = Mode(best[:count], curvature.covariance(np.arange(len(best)))[:count, :count])
+        last_layer = _last_layer(scene, variables, trainer.best, curvature)
     duration, size = float(np.median(np.ptp(windows.time, axis=-1))), float(sizes[0])
-    fitted = Fitted(priors, size * miss, held_out_miss and size * held_out_miss, duration, taken)
-    return scene, fitted, Amounts(best[variables.changes], sd[variables.changes])
+    fitted = Fitted({}, size * miss, held_out_miss and size * held_out_miss, duration, taken)
+    doubt = (
+        f"The fitted model misses the runs by {trainer.error:.1%} of their motion within a "
+        "window, so the fitted values may be off. Check the timing, the geometry, and that "
+        "changed= names everything that differs."
+    )
+    agreement = Heterogeneity.none(int(unknowns.compared.sum()))
+    findings = Findings([mode], agreement, last_layer, fitted, [doubt] * (trainer.error > _POOR))
+    if trainer.error < _EXACT or not unknowns.compared.any():
+        return findings
+    return findings._replace(heterogeneity=compared(unknowns, pairs, changes, findings, rng))
 
 
 def _run(trainer: Trainer, steps: int) -> tuple[Curvature, int]:
@@ -81,29 +91,19 @@ def _run(trainer: Trainer, steps: int) -> tuple[Curvature, int]:
             progress.update()
     if trainer.curvature is None or trainer.error > 1:
         raise diverged()
-    if trainer.error > _POOR:
-        warnings.warn(
-            f"The fitted model misses the runs by {trainer.error:.1%} of their motion within a "
-            "window, so the fitted values may be off. Check the timing, the geometry, and that "
-            "changed= names everything that differs.",
-            InferenceWarning,
-            stacklevel=5,
-        )
     return trainer.curvature, taken
 
 
-def _with_weights(
-    scene: Scene, variables: Variables, best: Array, curvature: Curvature, rng: np.random.Generator
-) -> Scene:
-    """The trained weights, with the uncertainty of the last layers, in which outputs are linear."""
-    if scene.training is None:
-        return scene
+def _last_layer(
+    scene: Scene, variables: Variables, best: Scores, curvature: Curvature
+) -> LastLayer | None:
+    weights = variables.network_weights(
+        torch.tensor(best.common[None, best.declared : best.physical])
+    )
+    if weights is None:
+        return None
     outputs = [row for n in scene.networks for row in range(n.first + OUTPUT, n.first + POWER)]
     last = np.flatnonzero(np.isin(variables.used // WIDTH, outputs))
-    spread = ensemble(curvature.covariance(variables.weights.start + last), rng)
-    deviations = np.zeros((len(spread), scene.training.weights.size))
-    deviations[:, variables.used[last]] = spread * variables.spread[last]
-    weights = scene.training.weights.copy()
-    weights.flat[variables.used] += best[variables.weights] * variables.spread
-    deviations = deviations.reshape(-1, *weights.shape)
-    return with_training(scene, replace(scene.training, weights=weights, deviations=deviations))
+    joint = curvature.covariance(np.append(np.arange(best.declared), best.declared + last))
+    places, scale = variables.used[last], variables.spread[last]
+    return LastLayer(weights[0].numpy(force=True), places, scale, joint)

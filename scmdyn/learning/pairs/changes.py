@@ -1,8 +1,8 @@
 """The parameters that differ in the counterfactual runs: the separate U′ of type II."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -12,7 +12,7 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.graph.changes import scale
 from scmdyn.graph.interventions import Edit, parse
 from scmdyn.graph.neural import DEVIATION_NAME
-from scmdyn.graph.prior import Prior, Quantiles
+from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS
@@ -34,13 +34,6 @@ class Change:
     table: Array
 
 
-class Amounts(NamedTuple):
-    """What was learned of the changes' scores, with all their components in turn."""
-
-    scores: Array
-    sd: Array
-
-
 def changes_of(scene: Scene, changed: Any, run: Run) -> list[Change]:
     """Reads `changed`: names with their bodies or edges, where None stands for all of them."""
     if changed is None:
@@ -57,10 +50,30 @@ def changes_of(scene: Scene, changed: Any, run: Run) -> list[Change]:
     return [_change(scene, edit, run) for edit in ordered]
 
 
-def as_arguments(changes: list[Change], scores: Array) -> dict[str, Any]:
-    """What `do` takes, from the scores of all the changes in turn."""
+def amounts_of(changes: Sequence[Change]) -> dict[str, Array]:
+    """The name and the quantiles of each component of each change, in turn."""
+    return {
+        f"the change of {change.what.removeprefix('The ')}"
+        + f" [{i}]" * (len(change.table) > 1): row
+        for change in changes
+        for i, row in enumerate(change.table)
+    }
+
+
+def apply(changes: Sequence[Change], amounts: Any, factual: Any, counterfactual: Any) -> None:
+    """Sets the changed columns of `counterfactual`. The arrays may be numpy's or torch's."""
+    first = 0
+    for change in changes:
+        own = amounts[..., first : first + len(change.table), None]
+        old = factual[..., change.columns] if change.relative else 1.0
+        counterfactual[..., change.columns] = old * own
+        first += len(change.table)
+
+
+def as_arguments(changes: list[Change], amounts: Array) -> dict[str, Any]:
+    """What `do` takes, from the amounts of all the changes in turn."""
     arguments: dict[str, Any] = {}
-    rest = Quantiles([row for change in changes for row in change.table]).at(scores).tolist()
+    rest = amounts.tolist()
     for change in changes:
         own, rest = rest[: len(change.table)], rest[len(change.table) :]
         value = own[0] if len(own) == 1 else tuple(own)

@@ -11,12 +11,14 @@ from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.prior import pooled_components
 from scmdyn.graph.scene import Scene
-from scmdyn.learning.fitting import Fitted, checked_options
+from scmdyn.learning.conclusion import Fitted, concluded, spreads_of
+from scmdyn.learning.fitting import checked_options
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.pairs.algorithm import train
-from scmdyn.learning.pairs.changes import as_arguments, changes_of
+from scmdyn.learning.pairs.changes import amounts_of, as_arguments, changes_of
 from scmdyn.learning.pairs.shooting import shoot
 from scmdyn.learning.pairs.windows import Pair, measured, pairs_of
+from scmdyn.learning.unknowns import Unknowns
 from scmdyn.model.run import Run
 
 _DIFFERENCES = ("dynamics", "network", None)
@@ -63,25 +65,30 @@ def fit_pairs(
             'difference="network" takes no causal priors and no known values over episode. '
             "Leave difference out."
         )
-    if plain and measured(runs):
-        found = train(scene, pairs, changes, pooled, rng, difference=difference, **options)
-    elif difference == "network":
+    if difference == "network" and not measured(runs):
         raise InputError(
             'difference="network" needs every position and velocity, with little noise. These '
             "runs lack some or are noisy, so leave difference out."
         )
-    else:
-        found = shoot(scene, pairs, changes, pooled, rng, **options)
-    scene, fitted, amounts = found
+    unknowns, findings = Unknowns(scene, pooled, amounts_of(changes)), None
+    # Equation 5 weighs all points alike, and has no slope along a few listed values.
+    suited = plain and not unknowns.levels and all(np.ptp(run.relative_noise) == 0 for run in runs)
+    if difference == "network" or (suited and measured(runs)):
+        findings = train(unknowns, pairs, changes, rng, difference=difference, **options)
+    # Nor has it random effects.
+    if findings is None or spreads_of(unknowns, findings)[1].any():
+        findings = shoot(unknowns, pairs, changes, rng, **options)
+    scene, fitted, draws = concluded(unknowns, findings, rng)
+    amounts = np.median(unknowns.at(draws), axis=0)[len(unknowns.prior) :]
     whats = np.array([change.what for change in changes for _ in change.table])
-    for what in dict.fromkeys(whats[amounts.sd > _VAGUE]):
+    for what in dict.fromkeys(whats[draws.std(axis=0)[len(unknowns.prior) :] > _VAGUE]):
         warnings.warn(
             f"{what} hardly affects these runs, so its fitted change is little more than a "
             "guess. Add pairs in which it matters.",
             InferenceWarning,
             stacklevel=3,
         )
-    return scene, fitted, as_arguments(changes, amounts.scores) | _removal(pairs)
+    return scene, fitted, as_arguments(changes, amounts) | _removal(pairs)
 
 
 def _removal(pairs: list[Pair]) -> dict[str, Any]:

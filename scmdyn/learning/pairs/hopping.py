@@ -7,10 +7,10 @@ still too low can settle at its upper bound, with a ridge between it and the tru
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.learning.modes import hops
 from scmdyn.learning.pairs.descent import Objective
 from scmdyn.learning.pairs.variables import Scores
 
-_PLACES = np.array([-2.0, -0.7, 0.7, 2.0])  # scores
 _WORST = 12  # windows, on which every hop is tried
 _PROMISING = 0.95  # of their error. A hop that leaves less is tried on all windows
 
@@ -20,17 +20,15 @@ def hopped(objective: Objective, scores: Scores, terms: Array) -> tuple[Scores, 
     count = scores.declared
     if not count:
         return None
-    hops = np.tile(scores.common, (count, len(_PLACES), 1))
-    hops[np.arange(count), :, np.arange(count)] = _PLACES
-    worst = objective.worst(scores, _WORST)
-    errors = worst.errors_under(scores, np.vstack([scores.common, *hops]))
+    tried, worst = hops(scores.common, count), objective.worst(scores, _WORST)
+    errors = worst.errors_under(scores, np.vstack([scores.common, *tried]))
     left = np.nan_to_num(errors[1:], nan=np.inf).reshape(count, -1)
     found = None
     for unknown in np.argsort(left.min(axis=1), kind="stable"):
         if not left[unknown].min() < _PROMISING * errors[0]:
             break
         common = scores.common.copy()
-        common[unknown] = _PLACES[left[unknown].argmin()]
+        common[unknown] = tried[unknown, left[unknown].argmin(), unknown]
         trial = scores._replace(common=common)
         trial_terms = objective.terms(trial)
         if objective.value(trial, trial_terms) < objective.value(scores, terms):

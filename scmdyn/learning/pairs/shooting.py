@@ -5,30 +5,29 @@ every impact. This keeps the shared weights and the separate U′, and fits as f
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyro.distributions as dist
-import torch
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
 
 from scmdyn._arrays import Array
-from scmdyn.graph.prior import Quantiles
-from scmdyn.graph.quantiles import SCORES
-from scmdyn.graph.scene import Scene, Unknown
-from scmdyn.learning.fitting import Fitted, solved
+from scmdyn.learning.comparing import ComparingDescent
+from scmdyn.learning.conclusion import Findings
+from scmdyn.learning.descent import Descent
+from scmdyn.learning.fitting import solved
+from scmdyn.learning.heterogeneity import Heterogeneity
 from scmdyn.learning.misfit import Problem
-from scmdyn.learning.pairs.changes import Amounts, Change
+from scmdyn.learning.pairs.changes import Change, apply
 from scmdyn.learning.pairs.windows import Pair
-from scmdyn.learning.rollouts import Rollouts
-from scmdyn.learning.windows import Stretch, Windows, sizes_and_noise, stretches_of
+from scmdyn.learning.unknowns import Unknowns
+from scmdyn.learning.windows import Stretch, Windows, stretches_of
 
 
 def shoot(
-    scene: Scene,
+    unknowns: Unknowns,
     pairs: Sequence[Pair],
     changes: Sequence[Change],
-    pooled: Array,
     rng: np.random.Generator,
     *,
     window: float | None,
@@ -36,46 +35,57 @@ def shoot(
     validation: float,
     solver: str | None,
     device: Any,
-) -> tuple[Scene, Fitted, Amounts]:
-    # The score of each amount is one more pooled unknown, in a column that no part reads.
-    names = [f"the change of {c.what[4:]} ({i})" for c in changes for i in range(len(c.table))]
-    normal, width = dist.Normal(torch.zeros((), dtype=torch.float64), 1.0), len(scene.known)
-    extra = [Unknown(n, normal, SCORES[None], ([width + i],), False) for i, n in enumerate(names)]
-    known = np.append(scene.known, np.full(len(extra), np.nan))
-    wider = replace(scene, unknowns=(*scene.unknowns, *extra), known=known)
-    stretches, sides = _stretches(pairs, validation, rng)
-    problem = _Paired(
-        Rollouts(wider, solver, device),
-        np.append(pooled, np.ones(len(extra), bool)),
-        *sizes_and_noise([run for pair in pairs for run in pair]),
-    )
-    problem.changes, problem.counterfactual = changes, sides
-    wider, fitted, _ = solved(problem, stretches, rng, window, steps)
-    unknowns = tuple(unknown for unknown in wider.unknowns if unknown.site not in names)
-    priors = {site: prior for site, prior in fitted.priors.items() if site not in names}
-    found = [fitted.priors[name] for name in names]
-    return (
-        replace(wider, unknowns=unknowns, known=wider.known[:width]),
-        replace(fitted, priors=priors),
-        Amounts(
-            np.array([float(p.mean) for p in found]), np.array([float(p.stddev) for p in found])
-        ),
-    )
+) -> Findings:
+    problem = _Paired(unknowns, pairs, changes, validation, rng, (), solver, device)
+    return solved(problem, problem.stretches, rng, window, steps)[0]
+
+
+def check_start(
+    unknowns: Unknowns, pairs: Sequence[Pair], changes: Sequence[Change], rng: np.random.Generator
+) -> None:
+    problem = _Paired(unknowns, pairs, changes, 0.0, rng, unknowns.scene.networks)
+    Descent(problem, problem.stretches, rng, tqdm(disable=True)).check_start()
+
+
+def compared(
+    unknowns: Unknowns,
+    pairs: Sequence[Pair],
+    changes: Sequence[Change],
+    findings: Findings,
+    rng: np.random.Generator,
+) -> Heterogeneity:
+    """How the pairs differ, under the networks that were found and on short windows."""
+    problem = _Paired(unknowns, pairs, changes, 0.0, rng, unknowns.scene.networks)
+    if findings.last_layer is not None:
+        problem.anchor = findings.last_layer.weights
+    start, progress = findings.modes[0].mean, tqdm(disable=True)
+    descent = ComparingDescent(problem, problem.stretches, rng, progress, start)
+    with threadpool_limits(1, "blas"):
+        descent.lengthen(descent.windows.duration)
+    return descent.heterogeneity
 
 
 class _Paired(Problem):
-    changes: Sequence[Change]
-    counterfactual: Array  # [stretch]
+    """The amounts of the `changes` are the extra unknowns. `options` are those of any `Problem`."""
 
-    def values(self, windows: Windows, scores: Array) -> Array:
-        factual = super().values(windows, scores)
-        changed, first = factual.copy(), -sum(len(change.table) for change in self.changes)
-        for change in self.changes:
-            amount = Quantiles(change.table).at(factual[..., first + np.arange(len(change.table))])
-            old = factual[..., change.columns] if change.relative else 1.0
-            changed[..., change.columns] = old * amount[..., None]
-            first += len(change.table)
-        return np.where(self.counterfactual[windows.stretch, None], changed, factual)
+    def __init__(
+        self,
+        unknowns: Unknowns,
+        pairs: Sequence[Pair],
+        changes: Sequence[Change],
+        validation: float,
+        rng: np.random.Generator,
+        *options: Any,
+    ) -> None:
+        super().__init__(unknowns, [run for pair in pairs for run in pair], *options)
+        self._changes = changes
+        self.stretches, self._counterfactual = _stretches(pairs, validation, rng)
+
+    def values(self, windows: Windows, unknowns: Array) -> Array:
+        factual = super().values(windows, unknowns)
+        changed = factual.copy()
+        apply(self._changes, unknowns[..., len(self.unknowns.prior) :], factual, changed)
+        return np.where(self._counterfactual[windows.stretch, None], changed, factual)
 
 
 def _stretches(

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.graph.prior import Prior, Quantiles
-from scmdyn.graph.scene import Scene
 from scmdyn.learning.networks import prior_spread
-from scmdyn.learning.pairs.changes import Change
+from scmdyn.learning.pairs.changes import Change, apply
+from scmdyn.learning.unknowns import Unknowns
+
+_STEP = 1e-4  # of a coordinate, for the slope of its table
 
 
 class Scores(NamedTuple):
@@ -45,41 +46,35 @@ class Settings(NamedTuple):
 
 
 class Variables:
-    """The common scores are the pooled unknowns, the changes, θ, and the `extra` ones of φ."""
+    """The common scores are the pooled variables, θ, and the `extra` ones of φ."""
 
-    def __init__(self, scene: Scene, pooled: Array, changes: Sequence[Change], extra: int) -> None:
-        self._prior, self._changes = Prior(scene), changes
-        self._amounts = Quantiles([row for change in changes for row in change.table])
+    def __init__(self, unknowns: Unknowns, changes: Sequence[Change], extra: int) -> None:
+        self._unknowns, self._changes, scene = unknowns, changes, unknowns.scene
         self._known = torch.tensor(np.nan_to_num(scene.known))
-        self._order = np.argsort(np.argsort(~pooled, kind="stable"))
         self._first = None if scene.training is None else torch.tensor(scene.training.weights)
         spread = np.zeros(0) if scene.training is None else prior_spread(scene).ravel()
         #: The flat places of the weights that count, and their prior sd.
         self.used, self.spread = np.flatnonzero(spread), spread[spread > 0]
-        ends = np.cumsum([0, pooled.sum(), len(self._amounts), len(self.used), extra]).tolist()
-        self.unknowns, self.changes, self.weights, self._extra = map(slice, ends, ends[1:])
-        self._sizes = [*np.diff(ends).tolist(), int((~pooled).sum())]
+        self._sizes = [unknowns.count, len(self.used), extra, unknowns.by_own.shape[1]]
 
     def start(self, pairs: int) -> Scores:
-        common, own = np.zeros(self._extra.stop), np.zeros((pairs, self._sizes[-1]))
-        return Scores(common, own, self.weights.start, self._extra.start)
+        pooled, weights, extra, own = self._sizes
+        common = np.zeros(pooled + weights + extra)
+        return Scores(common, np.zeros((pairs, own)), pooled, pooled + weights)
 
     def settings(self, rows: Tensor) -> Settings:
-        pooled, changes, weights, extra, own = rows.split(self._sizes, 1)
-        unknowns = _at(self._prior, torch.cat([pooled, own], 1)[:, self._order])
-        filled = np.flatnonzero(self._prior.source >= 0)
+        pooled, weights, extra, own = rows.split(self._sizes, 1)
+        values, source = self._values(pooled, own), self._unknowns.prior.source
+        filled = np.flatnonzero(source >= 0)
         factual = self._known.repeat(len(rows), 1)
-        factual[:, filled] = unknowns[:, self._prior.source[filled]]
+        factual[:, filled] = values[:, source[filled]]
         counterfactual = factual.clone()
-        amounts = _at(self._amounts, changes).split([len(c.table) for c in self._changes], 1)
-        for change, amount in zip(self._changes, amounts, strict=True):
-            old = factual[:, change.columns] if change.relative else 1.0
-            counterfactual[:, change.columns] = old * amount[..., None]
+        apply(self._changes, values[:, len(self._unknowns.prior) :], factual, counterfactual)
         # Without gradients all windows can use one copy of the weights, which is faster.
         weights = weights if rows.requires_grad else weights[:1]
-        return Settings(factual, counterfactual, self._network_weights(weights), extra)
+        return Settings(factual, counterfactual, self.network_weights(weights), extra)
 
-    def _network_weights(self, scores: Tensor) -> Tensor | None:
+    def network_weights(self, scores: Tensor) -> Tensor | None:
         """`[draw, row, unit]`"""
         if self._first is None:
             return None
@@ -87,11 +82,11 @@ class Variables:
         moved = flat.index_add(1, torch.tensor(self.used), scores * torch.tensor(self.spread))
         return moved.unflatten(1, self._first.shape)
 
-
-def _at(quantiles: Quantiles, scores: Tensor) -> Tensor:
-    """`Quantiles.at`, with its slope as the gradient."""
-    fixed = scores.detach()
-    value, slope = (
-        torch.tensor(f(fixed.numpy(force=True))) for f in (quantiles.at, quantiles.slope)
-    )
-    return value + slope * (scores - fixed)
+    def _values(self, pooled: Tensor, own: Tensor) -> Tensor:
+        """`Unknowns.at`, with its slope as the gradient."""
+        unknowns = self._unknowns
+        loading = torch.tensor(np.hstack([unknowns.by_pooled, unknowns.by_own]))
+        offsets = torch.cat([pooled, own], 1) @ loading.T
+        fixed = unknowns.mean + offsets.numpy(force=True)
+        value, further = torch.tensor(unknowns.at(np.array([fixed, fixed + _STEP])))
+        return value + (further - value) / _STEP * (offsets - offsets.detach())

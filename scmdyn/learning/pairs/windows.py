@@ -71,7 +71,9 @@ def measured(runs: Sequence[Run]) -> bool:
     """Whether the runs give every state, and well enough to start rollouts from."""
     if not all(np.isfinite(_states(run)).all() for run in runs):
         return False
-    travel = [run.rough_noise["position"] / np.median(np.diff(run.time)) for run in runs]
+    travel = [
+        run.rough_noise["position"] * run.relative_noise.max() / run.frame_time for run in runs
+    ]
     noise = max(np.median(travel), np.median([run.rough_noise["velocity"] for run in runs]))
     return bool(noise <= _QUIET * np.median([run.speed for run in runs]))
 
@@ -111,7 +113,7 @@ def _padded(scene: Scene, data: xr.Dataset) -> xr.Dataset:
     lacking = [b for b in scene.bodies if b not in labels and str(b) not in map(str, labels)]
     if not lacking or len(set(labels)) < len(labels):
         return data
-    data = data[[name for name in (*STATE_FIELDS, "present") if name in data]]
+    data = data[[name for name in (*STATE_FIELDS, "present", "position_sd") if name in data]]
     everyone = xr.DataArray(np.ones(len(labels)), dims="body")
     data = data.assign(present=data.get("present", 1) * everyone)
     return data.assign_coords(body=key_array(labels)).reindex(body=key_array(labels + lacking))
