@@ -13,8 +13,8 @@ from scmdyn.graph.labels import key_array, labelled_states, labelled_values, unk
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.tracks import facing
 from scmdyn.model.draws import Draws, labelled_draws, over_episodes
-from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.measurement import LOG_AREA, Measurement, cost
+from scmdyn.model.errors import LOG_AREA, cost
+from scmdyn.model.measurement import Measurement
 from scmdyn.model.scales import NOISE_NAMES
 
 _DRAWN = ("chain", "draw")
@@ -23,7 +23,6 @@ _DRAWN = ("chain", "draw")
 def inference_data(
     runs: Sequence[Draws],
     episodes: Sequence[Hashable] | None,
-    carried: Gaussian | None,
     rng: np.random.Generator,
 ) -> Any:
     import arviz
@@ -37,7 +36,7 @@ def inference_data(
         if (everything[name].std(_DRAWN) > 1e-9 * everything[name].mean(_DRAWN)).all():
             posterior[name] = everything[name]
     count, declared = len(runs[0]) * len(runs), Prior(scene)
-    prior = declared.values(carried.sample(count, rng)) if carried else declared.sample(count, rng)
+    prior = declared.sample(count, rng)
     prior = prior.reshape(1, len(runs[0]), len(runs), -1)
     prior_values = labelled_values(scene, prior, (*_DRAWN, "episode"))
     prior_values = over_episodes(unknowns_only(scene, prior_values), held or (), held)

@@ -13,13 +13,13 @@ from tqdm.auto import tqdm
 
 from scmdyn._errors import InputError
 from scmdyn._workers import checked_executor, mapped
-from scmdyn.abduction.abduction import Abduction
-from scmdyn.abduction.trials import Ranks, Trial, ranked
 from scmdyn.graph.interventions import parse, plain_call
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.tracks import asked_times
+from scmdyn.inference.episodes import Abduction
+from scmdyn.inference.trials import Ranks, Trial, ranked
 from scmdyn.model.run import Run
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from scmdyn._outcome import evaluated
 from scmdyn._plain import index_among, number_in
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.counterfactual.touching import TOUCHING, Touching
-from scmdyn.counterfactual.twin_rollout import Unfolded
+from scmdyn.counterfactual.twin_rollout import Rollout
 from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
 from scmdyn.graph.routes import Route
 from scmdyn.model.draws import over_episodes
@@ -238,7 +238,7 @@ class Forecast:
 
 def forecast_of(
     worlds: Sequence[Counterfactual],
-    motions: Iterable[Unfolded],
+    motions: Iterable[Rollout],
     time: Array,
     episodes: Sequence[Hashable] | None,
     title: str,

@@ -17,8 +17,8 @@ from scmdyn._arguments import checked_count, checked_draws, checked_flag, seed_s
 from scmdyn._errors import InputError
 from scmdyn._plain import plain
 from scmdyn._workers import checked_executor, mapped
-from scmdyn.abduction.abduction import Abduction
 from scmdyn.calibration import Calibration, calibrate
+from scmdyn.counterfactual.program import Program, parameters
 from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.guide import guide
 from scmdyn.engines.pairs import simulate_pairs
@@ -34,14 +34,14 @@ from scmdyn.graph.learned import carried_over
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
 from scmdyn.graph.tracks import axes_of, checked_time
+from scmdyn.inference.episodes import Abduction
 from scmdyn.learning.conclusion import Fitted
 from scmdyn.learning.fitting import fit
 from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
 from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.program import Program, parameters
-from scmdyn.model.run import runs_of
+from scmdyn.model.reading import runs_of
 from scmdyn.model.scales import Scales
 from scmdyn.saving.files import write_record
 from scmdyn.saving.forces import forces_from, forces_record

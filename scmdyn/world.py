@@ -21,20 +21,21 @@ from scmdyn._formats import moment
 from scmdyn._outcome import Outcome, check_defined, evaluated
 from scmdyn._plain import listed, plain
 from scmdyn._text import described, summary_lines
-from scmdyn.abduction.abduction import Abduction
-from scmdyn.abduction.diagnostics import Diagnostics, combined
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.engines.probing import Probe, changed_force, probes_of
 from scmdyn.forecast import Forecast, forecast_of
+from scmdyn.graph.belief import Belief
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import asked_times, axes_of
+from scmdyn.inference.diagnostics import Diagnostics, combined
+from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
-from scmdyn.model.gaussians import matched
-from scmdyn.model.run import Run, runs_of
+from scmdyn.model.reading import runs_of
+from scmdyn.model.run import Run
 from scmdyn.saving.files import write_record
 from scmdyn.saving.forces import forces_from, forces_record
 from scmdyn.saving.runs import (
@@ -91,7 +92,10 @@ class World:
         Episodes with no label, or with labels that are in use, are numbered on from the last.
         """
         self._check_forces()
-        runs = self._runs
+        runs = [
+            replace(run, splits=None, skipped=None, unexplained=None, tangled=None)
+            for run in self._runs
+        ]
         if self._episodes is None:
             runs = [replace(runs[0], episode=0)]
         pool = self._abduction.pool or True
@@ -114,9 +118,9 @@ class World:
     ) -> "World":
         """A world of the `other` run alone, with this world's factual posterior as its prior.
 
-        That prior is the Gaussian with the posterior's mean and covariance over the unknowns'
-        normal scores. Of several episodes, it carries what they pooled. Arguments are those of
-        `SCM.abduct`; `draws`, `refine` and `model_error` default to this world's.
+        That prior is a mixture that is fitted to the draws, so it keeps their correlations, modes
+        and discrete values. Of several episodes, it carries what they pooled. Arguments are those
+        of `SCM.abduct`; `draws`, `refine` and `model_error` default to this world's.
         """
         self._check_forces()
         old, prior = self._abduction, Prior(self._scene)
@@ -126,6 +130,8 @@ class World:
                 "This world's episodes share no unknown, so there is no one posterior to carry "
                 "over. Abduct them with pool=True, or abduct one of them."
             )
+        for unknown in self._scene.unknowns:  # `fit` found that these differ from run to run
+            kept[prior.sites[unknown.site]][list(unknown.unshared)] = False
         source = min(self._found, key=lambda each: each.run.episode in self._diagnostics.flagged)
         if len(source.unknowns) < 10 * kept.sum():
             raise InputError(
@@ -139,10 +145,12 @@ class World:
             noise,
             (learned or old.model_error) if model_error is None else model_error,
             pool,
-            matched(prior.scores_of(source.unknowns), kept),
         )
+        independent = np.fmin(self._diagnostics.ess, len(source.unknowns))
+        scores = prior.scores_of(source.unknowns)
+        belief = Belief.of_draws(scores, prior.chances, kept, independent) if len(prior) else None
         seed = self._next_seed if seed is None else seed
-        return abducted(abduction, self._scene, other, seed, executor)
+        return abducted(abduction, replace(self._scene, belief=belief), other, seed, executor)
 
     def do(self, **interventions: Any) -> "World":
         """The world in which something was otherwise.
@@ -209,7 +217,7 @@ class World:
         log_likelihood. The likelihood's unit is one body in one frame.
         """
         rng = np.random.default_rng(self._seed)
-        return inference_data(self._draws, self._episodes, self._abduction.prior, rng)
+        return inference_data(self._draws, self._episodes, rng)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the world, with its data, system and interventions, to one file, for `sd.load`."""
@@ -233,7 +241,7 @@ class World:
         scene, probes = forces_from(record["forces"], scene_from(record["system"]))
         scene = detached(scene)
         order = Labels(scene).unknown_order(record["unknowns"])
-        abduction = abduction_from(record, order)
+        abduction = abduction_from(record)
         count = checked_draws(abduction.draws)
         return cls(
             abduction,
@@ -254,6 +262,8 @@ class World:
         lines += (
             [] if count > 1 and self._abduction.pool is not True else summary_lines(self._draws[0])
         )
+        if spells := self._diagnostics.spells:
+            lines.append(f"Outside causes in diagnostics.unexplained: {len(spells)}")
         problems = self._diagnostics.problems
         lines += [f"! {problem}" for problem in problems[:3]] + ["! ..."] * (len(problems) > 3)
         return "\n  ".join([f"World({head}; {'not ok' if problems else 'ok'})", *lines])
@@ -285,7 +295,7 @@ class World:
         first = self._draws[0]
         frames = np.unique(np.concatenate([run.time for run in self._runs]))
         times = frames if time is None else asked_times(time)
-        if times[0] < frames[0] - 1e-6 * first.run.frame_time:
+        if times[0] < frames[0] - first.run.time_tolerance:
             raise InputError(
                 f"time starts at {moment(times[0])}, before the run does. Give times from "
                 f"{moment(frames[0])} on, on the data's own clock."

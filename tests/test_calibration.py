@@ -5,7 +5,7 @@ import pytest
 from scenes import relay, three_balls
 
 import scmdyn as sd
-from scmdyn.abduction import trials
+from scmdyn.inference import trials
 
 SCM = three_balls()
 RUN = relay(SCM)

@@ -15,7 +15,7 @@ from scmdyn.graph.neural import OUTPUT, POWER, VELOCITY
 from scmdyn.learning.effects import effects_of
 from scmdyn.learning.laws import Law
 from scmdyn.learning.networks import first_training
-from scmdyn.model.run import runs_of
+from scmdyn.model.reading import runs_of
 
 Prior = sd.CausalPrior
 

@@ -1,6 +1,9 @@
 """Unknowns with a few possible values."""
 
+from itertools import combinations
+
 import arviz as az
+import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import pytest
@@ -9,9 +12,9 @@ from pyro import poutine
 from scipy import stats
 
 import scmdyn as sd
-from scmdyn.abduction.anchored.smoothing import _fitted
 from scmdyn.encoders.levels import Levelled
 from scmdyn.graph.prior import Prior
+from scmdyn.inference.anchored.smoothing import _fitted
 from scmdyn.model.gaussians import Gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
@@ -62,7 +65,7 @@ def test_bad_priors(prior, message):
 
 
 def test_equal_masses_are_weighed_by_their_prior():
-    world = balls().abduct(hit(balls(), mass=10.0), draws=2000, seed=0)
+    world = balls().abduct(hit(balls(), mass=10.0), draws=12_000, seed=0)
     heavy = world.posterior.mass == 10
     assert (heavy.sel(body=0) == heavy.sel(body=1)).all()
     assert abs(heavy.sel(body=0).mean() - 0.25**2 / (0.25**2 + 0.75**2)) < 0.01
@@ -122,19 +125,40 @@ def test_the_encoder_and_the_guide_give_listed_values():
     assert (model.log_prob_sum() - guide.log_prob_sum()).isfinite()
 
 
-def test_large_kicks_do_not_run_away():
-    """Each livened rebound brings the next sooner, so speeds could grow without bound."""
-    masses = [1.0] + [sd.OneOf([0.5, 2.0])] * 4
-    scm = sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=0.95)
-    factual = scm.simulate(np.arange(30) * 0.01, noise=0.005, seed=13)
-    world = scm.abduct(factual, draws=100, model_error=0.6, seed=0)
-    forecast = world.do(velocity={0: sd.scale(3)}).predict()
-    energy = (world.posterior.mass.values.reshape(-1, 1, 5, 1) * forecast.draws.velocity**2).sum(
-        ["body", "axis"], skipna=False
+def test_weak_springs_get_calibrated_verdicts():
+    graph = nx.Graph()
+    graph.add_nodes_from(range(4), part=sd.Ball(0.05, 1.0))
+    graph.add_edges_from(combinations(range(4), 2), part=sd.Spring(sd.OneOf([0.0, 0.1]), 0.5))
+    scm, errors = sd.SCM(graph), []
+    for seed in range(8):
+        position, velocity = np.random.default_rng(seed).normal(0, 0.4, (2, 4, 2))
+        run = scm.simulate(2 * TIME, position=position, velocity=velocity, noise=0.005, seed=seed)
+        there = scm.abduct(run, draws=200, seed=0).posterior.spring_stiffness > 0
+        errors += abs(there.mean(("chain", "draw")) - (run.spring_stiffness > 0)).values.tolist()
+    assert max(errors) < 0.99 and np.mean(np.array(errors) < 0.05) > 0.7
+
+
+def test_a_later_run_keeps_the_ratio_that_an_earlier_one_fixed():
+    scm = balls(sd.OneOf([1, 2, 4, 8]))
+    first = hit(scm, mass=[2.0, 4.0, 1.0])
+    later = scm.abduct(first, seed=0).abduct(first.isel(time=slice(10)))
+    mass = later.posterior.mass
+    assert (mass.sel(body=1) == 2 * mass.sel(body=0)).mean() > 0.99 and later.diagnostics.ok
+    for body, values in ((0, [1, 2, 4]), (2, [1, 2, 4, 8])):
+        shares = [float((mass.sel(body=body) == value).mean()) for value in values]
+        assert shares == pytest.approx([1 / len(values)] * len(values), abs=0.1)
+
+
+def test_a_later_run_keeps_two_modes_apart():
+    modes = dist.MixtureSameFamily(
+        dist.Categorical(torch.ones(2)), dist.LogNormal(torch.tensor([-1.0, 1.0]), 0.1)
     )
-    assert (energy < 100 * energy.isel(time=0)).all()
-    assert abs(forecast.draws.position - 0.5).max(skipna=False) < 0.5
-    assert set(forecast.contacts.draw) == set(range(100))
+    scm = balls([1.0, dist.LogNormal(0.0, 0.5), modes])
+    run = hit(scm, mass=[1.0, 1.5, 1.0])
+    mass = scm.abduct(run, seed=0).abduct(run.isel(time=slice(10))).posterior.mass
+    assert (abs(np.log(mass.sel(body=2))) > 0.5).mean() > 0.98
+    assert (mass.sel(body=2) > 1).mean() == pytest.approx(0.5, abs=0.1)
+    assert abs(mass.sel(body=1).mean() - 1.5) < 3 * mass.sel(body=1).std() < 0.3
 
 
 @pytest.mark.parametrize("unit", [1e-3, 0.7, 3.0, 1e4])

@@ -1,6 +1,7 @@
 """Wrong models are flagged, and the faults of real tracking are survived."""
 
 import re
+import warnings
 
 import networkx as nx
 import numpy as np
@@ -29,11 +30,13 @@ def test_a_wrong_radius(radius):
     assert float(better) == pytest.approx(0.1, abs=abs(radius - 0.1) / 2)
 
 
-def test_a_missing_wall():
-    graph = SCM.graph
-    graph.remove_node("right")
-    found = problems(sd.SCM(graph), relay(SCM, np.arange(60) * 0.03))
-    assert "wall" in found and "2" in found
+@pytest.mark.parametrize("share", [0.97, 1.03])
+def test_a_contact_that_misses_by_a_few_percent_is_found_and_its_radius_named(share):
+    run = relay(SCM, LONG, noise=3e-4)
+    with pytest.warns(sd.InferenceWarning, match="radius of body 1 near 0.(1|099)"):
+        world = three_balls(radius=[0.1, 0.1 * share, 0.1]).abduct(run, seed=0)
+    assert covers(world.posterior.mass, run.mass) and world.posterior.mass[..., 1].std() < 0.05
+    assert world.diagnostics.unexplained.empty
 
 
 def test_undeclared_drag_in_equations_that_were_called_exact():
@@ -54,16 +57,6 @@ def test_swapped_identities():
 
 def test_a_noise_that_is_given_too_small():
     assert "noise" in problems(SCM, relay(SCM), noise=0.0005)
-
-
-def test_a_sampler_that_cannot_start_leaves_rough_draws_and_a_flag(monkeypatch):
-    monkeypatch.setattr("scmdyn.abduction.refinement.sample", lambda *_: None)
-    run = relay(SCM)
-    with pytest.warns(sd.InferenceWarning, match="around the best fit"):
-        world = SCM.abduct(run, draws=200, seed=0)
-    masses = world.posterior.mass.values.reshape(-1, 3)
-    assert len(masses) == 200
-    assert np.median(masses, axis=0) == pytest.approx(run.mass.values, rel=0.2)
 
 
 def test_an_answer_that_rests_on_the_prior():
@@ -149,10 +142,24 @@ def test_an_impact_that_lasts_many_frames():
     assert covers(mass, 2.0, 0.9) and mass.std() < 0.15
 
 
-def test_a_scene_too_large_to_sample_is_approximated_and_flagged(monkeypatch):
-    monkeypatch.setattr("scmdyn.abduction.approximation._LARGEST_STATE", 8)
+def test_no_impact_is_blamed_in_a_graph_without_contacts():
+    graph = nx.Graph()
+    graph.add_node(0, part=sd.Ball(0.1, 1.0))
+    falling = sd.trajectory(np.stack([LONG, -5 * LONG**2], axis=-1)[:, None], LONG)
+    for model_error in (None, 0.3):
+        with warnings.catch_warnings(action="ignore"):
+            found = sd.SCM(graph).abduct(falling, model_error=model_error, seed=0).diagnostics
+        assert "impact" not in repr(found) and (model_error or not found.ok)
+
+
+def test_tracks_beyond_the_walls_are_refused():
     run = relay(SCM)
-    with pytest.warns(sd.InferenceWarning, match="approximation"):
-        world = SCM.abduct(run, draws=300, seed=0)
-    assert covers(world.posterior.mass, run.mass) and world.posterior.mass[..., 1].std() < 0.15
-    assert abs(world.predict().mean.position - run.true_position).max() < 0.005
+    with pytest.raises(sd.InputError, match=r"beyond the wall 'bottom'.*as y does"):
+        SCM.abduct(run.assign(position=run.position * [1, -1]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_swapping_two_of_three_is_flagged(seed):
+    run = SCM.simulate(LONG, noise=0.005, seed=seed)
+    run.position.values[30:] = run.position.values[30:, [1, 0, 2]]
+    assert re.search(r"bodies 0, 1 at t = 0\.3,.*swapped", problems(SCM, run))

@@ -14,7 +14,7 @@ from scmdyn.learning.pairs.difference import DifferenceNetwork
 from scmdyn.learning.pairs.equations import Errors
 from scmdyn.learning.pairs.variables import Settings
 from scmdyn.learning.pairs.windows import pairs_of, windows_of
-from scmdyn.model.run import runs_of
+from scmdyn.model.reading import runs_of
 
 pytestmark = pytest.mark.filterwarnings("error::scmdyn.InferenceWarning")
 

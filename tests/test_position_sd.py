@@ -8,9 +8,10 @@ from scenes import relay, three_balls
 from scipy.stats import multivariate_normal
 
 import scmdyn as sd
-from scmdyn.model.measurement import LOG_AREA, Measurement
-from scmdyn.model.program import Program
-from scmdyn.model.run import runs_of
+from scmdyn.counterfactual.program import Program
+from scmdyn.model.errors import LOG_AREA
+from scmdyn.model.measurement import Measurement
+from scmdyn.model.reading import runs_of
 from scmdyn.model.scales import Scales
 
 

@@ -8,8 +8,8 @@ from pyro.infer import Predictive, Trace_ELBO
 from scenes import relay, three_balls
 
 import scmdyn as sd
+from scmdyn.counterfactual.program import Program, sites_of
 from scmdyn.graph.prior import Prior
-from scmdyn.model.program import Program, sites_of
 
 SCM = three_balls()
 RUN = relay(SCM)

@@ -189,7 +189,7 @@ def test_a_model_that_cannot_produce_the_data_is_flagged(fault):
     else:
         run.position.values[20:, :2] = run.position.values[20:, 1::-1]
     problems = sd.SCM(graph).abduct(run, draws=8, seed=0).diagnostics.problems
-    assert any("body 1" in problem or fault == "swapped" for problem in problems)
+    assert any(("swapped" if fault == "swapped" else "body 1") in problem for problem in problems)
 
 
 def test_pictures_and_films(world, factual, tmp_path):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyro import poutine
 
 import scmdyn as sd
-from scmdyn.model.program import sites_of
+from scmdyn.counterfactual.program import sites_of
 
 R, NOISE, TIME = 0.03, 0.001, np.arange(80) / 40
 TRUTH = {"sliding": 0.25, "rolling": 0.02, "cushion": 0.8}
@@ -132,7 +132,8 @@ def test_a_counterfactual_matches_the_true_world(scm, world, change):
     assert abs(truth.position - shot(scm).position).max() > 0.05 or truth.present.all()
     assert forecast.probability(SUNK) == float(not truth.present.sel(body="red")[-1])
     off = abs(forecast.mean.position - truth.position).isel(time=-1)
-    assert not (off > 4 * forecast.draws.position.isel(time=-1).std("draw") + NOISE).any()
+    spread, there = forecast.draws.position.isel(time=-1).std("draw"), truth.present.isel(time=-1)
+    assert there.any() and ((off <= 4 * spread + NOISE) | ~there).all()
 
 
 def test_locality_and_removal_is_masking(world):
@@ -296,12 +297,6 @@ BALL, HOLE = sd.Ball(R, 1.0), sd.Sink((0, 0), 0.1)
             ),
             "can fall into 1, but a Spring",
         ),
-        (
-            lambda: system({0: (BALL, sd.Table(sd.OneOf([0.1, 0.2])))}).abduct(
-                sd.trajectory(np.zeros((4, 1, 2)), TIME[:4])
-            ),
-            "a smooth prior",
-        ),
         (lambda: sd.Driven([(0, 0), (1, 1), (2, 2)], 0.1), r"a pair \(times, positions\)"),
         (lambda: sd.Driven(([0, 0], [(0, 0), (1, 1)]), 0.1), "do not increase"),
         (lambda: sd.Driven(([0, 1, 2], [(0, 0), (1, 1)]), 0.1), "one position for each time"),
@@ -326,3 +321,21 @@ def test_the_billiards_example(tmp_path, monkeypatch, capsys):
     assert "sunk with probability 0.00" in printed and "the true table the red is sunk" in printed
     assert found["blamed"].necessary.idxmax() == "yellow"
     assert Path("output/billiards.png").stat().st_size > 10_000
+
+
+def test_a_ball_that_rolls_too_slowly_to_show_it_is_not_taken_to_rest():
+    scm = system(dict.fromkeys("ab", (sd.Ball(R, 0.17, inertia=0.4), sd.Table(0.2, 0.0005))))
+    velocity = np.array([[0.8, 0.0], [0.0, 0.02]])
+    start = {"position": [[0, 0], [0.3, 0]], "velocity": velocity, "roll": velocity / R}
+    run = scm.simulate(np.arange(60) / 60, **start, noise=0.002, seed=0)
+    world = scm.abduct(run[["position"]], draws=400, seed=0)
+    low, high = world.posterior.initial_velocity.sel(body="b", axis="y").quantile([0.005, 0.995])
+    assert 0 < low < 0.02 < high
+
+
+def test_a_cloth_of_a_few_possible_kinds():
+    scm = system({0: (sd.Ball(R, 1.0), sd.Table(sd.OneOf([0.02, 0.03, 0.2])))})
+    run = scm.simulate(
+        TIME, position=[(0, 0)], velocity=(1, 0), table_sliding=0.03, noise=NOISE, seed=0
+    )
+    assert (scm.abduct(run, draws=100, seed=0).posterior.table_sliding == 0.03).mean() > 0.9

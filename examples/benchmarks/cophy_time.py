@@ -13,8 +13,7 @@ import numpy as np
 import xarray as xr
 from cophy import SYSTEMS, scenes
 from mujoco import rollout
-from query import mujoco_seconds
-from standard import TIME, standard_scm
+from standard import mujoco_unit
 
 import scmdyn as sd
 
@@ -69,8 +68,7 @@ if __name__ == "__main__":
                 for step in STEPS
             }
         else:
-            runs = standard_scm().simulate(TIME, episodes=1000, seed=0)
-            units = {"the standard scene": np.array([mujoco_seconds(runs)])}
+            units = {"the standard scene": np.array([mujoco_unit()])}
         for name, unit in units.items():
             print(
                 f"  In rollouts ({name}, {1e3 * np.median(unit):.2f} ms): median "

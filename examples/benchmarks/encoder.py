@@ -14,7 +14,8 @@ from standard import NOISE, TIME, standard_scm
 import scmdyn as sd
 from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.training import train_encoder
-from scmdyn.model.run import Run, runs_of
+from scmdyn.model.reading import runs_of
+from scmdyn.model.run import Run
 
 
 def fresh(scm: sd.SCM, count: int, seed: int) -> tuple[list[Run], np.ndarray]:

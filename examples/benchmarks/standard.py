@@ -1,5 +1,7 @@
 """The standard scene and its scores, which several benchmarks share."""
 
+from time import process_time
+
 import numpy as np
 import pyro.distributions as dist
 import xarray as xr
@@ -8,6 +10,7 @@ import scmdyn as sd
 
 TIME = np.arange(100) * 0.01
 NOISE = 0.005
+ROLLOUTS = 1000
 QUESTION = {"mass": {2: 3.0}}
 
 
@@ -27,6 +30,36 @@ def standard_scene(scm: sd.SCM, seed: int) -> tuple[xr.Dataset, xr.Dataset, xr.D
         TIME, initial=truth.isel(time=0), mass=mass, restitution=truth.restitution
     )
     return (truth.position + noise).to_dataset(), truth, counterfactual
+
+
+def mujoco_unit() -> float:
+    """The time of one MuJoCo rollout of the standard scene, on one thread, at a step a frame."""
+    import mujoco
+    from mujoco import rollout
+
+    runs = standard_scm().simulate(TIME[:1], episodes=ROLLOUTS, seed=0)
+    ball = (
+        '<body><joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/>'
+        '<geom size="0.1" mass="1"/></body>'
+    )
+    walls = "".join(
+        f'<geom type="plane" size="0 0 1" pos="{at}" zaxis="{normal}"/>'
+        for at, normal in zip(
+            ["0 0 0", "0 0 0", "1 0 0", "0 1 0"],
+            ["1 0 0", "0 1 0", "-1 0 0", "0 -1 0"],
+            strict=True,
+        )
+    )
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><option timestep="{TIME[1]}" gravity="0 0 0"/>'
+        '<default><geom condim="1" solref="-5000 -5"/></default>'
+        f"<worldbody>{walls}{ball * 5}</worldbody></mujoco>"
+    )
+    first = [runs[name].values[:, 0].reshape(ROLLOUTS, -1) for name in ("position", "velocity")]
+    states, data = np.hstack([np.zeros((ROLLOUTS, 1)), *first]), mujoco.MjData(model)
+    start = process_time()
+    rollout.rollout(model, data, states, nstep=len(TIME) - 1)
+    return (process_time() - start) / ROLLOUTS
 
 
 def crps(draws: np.ndarray, truth: np.ndarray) -> float:

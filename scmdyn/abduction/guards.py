@@ -1,10 +1,11 @@
-"""Where a path nearly has other impacts. The linear model is blind to these: they have no gradient.
+"""Where a path nearly has other events. The linear model is blind to these: they have no gradient.
 
-There are two kinds: a gap that nearly closes, and two impacts on one body that nearly change
+There are two kinds: a guard that nearly reaches zero, and two events of one unit that nearly change
 places.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,27 +14,25 @@ from scipy.special import log_ndtr
 from scmdyn._arrays import Array
 from scmdyn.abduction.jacobians import nudged
 from scmdyn.abduction.riccati import Linear, Policy, moments, solve
-from scmdyn.model.state_space import Chain, Stage, Stretch
+from scmdyn.model.transition import Transition
 
-_NEAR = 0.25  # of the reach, beyond the noise
+_NEAR, _NEAR_NOISE = 0.25, 1.5  # a guard, and the sds of its noise beyond that
+_RESTING = 1e-5  # a guard below this is a lasting contact
 _SOON = 1.5  # frames
-_FENCED = 2.0  # sd: a margin that is wider than this cuts little from the Gaussian
+_TRUNCATED = 2.0  # sd: a margin that is wider than this cuts little from the Gaussian
 
 
 class Margin(NamedTuple):
-    """A gap or a delay, linear in a stage's u: `width + slope @ u`. `size` is a typical one."""
+    """A guard, or a delay in frames: `width + slope @ (change of controls, change of vector)`."""
 
-    contact: int
-    time: float
-    size: float
     width: float
     slope: Array
 
 
-class Miss(NamedTuple):
+class NearMiss(NamedTuple):
     """A margin with its `mean` and `sd` under the policy.
 
-    `lever` is the change of u that most easily widens it by one.
+    `lever` is the change of the stage's inputs that most easily widens it by one.
     """
 
     stage: int
@@ -43,95 +42,89 @@ class Miss(NamedTuple):
     lever: Array
 
 
-def near_misses(chain: Chain, stages: Sequence[Stage], policy: Policy) -> list[Miss]:
+def near_misses(policy: Policy) -> list[NearMiss]:
     """In order of how easily each margin would close."""
-    found, noise = [], policy.sds[0, chain.scales.group["noise"]]
-    if not len(chain.jolts):
-        return []
-    for index, (mean, covariance) in enumerate(moments(policy)):
-        stage, linear, later = stages[index], policy.linear[index], policy.linear[index + 1 :][:1]
-        if not isinstance(stage, Stretch):
-            continue
-        for margin in (*_gaps(chain, stage, linear, later, noise), *_delays(chain, stage, linear)):
+    margins, found = [_margins(linear) for linear in policy.linear], []
+    for index, (mean, covariance, *_) in enumerate(moments(policy) if any(margins) else ()):
+        for margin in margins[index]:
             pull = covariance @ margin.slope
             if (variance := margin.slope @ pull) > 0:
                 expected = margin.width + margin.slope @ mean
-                found.append(Miss(index, margin, expected, np.sqrt(variance), pull / variance))
+                found.append(NearMiss(index, margin, expected, np.sqrt(variance), pull / variance))
     return sorted(found, key=lambda miss: miss.mean / miss.sd)
 
 
-def fenced(chain: Chain, stages: Sequence[Stage], policy: Policy) -> Policy:
+def truncated(policy: Policy) -> Policy:
     """`policy` kept to the side of each near miss that its path is on.
 
     A made-up measurement of the margin gives the Gaussian the mean and variance that cutting it
-    off at zero would.
+    off at zero would, as in expectation propagation (Minka 2001).
     """
     linear = list(policy.linear)
-    close = [miss for miss in near_misses(chain, stages, policy) if miss.mean < _FENCED * miss.sd]
+    close = [miss for miss in near_misses(policy) if miss.mean < _TRUNCATED * miss.sd]
     for miss in close:
         score = max(miss.mean / miss.sd, -30.0)
         hazard = np.exp(-(score**2) / 2 - np.log(2 * np.pi) / 2 - log_ndtr(score))
         kept = 1 - hazard * (hazard + score)  # the share of the variance
         target = miss.mean + (miss.sd * (score + hazard) - miss.mean) / (1 - kept)
-        row = np.append(miss.margin.slope, miss.margin.width - target)
-        gram = linear[miss.stage].gram.copy()
-        gram[0] += (1 / kept - 1) / miss.sd**2 * np.outer(row, row)
-        linear[miss.stage] = linear[miss.stage]._replace(gram=gram)
+        weight, own = np.sqrt(1 / kept - 1) / miss.sd, linear[miss.stage]
+        row = weight * (miss.margin.width - target), weight * miss.margin.slope
+        residuals, groups = own.residuals.with_row(*row), np.append(own.groups, 0)
+        linear[miss.stage] = replace(own, residuals=residuals, groups=groups)
     return solve(linear, policy.sds) if close else policy
 
 
-def _gaps(
-    chain: Chain, stage: Stretch, linear: Linear, later: Sequence[Linear], noise: float
-) -> Iterator[Margin]:
-    assert linear.states is not None and linear.hits is not None
-    scene, geometry = stage.scene, stage.course.geometry(stage.scene)
-    acting, states, idle = np.array(geometry.indices, np.intp), linear.states, linear.hits == 0
-    if later and later[0].states is not None and later[0].hits is not None:
-        states = np.concatenate([states, later[0].states[1:2]])  # to see if a gap turns at the end
-    values = stage.coordinates.values(linear.point.vector[None, : len(chain.coordinates)])
-    times = stage.course.run.time[stage.first :][: len(states)]
-    gaps, _ = geometry.gaps(values.repeat(len(states), 0), states[..., scene.position], time=times)
-    reaches, frames, least = geometry.reaches(values)[0], gaps.argmin(axis=0), gaps.min(axis=0)
-    near = idle[acting] & (frames > 0) & (frames < len(states) - 1)
-    near &= (least > 1e-5 * reaches) & (least < _NEAR * reaches + 3 * noise)  # not at rest
-    if later and later[0].hits is not None:
-        near &= (frames < stage.frames) | (later[0].hits[acting] == 0)
-    if near.any():
-        step, nudges = nudged(chain, stage, linear.point)
-        assert step.states is not None
-        for own in np.flatnonzero(near):
-            position = step.states[:, frames[own], :, scene.position]
-            # Most nudges leave this gap alone, and each one costs the gaps at all contacts.
-            ends = [end for end in geometry.contacts[own].ends if end < len(scene.bodies)]
-            moved = (position[:, ends] != position[-1, ends]).any(axis=(1, 2))
-            moved[len(stage.groups) :][: len(chain.coordinates)] = moved[-1] = True
-            when = times[frames[own]]
-            found = geometry.gaps(step.values[moved], position[moved], time=when)[0][:, own]
-            gap = np.full(len(position), found[-1])
-            gap[moved] = found
-            time, slope = stage.course.run.time[stage.first + frames[own]], _slope(gap, nudges)
-            yield Margin(acting[own], time, reaches[own], gap[-1], slope)
+def _margins(linear: Linear) -> list[Margin]:
+    stage = linear.stage
+    if not isinstance(stage, Transition) or not len(linear.hits):
+        return []
+    if Margin not in linear.found:
+        linear.found[Margin] = [*_closest_approaches(stage, linear), *_delays(stage, linear)]
+    return linear.found[Margin]
 
 
-def _delays(chain: Chain, stage: Stretch, linear: Linear) -> Iterator[Margin]:
-    assert linear.hits is not None
-    if stage.scene.timing == "step" or ((linear.hits > 0) @ chain.jolts).max() < 2:
+def _closest_approaches(stage: Transition, linear: Linear) -> Iterator[Margin]:
+    values = stage.coordinates.values(linear.point.vector[stage.layout.unknowns])
+    guards, near = stage.guards(values, linear.states), _NEAR + _NEAR_NOISE * stage.guard_noise
+    least, around = guards.min(axis=0), None
+    for event in np.flatnonzero((linear.hits == 0) & (least > _RESTING) & (least < near)):
+        if lowest := _lowest_point(stage, guards[:, event]):
+            around = around or nudged(stage, linear.point, near)
+            frames, weights = lowest
+            guard = stage.guard(around.step, frames, int(event)) @ weights
+            # Another event can bend the path, so that the parabola dips far too low.
+            width = max(guard[-1], least[event] / 10)
+            yield Margin(width, around.slope(guard, stage.layout.event_owners[event, 0]))
+
+
+def _lowest_point(stage: Transition, guard: Array) -> tuple[Array, Array] | None:
+    """Frames, and weights that give the guard at its lowest, if that falls within the stage."""
+    frame = int(guard.argmin())
+    if not stage.continuous or len(guard) < 3:
+        return (np.array([frame]), np.ones(1)) if 0 < frame < stage.frames else None
+    frames = min(max(frame, 1), stage.frames - 1) + np.arange(-1, 2)
+    before, middle, after = guard[frames]
+    bend = before - 2 * middle + after
+    if not bend > 0 or abs(before - after) > 2 * bend:
+        return None
+    vertex = (before - after) / (2 * bend)
+    return frames, np.array([vertex * (vertex - 1) / 2, 1 - vertex**2, vertex * (vertex + 1) / 2])
+
+
+def _delays(stage: Transition, linear: Linear) -> Iterator[Margin]:
+    owners, frame = stage.layout.event_owners, stage.run.frame_time
+    involved = owners[linear.hits > 0]
+    if not stage.continuous or np.bincount(involved[involved >= 0]).max(initial=0) < 2:
         return
-    step, nudges = nudged(chain, stage, linear.point, record=True)
-    assert step.impacts is not None and step.hits is not None
-    if (step.hits != step.hits[-1]).any():
-        return
-    impacts, frame = step.impacts.reshape(len(step.hits), -1), stage.course.run.frame_time
-    contacts, times = impacts["contact"][-1], impacts["time"]
-    jolts = chain.jolts[contacts]
-    for first, sharing in enumerate(np.triu(jolts @ jolts.T, 1)):
-        second = np.argmax(sharing > 0)
-        delay = times[:, second] - times[:, first]
-        if second and contacts[first] != contacts[second] and 0 < delay[-1] < _SOON * frame:
-            yield Margin(
-                contacts[second], times[-1, second], frame, delay[-1], _slope(delay, nudges)
-            )
-
-
-def _slope(outputs: Array, nudges: Array) -> Array:
-    return np.nan_to_num((outputs[:-1] - outputs[-1]) / nudges)
+    kinds, times, around = linear.events["kind"], linear.events["time"], None
+    latest: dict[int, int] = {}  # each unit's last event so far
+    for second, kind in enumerate(kinds):
+        own = [unit for unit in owners[kind].tolist() if unit >= 0]
+        for first in {latest[unit] for unit in own if unit in latest}:
+            if kinds[first] != kind and 0 < times[second] - times[first] < _SOON * frame:
+                around = around or nudged(stage, linear.point, record=True)
+                if (around.step.hits == linear.hits).all() and around.step.impacts is not None:
+                    when = around.step.impacts["time"].reshape(-1, len(kinds))
+                    delay = (when[:, second] - when[:, first]) / frame
+                    yield Margin(delay[-1], around.slope(delay, own[0]))
+        latest |= dict.fromkeys(own, second)

@@ -1,28 +1,38 @@
-"""Runs draws through the stages under a policy, and prices them."""
+"""Runs draws through the true equations under a policy's feedback, and prices them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.abduction import kernels
-from scmdyn.abduction.jacobians import Point
+from scmdyn.abduction.discrete import Enumeration
 from scmdyn.abduction.riccati import Policy
-from scmdyn.model.state_space import Chain, Stage, Start
+from scmdyn.model.errors import KNEE
+from scmdyn.model.stage import Point, Stage, Step
+
+_LOST = 25.0  # a unit is off its mode once leaving the linear model costs it this much
 
 
 class Paths(NamedTuple):
-    """For each stage, the `vectors[draw, :]` that reach it, its `controls` and its `hits`.
+    """For each stage, the `vectors[draw, :]` that reach it and its `controls`; and the last vector.
 
-    `costs[stage, draw]` sum to minus the log joint density of the scores and the data, less the
-    terms that depend on the scales alone. A draw that cannot be integrated costs infinity.
+    `costs[stage, draw]` sum to minus the log joint density, less `Policy.log_norm` and the stages'
+    `log_factor`. A draw that cannot be integrated costs infinity. `hits[draw, event]` counts the
+    events, and `repairs[draw]` the times that a unit was put back.
+
+    Where levels were enumerated, `log_factors[stage, draw]` is given, and `log_proposal` is the log
+    density of the controls under the policy, up to a constant.
     """
 
     vectors: list[Array]
     controls: list[Array]
-    hits: list[Array | None]
     costs: Array
+    hits: Array
+    repairs: Array
+    log_factors: Array
+    log_proposal: Array
 
     @property
     def cost(self) -> Array:
@@ -31,21 +41,15 @@ class Paths(NamedTuple):
     def path(self, draw: int) -> list[Point]:
         return [Point(v[draw], c[draw]) for v, c in zip(self.vectors, self.controls, strict=False)]
 
-    def contacts(self) -> Array:
-        """`[draw, contact]`: the number of impacts in all."""
-        counted = [hits for hits in self.hits if hits is not None]
-        return np.sum(counted, axis=0) if counted else np.zeros((self.costs.shape[1], 0))
-
     def promising(self, expected: Array | float, count: int) -> Array:
-        """The draw that most beats its `expected` cost, for each of a few sets of impacts."""
+        """The draw that most beats its `expected` cost, for each of a few sets of events."""
         order = np.argsort(self.cost - expected)
-        keys = [impacts.tobytes() for impacts in self.contacts()[order]]
-        chosen = order[[keys.index(key) for key in list(dict.fromkeys(keys))[:count]]]
+        firsts = {self.hits[draw].tobytes(): draw for draw in order[::-1]}
+        chosen = order[np.isin(order, list(firsts.values()))][:count]
         return chosen[np.isfinite(self.cost[chosen]) | (chosen == order[0])]
 
 
-def travel(
-    chain: Chain,
+def guided_rollout(
     stages: Sequence[Stage],
     policy: Policy,
     normals: Array,
@@ -53,67 +57,116 @@ def travel(
     atoms: Array | None = None,
     strides: Array | float = 1.0,
     limit: float = np.inf,
+    repair: bool = False,
+    levels: Mapping[int, Enumeration] | None = None,
 ) -> Paths:
     """`normals[draw, control]` drive the policy, and `strides` scale its step.
 
-    Stages beyond the policy's draw their controls from the prior. A draw whose cost passes
-    `limit` is given up.
+    Stages beyond the policy's draw their controls from the prior. A draw whose cost passes `limit`
+    is given up. With `repair`, a unit that has left the mode is put where the linear model has it,
+    so that one wrong event does not spoil all that follows. With `levels`, by stage,
+    discrete unknowns take their listed values, and are not relaxed.
     """
-    draws, size = len(normals), len(chain.sizes)
+    draws, layout = len(normals), stages[0].layout
     atoms = np.zeros(draws, np.intp) if atoms is None else atoms
-    sds, vector, values = policy.sds[atoms], np.zeros((draws, size)), np.empty((draws, 0))
-    precision, paths = sds**-2, Paths([], [], [], np.zeros((len(stages), draws)))
-    change, behind, first = np.zeros((draws, size + 1)), np.zeros((), np.int64), 0
-    change[:, -1], spent = strides, np.zeros(draws)
+    sds, feedback = policy.sds[atoms], _Feedback(policy, atoms, strides)
+    costs, repairs = np.zeros((len(stages), draws)), np.zeros(draws, np.intp)
+    hits, log_factors = np.zeros((draws, len(layout.event_owners)), np.int64), np.zeros(costs.shape)
+    log_proposal = -np.einsum("dc,dc->d", normals, normals) / 2 - policy.log_volume[atoms]
+    vector, values = np.zeros((draws, len(layout.sizes))), np.empty((draws, 0))
+    vectors, controls, spent, first, precision = [], [], np.zeros(draws), 0, sds**-2.0
     for index, stage in enumerate(stages):
-        own, first = normals[:, first : first + len(stage.groups)], first + len(stage.groups)
-        if index < len(policy.linear):
-            linear = policy.linear[index]
-            inputs = np.concatenate([change, own], axis=1)
-            moved = kernels.steered(policy.matrices[index], atoms, inputs, stage.groups, sds)
-            control = linear.point.control + moved
+        own, first = normals[:, first : first + stage.width], first + stage.width
+        if index >= len(policy.linear):
+            control = own * sds[:, stage.residuals.groups[: stage.width]]
+        elif levels and index in levels:
+            control, correction = feedback.enumerated(index, own, levels[index])
+            log_proposal += correction
         else:
-            control = np.multiply(own, sds[:, stage.groups], order="C")
+            control = feedback.control(index, own)
         step = stage.step(vector, values, control)
-        kernels.add_costs(paths.costs[index], step.strays, stage.groups, precision, np.inf)
-        if (seen := stage.measurement) is not None and step.states is not None:
-            errors = seen.innovations(step.states)
-            kernels.add_costs(paths.costs[index], errors, seen.group, precision, kernels.KNEE)
-        paths.vectors.append(vector)
-        paths.controls.append(control)
-        paths.hits.append(step.hits)
+        kernels.add_costs(costs[index], step.residuals, stage.residuals.groups, precision, KNEE)
+        if levels is not None:
+            log_factors[index] = stage.log_factor(step)
+        vectors.append(vector)
+        controls.append(control)
+        hits += step.hits
         vector, values = step.vector, step.values
         if index + 1 < len(policy.linear):
-            actual = vector - policy.linear[index + 1].point.vector
-            ahead = None if step.hits is None else step.hits - linear.hits
-            if ahead is not None and (behind.any() or ahead.any()):
-                # An impact that falls on the other side of the stage's end makes a jump in
-                # velocity that no linear feedback should answer. Such bodies use the linear model.
-                straddling = (ahead != 0) & (ahead != -behind)
-                behind, rows = ahead * straddling, np.flatnonzero(straddling.any(axis=1))
-                if len(rows):
-                    inputs = np.concatenate([moved[rows], change[rows]], axis=1)
-                    jolted = straddling[rows].astype(np.float32) @ chain.jolts > 0
-                    actual[rows] = np.where(jolted, inputs @ linear.transition[:-1].T, actual[rows])
-            change[:, :-1] = actual
-            spent += paths.costs[index]
+            if repair:
+                repairs += feedback.repair(index, vector, control)
+                continue
+            feedback.observe(index, step, control)
+            spent += costs[index]
             if not spent.max() < limit:  # feedback would fling them about, which is slow
                 lost = ~(spent < limit)
-                paths.costs[index, lost], change[lost, :-1] = np.inf, 0.0
+                costs[index, lost], feedback.change[lost, :-1] = np.inf, 0.0
                 vector[lost] = policy.linear[index + 1].point.vector
-    paths.vectors.append(vector)
-    paths.costs[np.isnan(paths.costs)] = np.inf
-    return paths
+    return Paths([*vectors, vector], controls, costs, hits, repairs, log_factors, log_proposal)
 
 
-def log_density(stages: Sequence[Stage], policy: Policy, paths: Paths, atoms: Array) -> Array:
-    """The log joint density of the controls and the data given the scales, up to a constant."""
-    density = policy.log_norm[atoms] - paths.cost
-    for stage, vector in zip(stages, paths.vectors[1:], strict=True):
-        if isinstance(stage, Start):
-            density -= stage.log_volume(vector)
-    return density
+class _Feedback:
+    """`change[draw, :]` is how far each draw's vector is from the policy's path, and its stride."""
+
+    def __init__(self, policy: Policy, atoms: Array, strides: Array | float) -> None:
+        self._policy, self._atoms, self._sds = policy, atoms, policy.sds[atoms]
+        if policy.linear:
+            self._layout = layout = policy.linear[0].stage.layout
+            self.change = np.zeros((len(atoms), len(layout.sizes) + 1))
+            self.change[:, -1] = strides
+            self._behind = np.zeros((len(atoms), len(layout.event_owners)), np.int8)
+            self._movers = layout.owners.copy()
+            self._movers[layout.unknowns] = -1
+
+    def control(self, index: int, normals: Array) -> Array:
+        linear, matrices = self._policy.linear[index], self._policy.matrices[index]
+        inputs = self.change, np.ascontiguousarray(normals), linear.point.control
+        return kernels.steered(matrices, self._atoms, *inputs, linear.groups, self._sds)
+
+    def enumerated(self, index: int, normals: Array, levels: Enumeration) -> tuple[Array, Array]:
+        """Controls whose last ones are at their levels, and what that adds to the log density.
+
+        The policy's spread is triangular, so those last controls follow the last normals alone.
+        """
+        own = slice(-len(levels), None)
+        means = self.control(index, np.zeros(normals.shape))[:, own]
+        chosen, log_chance = levels.chosen(means, normals[:, own])
+        spread = self._policy.matrices[index][:, own, own][self._atoms]
+        needed = normals.copy()
+        needed[:, own] = np.linalg.solve(spread, (chosen - means)[..., None])[..., 0]
+        control = self.control(index, needed)
+        control[:, own] = chosen
+        log_volume = np.log(spread.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        return control, log_chance + log_volume + np.square(normals[:, own]).sum(axis=1) / 2
+
+    def observe(self, index: int, step: Step, control: Array) -> None:
+        """Take in a stage's outcome.
+
+        An event that falls on the other side of the stage's end makes a jump that no linear
+        feedback should answer. For its owners, the feedback reads the linear model.
+        """
+        linear, layout, read = self._policy.linear[index], self._layout, step.vector
+        straddling = np.zeros((len(read), layout.units + 1), bool)
+        events = self._behind, step.hits, linear.hits, layout.event_owners
+        if kernels.mark_straddling(straddling, *events):
+            rows, read = np.flatnonzero(straddling.any(axis=1)), read.copy()
+            moved = control[rows] - linear.point.control
+            expected = kernels.predicted(*linear.transition, moved, self.change[rows])
+            read[rows] = np.where(straddling[rows][:, self._movers], expected, read[rows])
+        np.subtract(read, self._policy.linear[index + 1].point.vector, out=self.change[:, :-1])
+
+    def repair(self, index: int, vector: Array, control: Array) -> Array:
+        """Put lost units back, in place, and take in the outcome. Counts them in each draw."""
+        linear, stiffness = self._policy.linear[index], self._policy.stiffness[index + 1]
+        expected = kernels.predicted(
+            *linear.transition, control - linear.point.control, self.change
+        )
+        costs = np.fmin(np.square(vector - expected) * stiffness / 2, 2 * _LOST)
+        lost = costs @ (self._movers[:, None] == np.arange(self._layout.units + 1)) > _LOST
+        np.copyto(vector, expected, where=lost[:, self._movers])
+        np.subtract(vector, self._policy.linear[index + 1].point.vector, out=self.change[:, :-1])
+        return lost.sum(axis=1)
 
 
 def width_of(stages: Sequence[Stage]) -> int:
-    return sum(len(stage.groups) for stage in stages)
+    return sum(stage.width for stage in stages)

@@ -1,51 +1,46 @@
-"""Impacts that follow each other too fast for the frames to tell them apart."""
+"""Events that follow each other too fast for the frames to tell them apart."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from scmdyn._arrays import Array
 from scmdyn.abduction.smoother import Fit
-from scmdyn.model.state_space import Chain, Stretch
 
 _SOON = 2.5  # frames
+TANGLED = 3  # events in a cluster, from which it is easily misread
 
 
-class Crowd(NamedTuple):
-    """`size` impacts from `time` on, each soon after another on one of its `bodies`."""
+class Cluster(NamedTuple):
+    """`size` events in a stage from `time` on, each soon after another of one of its `units`."""
 
     stage: int
     time: float
     size: int
-    bodies: frozenset[int]
+    units: frozenset[int]
 
 
-def impacts_of(chain: Chain, fit: Fit) -> Iterator[tuple[int, Stretch, Array, Array]]:
-    """For each stretch with impacts: its place, itself, its parameter values and its impacts."""
-    for index, (stage, linear) in enumerate(zip(fit.stages, fit.policy.linear, strict=True)):
-        if isinstance(stage, Stretch) and linear.hits is not None and linear.hits.any():
-            vector, control = (each[None] for each in linear.point)
-            values = stage.coordinates.values(vector[:, : len(chain.coordinates)])
-            impacts = stage.step(vector, values, control, record=True).impacts
-            assert impacts is not None
-            yield index, stage, values[0], impacts
+def tangled_units(fit: Fit) -> list[set[int]]:
+    """For each stage, the units of clusters in it or beside it, which may have been misread."""
+    found: list[set[int]] = [set() for _ in fit.stages]
+    for cluster in impact_clusters(fit):
+        for near in found[max(cluster.stage - 1, 0) : cluster.stage + 2]:
+            near.update(cluster.units if cluster.size >= TANGLED else ())
+    return found
 
 
-def crowds(chain: Chain, fit: Fit) -> list[Crowd]:
-    """Those between two bodies or more, the largest first."""
+def impact_clusters(fit: Fit) -> list[Cluster]:
+    """Those of two units or more, the largest first."""
     found = []
-    for index, stage, _, impacts in impacts_of(chain, fit):
-        scene, soon = stage.scene, _SOON * stage.course.run.frame_time
-        latest: dict[int, tuple[float, int]] = {}  # each body's last impact, and its crowd
-        own: list[Crowd] = []
-        for time, contact in zip(impacts["time"], impacts["contact"], strict=True):
-            ends = frozenset(e for e in scene.contacts[contact].ends if e < len(scene.bodies))
-            joined = [latest[e][1] for e in ends if e in latest and time - latest[e][0] < soon]
+    for index, stage, linear in fit.transitions:
+        soon, own = _SOON * stage.run.frame_time, list[Cluster]()
+        latest: dict[int, tuple[float, int]] = {}  # each unit's last event, and its cluster
+        for time, kind, _ in linear.events if linear.hits.sum() > 1 else ():
+            units = frozenset(stage.layout.event_owners[kind].tolist()) - {-1}
+            joined = [latest[u][1] for u in units if u in latest and time - latest[u][0] < soon]
             if not joined:
-                own.append(Crowd(index, time, 0, ends))
+                own.append(Cluster(index, time, 0, units))
             place = min(joined, default=len(own) - 1)
             own[place] = own[place]._replace(
-                size=own[place].size + 1, bodies=own[place].bodies | ends
+                size=own[place].size + 1, units=own[place].units | units
             )
-            latest |= dict.fromkeys(ends, (time, place))
-        found += [crowd for crowd in own if crowd.size > 1 and len(crowd.bodies) > 1]
-    return sorted(found, key=lambda crowd: -crowd.size)
+            latest |= dict.fromkeys(units, (time, place))
+        found += [cluster for cluster in own if cluster.size > 1 and len(cluster.units) > 1]
+    return sorted(found, key=lambda cluster: -cluster.size)

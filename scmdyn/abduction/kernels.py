@@ -1,140 +1,251 @@
-"""The inner loops of inference, compiled. In numpy, calls on small arrays would take most time."""
+"""The inner loops of abduction, compiled. In numpy, calls on small arrays would take most time.
 
-from math import log, pi, sqrt
+A sparse matrix comes as its rows' `starts`, and its entries' `columns` and `slopes`.
+"""
+
+from math import log, sqrt
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._compiling import cached
 
-KNEE = 3.0  # sd, beyond which an error's cost grows as its log
-# Feedback moves a disturbance by at most this many prior sd. No plausible draw comes near it.
-_FARTHEST = 12.0
+# Feedback moves a disturbance by at most this many prior sd, and a few times its own size. No
+# plausible draw comes near that, and a lost one would be flung about, which is slow.
+_FARTHEST, _OWN_SIZES = 12.0, 4.0
+_ROUNDING = 1e-14  # of an output's typical size
 
 _compiled = cached(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
 
 
 @_compiled
-def errors(states: Array, entries: Array, seen: Array, periodic: Array) -> Array:
-    """`states[draw, entries]` less `seen`, with the `periodic` ones wrapped."""
-    found = np.empty((len(states), len(entries)))
-    for draw in range(len(states)):
-        for i in range(len(entries)):
-            found[draw, i] = states[draw, entries[i]] - seen[i]
-        for i in periodic:
-            found[draw, i] -= 2 * pi * np.rint(found[draw, i] / (2 * pi))
-    return found
+def sparse_slopes(
+    outputs: Array, sizes: Array, islands: Array, draws: Array, nudges: Array, sources: Array
+) -> tuple[Array, Array, Array]:
+    """Finite differences of `outputs[draw, output]`, whose last draw has no nudge.
+
+    Input i is nudged in `draws[i]`, and reaches the outputs whose island is `sources[i]`, or all if
+    that is -1.
+    """
+    starts = np.zeros(len(sizes) + 1, np.intp)
+    columns = np.empty(16 * len(sizes) + len(draws), np.intp)
+    slopes, count = np.empty(len(columns)), 0
+    for output in range(len(sizes)):
+        if count + len(draws) > len(columns):
+            columns, slopes = np.concatenate((columns, columns)), np.concatenate((slopes, slopes))
+        for i in range(len(draws)):
+            if sources[i] < 0 or sources[i] == islands[output]:
+                change = outputs[draws[i], output] - outputs[-1, output]
+                if _ROUNDING * sizes[output] < abs(change) < np.inf:
+                    columns[count], slopes[count] = i, change / nudges[i]
+                    count += 1
+        starts[output + 1] = count
+    return starts, columns[:count].copy(), slopes[:count].copy()
 
 
 @_compiled
-def add_costs(total: Array, values: Array, groups: Array, precision: Array, knee: float) -> None:
-    """Add what each draw's `values` cost, at the `precision[draw, group]` of their groups."""
-    for draw in range(len(values)):
+def add_costs(costs: Array, residuals: Array, groups: Array, precision: Array, knee: float) -> None:
+    """Add to `costs[draw]` those of its residuals, at its `precision[group]`."""
+    for draw in range(len(residuals)):
         twice = 0.0
         for i in range(len(groups)):
-            square = values[draw, i] ** 2 * precision[draw, groups[i]]
-            twice += knee**2 * (1 + log(square / knee**2)) if square > knee**2 else square
-        total[draw] += twice / 2
+            square = residuals[draw, i] ** 2 * precision[draw, groups[i]]
+            if square > knee**2 and groups[i]:
+                square = knee**2 * (1 + log(square / knee**2))
+            twice += square
+        costs[draw] += twice / 2 if twice < np.inf else np.inf
 
 
 @_compiled
-def steered(matrices: Array, atoms: Array, inputs: Array, groups: Array, sds: Array) -> Array:
-    """Each draw's input times its own atom's matrix, with disturbances kept within reach."""
-    moved = np.empty((len(inputs), len(groups)))
-    for draw in range(len(inputs)):
-        for row in range(len(groups)):
+def steered(
+    matrices: Array,
+    atoms: Array,
+    change: Array,
+    normals: Array,
+    control: Array,
+    groups: Array,
+    sds: Array,
+) -> Array:
+    """Each draw's controls: `control` plus its atom's matrix times (`change`, `normals`)."""
+    size, width = change.shape[1], len(control)
+    found, inputs = np.empty((len(change), width)), np.empty(size + width)
+    for draw in range(len(change)):
+        for column in range(size):
+            inputs[column] = change[draw, column]
+        for column in range(width):
+            inputs[size + column] = normals[draw, column]
+        matrix = matrices[atoms[draw]]
+        for row in range(width):
             total = 0.0
-            for column in range(inputs.shape[1]):
-                total += matrices[atoms[draw], row, column] * inputs[draw, column]
-            reach = _FARTHEST * sds[draw, groups[row]] if groups[row] else np.inf
-            moved[draw, row] = min(max(total, -reach), reach)
-    return moved
-
-
-@_compiled
-def slopes(outputs: Array, nudges: Array) -> Array:
-    """`[u, output]` from draws that nudge each entry of u in turn. The last is the point's own."""
-    found = np.empty(outputs.shape)
-    for row in range(len(outputs)):
-        for i in range(outputs.shape[1]):
-            slope = outputs[row, i]
-            if row < len(nudges):
-                slope = (slope - outputs[-1, i]) / nudges[row]
-            found[row, i] = slope if np.isfinite(slope) else 0.0
+            for column in range(size + width):
+                total += matrix[row, column] * inputs[column]
+            if groups[row]:
+                reach = _FARTHEST * sds[draw, groups[row]] + _OWN_SIZES * abs(control[row])
+                total = min(max(total, -reach), reach)
+            found[draw, row] = control[row] + total
     return found
 
 
 @_compiled
-def add_grams(gram: Array, columns: Array, groups: Array, sds: Array, knee: float) -> None:
-    """Add the outer products of `columns[u, output]` to the `gram` of each one's group.
-
-    Beyond the knee a column is weighted so that it pulls as hard as its true cost does.
+def mark_straddling(
+    straddling: Array, behind: Array, hits: Array, expected: Array, event_owners: Array
+) -> bool:
+    """Mark the `[draw, owner]` whose events are not those `expected`, unless that makes up for
+    what they were `behind[draw, event]` by. Says whether there is any.
     """
-    for group in range(len(sds)):
-        members, count = np.empty((len(groups), len(columns))), 0
-        for i in range(len(groups)):
-            if groups[i] == group:
-                square, trust = (columns[-1, i] / sds[group]) ** 2, 1.0
-                if square > knee**2:
-                    trust = sqrt(knee**2 / square)
-                    gram[0, -1, -1] += knee**2 * log(square / knee**2)  # prices the point exactly
-                for row in range(len(columns)):
-                    members[count, row] = trust * columns[row, i]
-                count += 1
-        if count:
-            product = np.dot(members[:count].T, members[:count])
-            for row in range(len(columns)):
-                for other in range(len(columns)):
-                    gram[group, row, other] += product[row, other]
+    found = False
+    for draw in range(len(hits)):
+        for event in range(len(expected)):
+            lacking = expected[event] - hits[draw, event]
+            if lacking and lacking != -behind[draw, event]:
+                behind[draw, event], found = lacking, True
+                straddling[draw, event_owners[event, 0]] = True
+                straddling[draw, event_owners[event, 1]] = True
+            elif behind[draw, event]:
+                behind[draw, event] = 0
+        straddling[draw, -1] = False
+    return found
 
 
 @_compiled
-def eliminated(
-    gram: Array, transition: Array, precision: Array, value: Array, gain: Array, log_volume: Array
+def predicted(
+    values: Array, starts: Array, columns: Array, slopes: Array, moved: Array, change: Array
 ) -> Array:
-    """One step of the Riccati recursion, for each atom. It returns the policy's matrices.
+    """The linear model's outputs, for each draw's change of controls and of the vector."""
+    found, width = np.empty((len(moved), len(values))), moved.shape[1]
+    for draw in range(len(moved)):
+        for row in range(len(values)):
+            total = values[row]
+            for k in range(starts[row], starts[row + 1]):
+                i = columns[k]
+                total += slopes[k] * (moved[draw, i] if i < width else change[draw, i - width])
+            found[draw, row] = total
+    return found
 
-    `value[atom]`, the quadratic cost of the later stages, takes this one in. The others grow.
+
+@_compiled
+def riccati_step(
+    residuals: tuple[Array, ...],
+    groups: Array,
+    transition: tuple[Array, ...],
+    precision: Array,
+    weighed_at: Array,
+    knee: float,
+    value: Array,
+    log_volume: Array,
+    matrices: Array,
+) -> None:
+    """Take one stage into each atom's cost-to-go, and fill `matrices[atom]` if there are any.
+
+    `value[atom]` is twice that cost, as a quadratic form in (change of vector, 1).
     """
-    size, whole = transition.shape
-    width = whole - size
-    matrices = np.empty((len(precision), width, whole))
+    size, width = value.shape[1], matrices.shape[1]
+    total, half = np.empty((width + size, width + size)), np.empty((size, width + size))
     for atom in range(len(precision)):
-        total = np.dot(transition.T, np.dot(value[atom], transition))
-        for group in range(len(gram)):
-            for row in range(whole):
-                for column in range(whole):
-                    total[row, column] += precision[atom, group] * gram[group, row, column]
-        # Row operations turn [A B | 1] into [Lᵀ L⁻¹B | L⁻¹], where A = L Lᵀ.
-        work = np.zeros((width, whole + width))
-        for row in range(width):
-            own = work[row]
-            for column in range(row, whole):
-                own[column] = total[row, column]
-            own[whole + row] = 1.0
-            for earlier in range(row):
-                factor, source, target = work[earlier, row], work[earlier, row:], own[row:]
-                for column in range(whole + earlier + 1 - row):
-                    target[column] -= factor * source[column]
-            # Chaos can make a precision too lopsided for floats. Its diagonal is then raised,
-            # which only narrows a proposal that the sampler corrects.
-            if not own[row] > 1e-13 * abs(total[row, row]):
-                own[row] = abs(own[row]) + 1e-10 * abs(total[row, row]) + 1e-300
-            scale = 1 / sqrt(own[row])
-            for column in range(row, whole + width):
-                own[column] *= scale
-            gain[atom] += own[whole - 1] ** 2 / 2
-            log_volume[atom] += log(scale)
-        pull = work[:, width:whole].copy()
-        products = np.dot(work[:, width:].copy().T, pull)
+        _pull_back(total, half, value[atom], transition)
+        _add_residuals(total, residuals, groups, precision[atom], weighed_at[atom], knee)
+        log_volume[atom] += _eliminate(total, width)
         # Feedback does not damp an asymmetry, so chaos would grow one from rounding without bound.
         for row in range(size):
             for column in range(row, size):
-                entry = total[width + row, width + column] - products[row, column]
+                entry = total[width + row, width + column]
                 value[atom, row, column] = value[atom, column, row] = entry
-        for row in range(width):
-            for column in range(size):
-                matrices[atom, row, column] = -products[size + row, column]
-            for column in range(width):
-                matrices[atom, row, size + column] = work[column, whole + row]
-    return matrices
+        if len(matrices):
+            _substitute(matrices[atom], total)
+
+
+@_compiled
+def _pull_back(total: Array, half: Array, value: Array, transition: tuple[Array, ...]) -> None:
+    """`total` = Tᵀ `value` T, where T takes (controls, vector, 1) to the next (vector, 1)."""
+    gaps, starts, columns, slopes = transition
+    size, last = len(value), len(total) - 1
+    turned = total.reshape(-1)[: half.size].reshape(len(total), size)  # Tᵀ value, in borrowed room
+    turned[:] = 0.0
+    for i in range(size - 1):
+        for k in range(starts[i], starts[i + 1]):
+            _add(turned[columns[k]], slopes[k], value[i])
+        _add(turned[last], gaps[i], value[i])
+    _add(turned[last], 1.0, value[size - 1])
+    for row in range(len(total)):
+        for i in range(size):
+            half[i, row] = turned[row, i]
+    total[:] = 0.0
+    for i in range(size - 1):
+        for k in range(starts[i], starts[i + 1]):
+            _add(total[columns[k]], slopes[k], half[i])
+        total[last, last] += gaps[i] * half[i, last]
+    total[last, last] += half[size - 1, last]
+
+
+@_compiled
+def _add_residuals(
+    total: Array,
+    residuals: tuple[Array, ...],
+    groups: Array,
+    precision: Array,
+    weighed_at: Array,
+    knee: float,
+) -> None:
+    """To the upper triangle. Past the knee a residual is weighted to pull as its true cost does,
+    as in iteratively reweighted least squares.
+    """
+    values, starts, columns, slopes = residuals
+    last = len(total) - 1
+    for row in range(len(values)):
+        weight, beyond = precision[groups[row]], (values[row] / weighed_at[groups[row]] / knee) ** 2
+        if beyond > 1 and groups[row]:
+            weight /= beyond
+            total[last, last] += knee**2 * log(beyond)
+        total[last, last] += weight * values[row] ** 2
+        for k in range(starts[row], starts[row + 1]):
+            line, pull = total[columns[k]], weight * slopes[k]
+            line[last] += pull * values[row]
+            for other in range(k, starts[row + 1]):
+                line[columns[other]] += pull * slopes[other]
+
+
+@_compiled
+def _eliminate(total: Array, width: int) -> float:
+    """Cholesky's method on the first `width` rows, which leaves the rest their Schur complement.
+
+    Returns minus the log determinant of the factor.
+    """
+    diagonal, log_volume = np.abs(np.diag(total)), 0.0
+    for row in range(len(total)):
+        own = total[row, row:]
+        for earlier in range(min(row, width)):
+            _add(own, -total[earlier, row], total[earlier, row:])
+        if row < width:
+            # Chaos can make a precision too lopsided for floats. Its diagonal is then raised,
+            # which only narrows a proposal that the sampler corrects.
+            if not own[0] > 1e-13 * diagonal[row]:
+                own[0] = abs(own[0]) + 1e-10 * diagonal[row] + 1e-300
+            scale = 1 / sqrt(own[0])
+            for column in range(len(own)):
+                own[column] *= scale
+            log_volume += log(scale)
+    return log_volume
+
+
+@_compiled
+def _substitute(matrix: Array, factor: Array) -> None:
+    """`matrix` = U⁻¹ [-P, I], where the first rows of `factor` are [U, P]."""
+    width = len(matrix)
+    size = len(factor) - width
+    for row in range(width - 1, -1, -1):
+        own = matrix[row]
+        own[size:] = 0.0
+        own[size + row] = 1.0
+        for column in range(size):
+            own[column] = -factor[row, width + column]
+        for later in range(row + 1, width):
+            _add(own, -factor[row, later], matrix[later])
+        for column in range(len(own)):
+            own[column] /= factor[row, row]
+
+
+@cached(nogil=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+def _add(target: Array, factor: float, source: Array) -> None:
+    if factor != 0:
+        for i in range(len(target)):
+            target[i] += factor * source[i]

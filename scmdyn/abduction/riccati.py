@@ -1,123 +1,153 @@
 """A Gaussian approximation to the posterior, as feedback around one path.
 
-Each stage is linearised by finite differences, and a Riccati recursion gives the mean and spread
-of its controls given the vector that reaches it. Run through the true equations, that feedback
-keeps a draw near the data, where an open loop would be thrown off by the first few impacts.
+Each stage is linearised, and a Riccati recursion gives the mean and spread of its controls given
+the vector that reaches it. This is the Kalman smoother in its iLQR form (Li and Todorov 2004). Run
+through the true equations, that feedback keeps a draw near the data, where an open loop would be
+thrown off by the first few events.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.abduction import kernels
-from scmdyn.abduction.jacobians import Point, nudged
-from scmdyn.model.state_space import Chain, Stage
+from scmdyn.abduction.jacobians import Jacobian, nudged
+from scmdyn.model.errors import KNEE, cost
+from scmdyn.model.stage import Point, Stage
+from scmdyn.model.transition import Transition
 
 
-class Linear(NamedTuple):
-    """A stage near a point, in u = (change of controls, change of vector, 1).
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A stage near a point: its `residuals`, with their `groups`, and the next vector.
 
-    The next stage's (change of vector, 1) is `transition @ u`. The cost is half of the sum over
-    groups of `u @ gram[group] @ u` / sd², and `counts[group]` numbers enter it.
+    The point has those `hits[event]` and `states`. `found` keeps what was worked out from it.
     """
 
+    stage: Stage
     point: Point
-    transition: Array
-    gram: Array
-    counts: Array
-    hits: Array | None
-    states: Array | None
+    residuals: Jacobian
+    groups: Array
+    transition: Jacobian
+    hits: Array
+    states: Array
+    found: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def events(self) -> Array:
+        assert isinstance(self.stage, Transition)
+        return self.stage.events(self.point)
+
+    def scores(self, sds: Array) -> Array:
+        """The stage's own residuals at the point, in sd."""
+        groups = self.stage.residuals.groups
+        return self.residuals.values[: len(groups)] / sds[groups]
+
+    def costs(self, sds: Array) -> Array:
+        squares = self.scores(sds) ** 2
+        return np.where(self.stage.residuals.groups, cost(squares), squares / 2)
 
 
 class Policy(NamedTuple):
     """For each set of scales `sds[atom, group]`, a stage's change of controls is
     `matrices[stage][atom] @ (change of vector, 1, standard normals)`.
 
-    By the linear model, a full step lowers the cost by `gain`, to `least_cost`. `log_volume` is
-    the log determinant of the map from the normals to the controls.
+    By the linear model, a full step lowers the cost to `least_cost`. `log_volume` is the log
+    determinant of the map from the normals to the controls. `stiffness[stage]` is the first atom's
+    curvature of the cost-to-go, along each entry of the vector that reaches that stage.
     """
 
     linear: Sequence[Linear]
     sds: Array
     matrices: list[Array]
-    gain: Array
+    stiffness: list[Array]
     least_cost: Array
     log_volume: Array
 
     @property
     def log_norm(self) -> Array:
-        """The terms of the log joint density that depend on the scales alone."""
-        return -np.log(self.sds) @ np.sum([stage.counts for stage in self.linear], axis=0)
+        """The terms of the log joint density that depend on the scales alone, or on nothing."""
+        stages = [each.stage for each in self.linear]
+        groups = np.concatenate([stage.residuals.groups for stage in stages])
+        counts = np.bincount(groups, minlength=self.sds.shape[1])
+        return sum(stage.log_norm for stage in stages) - np.log(self.sds) @ counts
 
     @property
     def log_evidence(self) -> Array:
+        """Laplace's approximation to the likelihood of each atom's scales."""
         return self.log_volume + self.log_norm - self.least_cost
 
 
-def linearise(
-    chain: Chain, stages: Sequence[Stage], path: Sequence[Point], sds: Array
-) -> list[Linear]:
-    """The path need not be continuous: a full step of the policy closes its gaps."""
-    following = [*(point.vector for point in path[1:]), None]
-    return [
-        linearise_stage(chain, *each, sds) for each in zip(stages, path, following, strict=True)
-    ]
+def linearised(stage: Stage, point: Point) -> Linear:
+    around, layout, rows = nudged(stage, point), stage.layout, stage.residuals
+    step = around.step
+    residuals = around.jacobian(step.residuals, rows.sizes, rows.owners)
+    transition = around.jacobian(step.vector, layout.sizes, layout.owners)
+    hits, states = step.hits[-1].copy(), step.states[-1].copy()
+    return Linear(stage, point, residuals, rows.groups, transition, hits, states)
 
 
-def linearise_stage(
-    chain: Chain, stage: Stage, point: Point, following: Array | None, sds: Array
-) -> Linear:
-    """`following` is the vector at the next stage's point."""
-    size, (step, nudges) = len(chain.sizes), nudged(chain, stage, point)
-    gram, groups = np.zeros((len(sds), len(nudges) + 1, len(nudges) + 1)), stage.groups
-    kernels.add_grams(gram, kernels.slopes(step.strays, nudges), groups, sds, np.inf)
-    if (seen := stage.measurement) is not None and step.states is not None:
-        errors = kernels.slopes(seen.innovations(step.states), nudges)
-        kernels.add_grams(gram, errors, seen.group, sds, kernels.KNEE)
-        groups = np.concatenate([groups, seen.group])
-    transition = np.zeros((size + 1, len(nudges) + 1))
-    transition[:-1], transition[-1, -1] = kernels.slopes(step.vector, nudges).T, 1.0
-    transition[:-1, -1] -= transition[:-1, -1] if following is None else following
-    hits, states = (None if a is None else a[-1].copy() for a in (step.hits, step.states))
-    return Linear(point, transition, gram, np.bincount(groups, None, len(sds)), hits, states)
+def solve(
+    linear: Sequence[Linear], sds: Array, *, weighed_at: Array | None = None, feedback: bool = True
+) -> Policy:
+    """The path need not be continuous: a full step of the policy closes its gaps.
+
+    Outliers keep the weights that they have at the scales `weighed_at`, or else the first atom's.
+    Without `feedback` it has no matrices, and gives the evidence alone.
+    """
+    size = len(linear[0].point.vector) + 1
+    value, log_volume, precision = np.zeros((len(sds), size, size)), np.zeros(len(sds)), sds**-2.0
+    weighed_at = np.broadcast_to(sds[0] if weighed_at is None else weighed_at, sds.shape).copy()
+    matrices, stiffness, target = [], [], linear[-1].transition.values
+    for each in reversed(linear):
+        width, (ends, *rows) = each.stage.width, each.transition
+        matrix = np.empty((len(sds) * feedback, width, size + width))
+        own = tuple(each.residuals), each.groups, (ends - target, *rows)
+        kernels.riccati_step(*own, precision, weighed_at, KNEE, value, log_volume, matrix)
+        matrices.append(matrix)
+        stiffness.append(value[0].diagonal()[:-1].copy())
+        target = each.point.vector
+    return Policy(linear, sds, matrices[::-1], stiffness[::-1], value[:, -1, -1] / 2, log_volume)
 
 
-def solve(linear: Sequence[Linear], sds: Array) -> Policy:
-    size = len(linear[0].transition)
-    value, matrices = np.zeros((len(sds), size, size)), []
-    gain, log_volume = np.zeros(len(sds)), np.zeros(len(sds))
-    precision = sds**-2
-    for stage in reversed(linear):
-        step = kernels.eliminated(stage.gram, stage.transition, precision, value, gain, log_volume)
-        matrices.append(step)
-    return Policy(linear, sds, matrices[::-1], gain, value[:, -1, -1] / 2, log_volume)
+class Moments(NamedTuple):
+    """A Gaussian over a stage's change of (controls, vector), and over the vector that it gives."""
+
+    mean: Array
+    covariance: Array
+    next_mean: Array
+    next_covariance: Array
 
 
-def moments(policy: Policy) -> Iterator[tuple[Array, Array]]:
-    """For each stage, the first atom's mean and covariance of u without its last entry."""
-    size = len(policy.linear[0].transition) - 1
-    mean, covariance = np.zeros(size), np.zeros((size, size))
-    for stage, (matrix, *_) in zip(policy.linear, policy.matrices, strict=True):
-        spread = np.pad(matrix[:, size + 1 :], ((0, size), (0, 0)))
-        by_vector = np.vstack([matrix[:, :size], np.eye(size)])
-        mean = by_vector @ mean + np.pad(matrix[:, size], (0, size))
-        covariance = by_vector @ covariance @ by_vector.T + spread @ spread.T
-        yield mean, covariance
-        slopes = stage.transition[:-1, :-1]
-        mean, covariance = slopes @ mean + stage.transition[:-1, -1], slopes @ covariance @ slopes.T
+def moments(policy: Policy) -> Iterator[Moments]:
+    """The first atom's smoothed moments at each stage."""
+    after = policy.linear[0].point.vector
+    size = len(after)
+    spread = np.zeros((size, size))
+    for each, (matrix, *_) in zip(policy.linear, policy.matrices, strict=True):
+        width, change = each.stage.width, after - each.point.vector
+        gain, noise = matrix[:, :size], matrix[:, size + 1 :]
+        mean = np.concatenate([gain @ change + matrix[:, size], change])
+        covariance = np.empty((width + size, width + size))
+        covariance[:width, width:] = cross = gain @ spread
+        covariance[width:, :width], covariance[width:, width:] = cross.T, spread
+        covariance[:width, :width] = cross @ gain.T + noise @ noise.T
+        slopes = each.transition.dense(width + size)
+        after, spread = each.transition.values + slopes @ mean, slopes @ covariance @ slopes.T
+        yield Moments(mean, covariance, after, spread)
 
 
-def carried_forward(policy: Policy) -> tuple[Array, Array]:
-    """The first atom's Gaussian over the last change of vector, as `factor @ Normal(mean, 1)`."""
-    size = len(policy.linear[0].transition) - 1
-    factor, mean = np.zeros((size, 0)), np.zeros(0)
-    for stage, (matrix, *_) in zip(policy.linear, policy.matrices, strict=True):
-        by_control, by_vector = np.hsplit(stage.transition[:-1, :-1], [len(matrix)])
-        feedback, step, spread = matrix[:, :size], matrix[:, size], matrix[:, size + 1 :]
-        factor = np.hstack([(by_vector + by_control @ feedback) @ factor, by_control @ spread])
-        mean = np.append(mean, np.linalg.solve(spread, step))
-        turn, upper = np.linalg.qr(factor.T)
-        factor, mean = upper.T, turn.T @ mean
-    return factor, mean
+def filtered(linear: Sequence[Linear], sds: Array) -> tuple[Array, Array]:
+    """The mean and covariance of the vector that some stages give, given their data alone."""
+    *_, last = moments(solve(linear, sds[None]))
+    return last.next_mean, last.next_covariance
+
+
+def square_root(covariance: Array, sizes: Array) -> Array:
+    """A factor of a covariance that may be singular, whose entries have those typical sizes."""
+    variances, directions = np.linalg.eigh(np.nan_to_num(covariance / np.outer(sizes, sizes)))
+    return sizes[:, None] * directions * np.sqrt(np.abs(variances))

@@ -1,214 +1,152 @@
-"""Finds the posterior's mode by fitting a window of frames that grows.
+"""Finds a mode of a whole model, in time that is linear in its episodes, frames and units.
 
-Over a whole run the likelihood is a needle. A few more frames change the mode only a little,
-unless they hold a contact that the fit does not expect. Such frames are met with many draws from
-the posterior so far, some of which make that contact.
+Episodes are searched in turn, and a long run a window at a time. A crowd is searched a stretch and
+a few islands at a time, as a block filter does (Rebeschini and van Handel 2015). Each piece takes
+what the earlier ones found as a Gaussian prior. The smoother then joins the pieces.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.abduction.contact_hypotheses import improved
-from scmdyn.abduction.guided_rollout import Paths, travel, width_of
-from scmdyn.abduction.jacobians import Point
-from scmdyn.abduction.rewinding import rewound
-from scmdyn.abduction.riccati import carried_forward, solve
-from scmdyn.abduction.smoother import Fit, around, at, descend
+from scmdyn.abduction.fixed_lag import FixedLag
+from scmdyn.abduction.islands import CROWD, islands_of
+from scmdyn.abduction.riccati import filtered
+from scmdyn.abduction.smoother import Fit, is_large, smoothed, whole
 from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.initial_state import LINE, state_on_line
-from scmdyn.model.scales import NOISE_NAMES
-from scmdyn.model.state_space import Chain, Stage, Start, Summary, through
+from scmdyn.model.run import Run
+from scmdyn.model.state_space import Estimate, StateSpaceModel
+from scmdyn.model.transition import Transition
 
-_ANCHORS = (0, 1, 2, 4, 6)  # the frames from which a first state is rewound
-_TRIAL = 16  # frames over which first states compete
-_STRIDE, _LEAST_STRIDE = 5, 2  # frames
-_SCOUTS = 128
-_STRAINED = 3.0  # a rise in the disturbances' cost that calls for a second look
-_LAGS = (4, 10, 20)  # frames that a second look goes back
-_REMEMBERED = 12  # earlier fits
-_PATIENCE = 3.0
-# Older stages are summarised, which keeps the time linear in the number of frames.
-_MOST_STAGES, _KEPT_STAGES = 16, 8
-# The search blurs exact data to this share of a radius, so that an impact's time can be caught.
-_BLUR = 0.01
+_WINDOW, _LAG = 12, 4  # the most stages in a window, and those kept when it is shortened
+_LOOKAHEAD = 5  # frames past its stretch that a block is searched
+_BLOCK = 6  # units: small islands are searched together, up to this many
+_CAUTION = 1.5  # an episode widens by this much what earlier ones say about the unknowns
+
+
+class _Found(NamedTuple):
+    """A run with its outside causes, a path through it, and a Gaussian over its last vector."""
+
+    run: Run
+    estimate: Estimate
+    mean: Array
+    covariance: Array
+    sds: Array
+
+
+class _Settings(NamedTuple):
+    rng: np.random.Generator
+    effort: int
+    tick: Callable[[], object]
+    thorough: bool  # whether each piece weighs its own contact hypotheses
 
 
 def search(
-    chain: Chain, rng: np.random.Generator, proposal: Gaussian | None = None, effort: int = 1
-) -> Fit:
-    """A mode over the whole chain, at cautious scales. `effort` multiplies the scouts.
+    model: StateSpaceModel,
+    guess: Gaussian | None,
+    effort: int,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+) -> tuple[StateSpaceModel, Fit]:
+    """The model with the outside causes that it needs, and a mode at cautious scales.
 
-    At an effort of 0 it takes the first plausible turn each time, and never looks back.
+    `guess` is over the first run's unknowns, and `effort` multiplies the restarts.
     """
-    stages: list[Stage] = list(chain.stages)
-    seeker, settled, fit = _Seeker(chain, rng, effort), list[Point](), None
-    blank = np.zeros(len(chain.sizes))
-    for index, stage in enumerate(chain.stages):
-        done = _frames(chain.stages[:index])
-        if fit is None and isinstance(stage, Start):
-            stages[0] = first = replace(stage, proposal=proposal or stage.proposal)
-            fit = seeker.opened(first, stages)
-        elif fit is not None and _frames(fit.stages) < done + stage.frames:
-            fit = seeker.grown(fit, stages, done + stage.frames)
-            if len(fit.stages) > (_MOST_STAGES if effort else 3):
-                old = len(fit.stages) - (_KEPT_STAGES if effort else 1)
-                settled += fit.path[bool(settled) : old]
-                stages[:old] = [summary := _summary(chain, fit, old)]
-                path = [Point(blank, np.zeros(len(summary.mean))), *fit.path[old:]]
-                fit = descend(chain, around(chain, stages[: len(path)], path, fit.sds))
-                seeker.earlier, seeker.strain = [], fit.strain
-                seeker.patience = max(seeker.patience, effort)
-    assert fit is not None
-    return descend(chain, around(chain, chain.stages, settled + fit.path[bool(settled) :], fit.sds))
+    settings, estimates = _Settings(rng, effort, tick, is_large(model.stages)), []
+    sds, unknowns = model.scales.cautious(model.runs), model.layout.unknowns
+    method = _by_blocks if model.layout.units >= CROWD and model.divisible else _by_windows
+    for index in range(len(model.runs)):
+        alone = model.alone(index)
+        found = method(alone, guess or alone.prior, sds, settings)
+        model, sds = model.with_run(index, found.run), found.sds
+        estimates.append(found.estimate)
+        mean = model.stages[0].coordinates.scores(found.mean[unknowns])
+        guess = alone.prior.with_marginal(model.pooled, mean, found.covariance[unknowns, unknowns])
+        guess = guess.widened(_CAUTION)
+    return model, smoothed(whole(model, estimates, sds))
 
 
-class _Seeker:
-    """`strain` is what the disturbances are expected to cost, and `patience` counts the second
-    looks that are left: on data that the model does not fit, every frame invites one.
-    """
+def _opened(smoother: FixedLag, guess: Gaussian, end: int) -> Fit:
+    start, _ = smoother.model.episodes[0]
+    return smoother.opened(replace(start, gaussian=guess.marginal(start.owns)), end)
 
-    def __init__(self, chain: Chain, rng: np.random.Generator, effort: int) -> None:
-        self.chain, self.rng, self.effort = chain, rng, effort
-        self.sds = cautious_sds(chain)
-        self.earlier: list[Fit] = []
-        self.strain, self.patience = 0.0, _PATIENCE * effort
 
-    def opened(self, start: Start, stages: Sequence[Stage]) -> Fit:
-        """The best fit to the first frames, among first states rewound from several of them."""
-        chain, frames, count = self.chain, len(start.course.run.time), 16 * self.effort or 1
-        guess = np.zeros(len(start.owns)) if start.proposal is None else start.proposal.mean
-        point = Point(np.zeros(len(chain.sizes)), np.append(start.opening.guess, guess))
-        blind = around(chain, [start], [point], self.sds).policy
-        size, found, histories = len(start.opening), list[Fit](), []
-        spread = np.eye(len(guess)) if start.proposal is None else start.proposal.cholesky
-        anchors = [a for a in _ANCHORS if a + LINE <= frames and len(chain.jolts) and self.effort]
-        for anchor in anchors or [0]:
-            known = min(found, key=lambda fit: fit.cost).path[0].control[size:] if found else guess
-            normals = np.linspace(0, 1, count)[:, None] * self.rng.normal(size=(count, len(guess)))
-            line, errors = state_on_line(start.course.run, anchor)
-            jitter = np.linspace(0, 1, count)[:, None, None] * np.where(np.isinf(errors), 0, errors)
-            state = line + jitter * self.rng.standard_normal(jitter.shape)
-            controls = rewound(start, anchor, known + normals @ spread.T, state)
-            window = through(stages, min(anchor + LINE, frames))
-            normals = np.pad(controls, ((0, 0), (0, width_of(window[1:]))))
-            paths = travel(chain, window, blind._replace(linear=[]), normals)
-            best = int(np.argmin(paths.cost))
-            if any(self._explains(fit, window, paths, best) for fit in found):
-                continue
-            fit = descend(chain, at(chain, window, paths, best, self.sds))
-            self.earlier, self.strain, self.patience = [], 0.0, min(self.effort, 1.0)
-            found.append(self.grown(fit, stages, min(_TRIAL, frames)))
-            histories.append(self.earlier)
-        best = int(np.argmin([fit.cost for fit in found]))
-        self.earlier, self.strain = histories[best], found[best].strain
-        self.patience = _PATIENCE * self.effort
-        return found[best]
+def _by_windows(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
+    (run,), smoother = model.runs, FixedLag(model, sds, settings.rng, settings.effort)
+    estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1)
 
-    def _explains(self, fit: Fit, window: Sequence[Stage], paths: Paths, draw: int) -> bool:
-        """Whether `fit` has the same impacts in `window` as that draw has."""
-        policy = fit.policy._replace(linear=fit.policy.linear[: len(window)])
-        own = travel(self.chain, window, policy, np.zeros((1, width_of(window))), strides=0.0)
-        return np.array_equal(own.contacts()[0], paths.contacts()[draw])
-
-    def grown(self, fit: Fit, stages: Sequence[Stage], frames: int) -> Fit:
-        """`fit`, extended to the first `frames` frames of `stages`."""
-        stride = 2 * _STRIDE if _frames(fit.stages) >= _TRIAL else _STRIDE
-        while (done := _frames(fit.stages)) < frames:
-            stride = min(stride, frames - done)
-            window = through(stages, done + stride)
-            longer = self._ahead(fit, window)
-            if longer is None and stride > _STRIDE:
-                stride = _STRIDE
-                continue
-            longer = longer or self._scouted(fit, window, _SCOUTS * max(self.effort, 1))
-            if not _suffices(longer, fit) and stride > _LEAST_STRIDE and self.patience > 0:
-                stride = max(stride // 2, _LEAST_STRIDE)
-                continue
-            self.earlier = [*self.earlier[-_REMEMBERED:], fit]
-            fit, stride = longer, min(2 * stride, _STRIDE)
-            self.strain = min(self.strain + 0.03 * stride, fit.strain)
-            if self.patience > 0 and not (_suffices(fit, self.earlier[-1]) and self._calm(fit)):
-                fit = self._reconsidered(fit)
+    def settled(fit: Fit) -> Fit:
+        fit = improved(fit, settings.rng, 1 + settings.effort)[0] if settings.thorough else fit
+        for _, stage, linear in fit.transitions:
+            model.record(estimate, stage, linear.point, linear.states)
         return fit
 
-    def _calm(self, fit: Fit) -> bool:
-        return fit.strain < self.strain + _STRAINED
-
-    def _reconsidered(self, fit: Fit) -> Fit:
-        """Look for the wrong turn: a missed touch, or a choice made before the data could tell."""
-        best = improved(self.chain, fit, self.rng, 1 + self.effort)[0]
-        for lag in _LAGS:
-            if best.cost < fit.cost - _STRAINED and self._calm(best):
-                break
-            origins = [f for f in self.earlier if _frames(f.stages) <= _frames(fit.stages) - lag]
-            if origins:
-                found = self._scouted(origins[-1], fit.stages, 2 * _SCOUTS * self.effort, fit)
-                best = found if found.cost < best.cost else best
-        self.patience -= 1.0 if best.cost > fit.cost - 1 else 0.3
-        self.strain = best.strain
-        return best
-
-    def _ahead(self, fit: Fit, stages: Sequence[Stage]) -> Fit | None:
-        """The fit to more frames, if its own forecast explains them."""
-        ahead = travel(self.chain, stages, fit.policy, np.zeros((1, width_of(stages))))
-        if ahead.cost[0] < _allowance(fit, stages):
-            return at(self.chain, stages, ahead, 0, self.sds)
-        return None
-
-    def _scouted(
-        self, fit: Fit, stages: Sequence[Stage], count: int, known: Fit | None = None
-    ) -> Fit:
-        """The best mode for more frames, from draws of `fit` with other impacts than `known`."""
-        chain, width = self.chain, width_of(stages)
-        normals = self.rng.standard_normal((count, width)) * np.linspace(0, 1.5, count)[:, None]
-        scouts = travel(chain, stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
-        found, tries = [] if known is None else [known], 2 + self.effort if self.effort else 1
-        for draw in scouts.promising(np.square(normals).sum(axis=1) / 2, tries):
-            if known is None or not np.array_equal(scouts.contacts()[draw], known.contacts):
-                start = at(chain, stages, scouts, draw, self.sds)
-                found.append(descend(chain, start, enough=1, steps=6))
-                if _suffices(found[-1], fit) and self._calm(found[-1]):
-                    break
-        return min(found, key=lambda fit: fit.cost)
+    for knot in run.knots[1:]:
+        if len(fit.stages) >= _WINDOW:
+            fit = smoother.shortened(settled(fit), len(fit.stages) - _LAG)
+        fit = smoother.grown(fit, knot)
+        settings.tick()
+    fit = settled(fit)
+    return _Found(smoother.model.runs[0], estimate, *filtered(fit.linear, fit.sds), fit.sds)
 
 
-def _allowance(fit: Fit, stages: Sequence[Stage]) -> float:
-    """The most that `stages` would cost if noise alone explained the frames that `fit` lacks."""
-    new = _measured(stages) - _measured(fit.stages)
-    return fit.cost + new / 2 + 2 * np.sqrt(new / 2) + 5
+def _by_blocks(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
+    """The covariance between blocks is dropped, which loses a little that the smoother finds."""
+    (run,), layout, (_, transitions) = model.runs, model.layout, model.episodes[0]
+    estimate = model.blank(run)
+    masks = {name: run.mask(name).copy() for name in ("unexplained", "tangled")}
+    mean, covariance = np.zeros(len(layout.sizes)), np.zeros((len(layout.sizes),) * 2)
+    mean[layout.unknowns], covariance[layout.unknowns, layout.unknowns] = (
+        guess.mean,
+        guess.covariance,
+    )
+    for stage in transitions:
+        end = min(stage.last + _LOOKAHEAD, len(run.time) - 1)
+        for units in _blocks(stage, end):
+            block, bodies, entries = model.among(units)
+            own = mean[entries], covariance[np.ix_(entries, entries)]
+            fit = _block_fit(block, stage.stretch, *own, end, sds, settings)
+            _, part, linear = fit.transitions[0]
+            piece = block.blank(part.run)
+            block.record(piece, part, linear.point, linear.states)
+            estimate.take_in(piece, part, bodies, entries[block.layout.unknowns])
+            for name, mask in masks.items():
+                mask[stage.stretch, bodies] = part.run.mask(name)[stage.stretch]
+            covariance[entries] = covariance[:, entries] = 0.0
+            mean[entries], covariance[np.ix_(entries, entries)] = filtered(fit.linear[:2], fit.sds)
+            settings.tick()
+    return _Found(run.changed(**masks), estimate, mean, covariance, sds)
 
 
-def _suffices(longer: Fit, fit: Fit) -> bool:
-    return longer.cost < _allowance(fit, longer.stages)
+def _block_fit(
+    block: StateSpaceModel,
+    stretch: int,
+    mean: Array,
+    covariance: Array,
+    end: int,
+    sds: Array,
+    settings: _Settings,
+) -> Fit:
+    effort = settings.effort + (block.layout.units > _BLOCK) + (block.layout.units > 2 * _BLOCK)
+    smoother, unknowns = FixedLag(block, sds, settings.rng, effort), block.layout.unknowns
+    if stretch:
+        fit = smoother.resumed(stretch, mean, covariance)
+    else:
+        fit = _opened(smoother, Gaussian.of(mean[unknowns], covariance[unknowns, unknowns]), end)
+    return improved(smoother.grown(fit, end), settings.rng, effort)[0]
 
 
-def cautious_sds(chain: Chain) -> Array:
-    sds = chain.scales.cautious()
-    for name, group in NOISE_NAMES.items():
-        guesses = [
-            max(run.noise_guess(name), _BLUR * run.sizes[name] * run.radius / run.extent)
-            for run in chain.runs
-            if name in run.fields
-        ]
-        if guesses:
-            index = chain.scales.group[group]
-            sds[index] = max(*guesses, 0.0 if group in chain.scales.unknown else sds[index])
-    return sds
-
-
-def _frames(stages: Sequence[Stage]) -> int:
-    return sum(stage.frames for stage in stages)
-
-
-def _measured(stages: Sequence[Stage]) -> int:
-    return sum(len(stage.measurement) for stage in stages if stage.measurement is not None)
-
-
-def _summary(chain: Chain, fit: Fit, count: int) -> Summary:
-    """What the first `count` stages alone say about the vector that they pass on."""
-    factor, mean = carried_forward(solve(fit.policy.linear[:count], fit.policy.sds))
-    centre, last = fit.path[count].vector, fit.stages[count - 1]
-    return Summary(last.coordinates, centre, factor, mean, _frames(fit.stages[:count]))
+def _blocks(stage: Transition, end: int) -> Iterator[Array]:
+    """Sets of units, none of which comes near another's between the stage's start and `end`."""
+    islands, block = islands_of(stage.layout, stage.possible_events(end)), list[int]()
+    for island in np.argsort(-np.bincount(islands), kind="stable"):
+        units = np.flatnonzero(islands == island).tolist()
+        if block and len(block) + len(units) > _BLOCK:
+            yield np.sort(block)
+            block = []
+        block += units
+    yield np.sort(block)

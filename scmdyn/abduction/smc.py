@@ -1,178 +1,192 @@
-"""Turns the proposal into the exact posterior: tempering, and then Metropolis moves.
+"""Turns the proposal into the exact posterior: a tempered SMC sampler (Del Moral, Doucet and Jasra
+2006), whose particles then take Metropolis steps until independent chains of them agree.
 
-Walkers live in the standard normals that drive the policies. There the proposal is a standard
-normal, so a Crank-Nicolson move is judged by the importance weight alone, in any dimension.
+Particles live in the standard normals that drive the policies. There the proposal is a standard
+normal, so a preconditioned Crank–Nicolson move (Cotter et al. 2013) is judged by the importance
+weight alone, in any dimension.
 """
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from pyro.ops.stats import effective_sample_size, fit_generalized_pareto, split_gelman_rubin
+from pyro.ops.stats import fit_generalized_pareto
 from scipy.optimize import brentq
-from scipy.special import ndtri, softmax
-from scipy.stats import rankdata
+from scipy.special import softmax
 
 from scmdyn._arrays import Array
-from scmdyn.abduction.mixture import Mixture, Walkers
+from scmdyn.abduction.mixing import mixing
+from scmdyn.abduction.proposal import Particles, Proposal
 
 CHAINS = 4
-_EACH = 64  # walkers in a chain
-_FIRST = 3  # times as many first draws as walkers
-_KEPT = 0.4  # the share of the walkers that a rise in temperature leaves effective
+_EACH = 64  # particles in a chain
+_FIRST = 3  # times as many first draws as particles
+_KEPT = 0.4  # the share of the particles that a rise in temperature leaves effective
 _ACCEPTED = 0.3
 _ENOUGH, _FEWEST = 400, 100  # effective draws at which sampling stops, at first and at last
 _AGREED = 0.04  # R-hat less one
-_QUICK, SWEEPS = 10, 100  # for 1,000 draws: the sweeps that are cheap, and the budget
-_ALL, _REST, _UNKNOWNS, _LEAP = range(4)  # kinds of move
+_QUICK, SWEEPS = 8, 60  # for 1,000 draws: the sweeps that are cheap, and the budget
+_TRIAL, _HOPEFUL = 9, 0.5  # sweeps, and the least rise of the power in the budget at their pace
+_SCALES_MATTER = 0.25  # as much as the unknowns do, to a band
+
+
+class _Move(IntEnum):
+    ALL = 0
+    REST = 1  # all but the unknowns
+    UNKNOWNS = 2
+    LEAP = 3  # differential evolution in the unknowns (ter Braak 2006)
 
 
 class Sample(NamedTuple):
-    """`walkers` in the order (chain, draw), and how well the chains mixed in each watched quantity.
+    """`particles` in the order (chain, draw), and how well the chains mixed.
 
+    `r_hat` and `effective` are for each unknown, then each unknown scale, then the log density.
     `pareto_k` is the tail index of the importance weights of the proposal's own draws.
     """
 
-    walkers: Walkers
+    particles: Particles
     r_hat: Array
     effective: Array
     pareto_k: float
 
 
 def sample(
-    mixture: Mixture,
+    proposal: Proposal,
     draws: int,
-    watched: Callable[[Walkers], tuple[Array, Array]],
     rng: np.random.Generator,
     tick: Callable[[], object],
     sweeps: int = SWEEPS,
 ) -> Sample | None:
     """At least `draws` draws, or None if some chain found no draw that can be integrated.
 
-    `watched` gives the unknowns, and the other quantities in which the chains must agree.
+    It gives up early if tempering shows that the budget of `sweeps` cannot be enough.
     """
     count = CHAINS * _EACH
-    for spread in (1.0, 0.1):  # the second is a last resort, which the chains must then outgrow
-        first = _joined([mixture.fresh(count, spread, rng) for _ in range(_FIRST)])
-        if np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
-            break
-    else:
+    atoms = proposal.draw_atoms(_FIRST * count, rng)
+    first = proposal.particles(atoms, rng.standard_normal((len(atoms), proposal.width)))
+    if not np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
         return None
-    crowd, power = _Crowd(mixture, first, rng, tick), 0.0
-    while power < 1:
-        rise = _rise(crowd.walkers.log_weight, 1 - power, _KEPT * count)
-        power = min(power + rise, 1.0) if crowd.sweeps < sweeps / 2 else 1.0
-        crowd.resample(rise if power < 1 else 1 - crowd.power, power)
-        for _ in range(1 if crowd.agile else 3):
-            crowd.sweep()
-    rounds, gap, tempered = max(-(-draws // count), 2), 1.0, crowd.sweeps
-    size, history = max(rounds / 4, 1), [crowd.walkers]
+    population = _Population(proposal, first, rng, tick)
+    while population.power < 1:
+        if population.sweeps >= _TRIAL and population.power < _HOPEFUL * population.sweeps / sweeps:
+            sweeps = 0
+        population.temper(finish=population.sweeps >= sweeps / 2)
+        for _ in range(0 if population.power == 1 and not (population.sweeps and sweeps) else 3):
+            population.sweep()
+    rounds, gap, tempered = max(-(-draws // count), 2), 1.0, population.sweeps
+    size, history = max(rounds / 4, 1), [population.particles]
+    # A particle's draws lie side by side, as do its copies, so that the diagnostics see them.
     order = np.arange(rounds * count).reshape(rounds, count).T.ravel()
+    matter = np.ones(first.unknowns.shape[1] + len(proposal.model.scales.unknown) + 1)
+    matter[first.unknowns.shape[1] :] = _SCALES_MATTER
     while True:
         # The gap between kept sweeps grows, and the sweeps before them become the warm-up.
         history = history[-(-rounds // 4) :] if len(history) == rounds else history
         while len(history) < rounds:
             for _ in range(round(gap)):
-                crowd.sweep()
-            history.append(crowd.walkers)
-        walkers = _joined(history).rows(order)
-        unknowns, others = watched(walkers)
-        values = np.hstack([unknowns, others]).reshape(CHAINS, rounds * _EACH, -1)
-        r_hat, effective = mixing(values)
-        # The longer it takes, the less is asked. Scales matter less to a band than unknowns do.
-        slack = np.clip((crowd.sweeps - tempered) / (_QUICK * size), 1.0, _ENOUGH / _FEWEST)
-        slack *= np.repeat([1.0, 4.0], [unknowns.shape[1], others.shape[1]])
-        wanted = _ENOUGH * min(rounds / 4, 1) / slack
-        mixed = (effective > wanted) & (r_hat < 1 + _AGREED * np.sqrt(slack))
-        if mixed.all() or crowd.sweeps > sweeps * size:
-            return Sample(walkers, r_hat, effective, _pareto_k(first.log_weight))
+                population.sweep()
+            history.append(population.particles)
+        watched = np.concatenate([_watched(proposal, each) for each in history])[order]
+        r_hat, effective = mixing(watched.reshape(CHAINS, rounds * _EACH, -1))
+        # The longer it takes, the less is asked.
+        slack = np.clip((population.sweeps - tempered) / (_QUICK * size), 1.0, _ENOUGH / _FEWEST)
+        asked = matter / slack
+        mixed = effective > _ENOUGH * min(rounds / 4, 1) * asked
+        mixed &= r_hat < 1 + _AGREED / np.sqrt(asked)
+        if mixed.all() or population.sweeps > sweeps * size:
+            particles = _joined(history).rows(order)
+            return Sample(particles, r_hat, effective, pareto_k(first.log_weight))
         gap *= 1.3
 
 
-def mixing(values: Array) -> tuple[Array, Array]:
-    """Rank-normalised split R-hat and effective sample size of `values[chain, draw, :]`."""
-    flat = values.reshape(-1, values.shape[-1])
-    scores = ndtri(rankdata(flat, axis=0) / (len(flat) + 1)).reshape(values.shape)
-    r_hat, effective = (
-        statistic(torch.from_numpy(scores)).numpy()
-        for statistic in (split_gelman_rubin, effective_sample_size)
-    )
-    return np.nan_to_num(r_hat, nan=1.0), np.nan_to_num(effective, nan=len(flat))
-
-
-class _Crowd:
-    """Walkers for the proposal × (posterior / proposal) ** `power`. Chains never share one."""
-
-    def __init__(
-        self,
-        mixture: Mixture,
-        walkers: Walkers,
-        rng: np.random.Generator,
-        tick: Callable[[], object],
-    ) -> None:
-        self.walkers, self.power, self.sweeps = walkers, 0.0, 0
-        self._mixture, self._rng, self._tick = mixture, rng, tick
-        self._steps = np.array([1.0, 1.0, 1.0, 0.7])
-        self._masks = np.array([np.ones(mixture.width), ~mixture.unknown, mixture.unknown])
-        self._masks = np.vstack([self._masks, np.zeros(mixture.width)])
-
-    @property
-    def agile(self) -> bool:
-        """Whether wholly new draws are often accepted."""
-        return bool(self._steps[_ALL] > 0.9 and self.power == 1)
-
-    def resample(self, rise: float, power: float) -> None:
-        """Systematic, which keeps copies side by side, where the diagnostics see them."""
-        weights = softmax(rise * self.walkers.log_weight.reshape(CHAINS, -1), axis=1)
-        places = (np.arange(_EACH) + self._rng.random((CHAINS, 1))) / _EACH
-        chosen = [
-            chain * weights.shape[1] + np.searchsorted(own.cumsum()[:-1], place)
-            for chain, (own, place) in enumerate(zip(weights, places, strict=True))
-        ]
-        self.walkers, self.power = self.walkers.rows(np.concatenate(chosen)), power
-
-    def sweep(self) -> None:
-        old, rng, mixture = self.walkers, self._rng, self._mixture
-        count, partial = len(old.atom), mixture.unknown.any() * (1.05 - self._steps[_ALL] ** 2)
-        chances = np.array([1.0, partial, partial, 2 * partial])
-        kinds = rng.choice(4, count, p=chances / chances.sum())
-        # Half of each chain may leap, along differences in the other half, which does not.
-        resting = (np.arange(count) + self.sweeps) % 2 == 0
-        kinds[resting & (kinds == _LEAP)] = _UNKNOWNS
-        sizes = self._steps[kinds] * np.exp(rng.normal(0.2, 0.5, count))
-        steps = np.minimum(sizes, 1.0)[:, None] * self._masks[kinds]
-        normals = np.sqrt(1 - steps**2) * old.normals + steps * rng.standard_normal(steps.shape)
-        leaping = np.flatnonzero(kinds == _LEAP)
-        others = leaping // _EACH * _EACH + 2 * rng.integers(_EACH // 2, size=(2, len(leaping)))
-        others += self.sweeps % 2
-        differences = (old.normals[others[0]] - old.normals[others[1]]) * mixture.unknown
-        normals[leaping] += sizes[leaping, None] * differences
-        rescaling = (kinds <= _REST) & (rng.random(count) < np.maximum(sizes, 0.3))
-        atom = np.where(rescaling, mixture.draw_atoms(count, rng), old.atom)
-        new = mixture.walkers(atom, normals)
-        ratio = self.power * (new.log_weight - old.log_weight)
-        ratio[leaping] += (np.square(old.normals[leaping]) - np.square(normals[leaping])).sum(1) / 2
-        accepted = np.log(rng.random(count)) < ratio
-        self.walkers = _joined([old, new]).rows(np.arange(count) + count * accepted)
-        for kind in np.unique(kinds):
-            tried = accepted[kinds == kind]
-            self._steps[kind] *= np.exp(
-                2 * (tried.sum() - _ACCEPTED * len(tried)) / (len(tried) + 8)
-            )
-        self._steps, self.sweeps = np.clip(self._steps, 1e-3, 1.0), self.sweeps + 1
-        self._tick()
-
-
-def _pareto_k(log_weights: Array) -> float:
+def pareto_k(log_weights: Array) -> float:
+    """The tail index of importance weights (Vehtari et al. 2024)."""
     tail = np.exp(np.sort(log_weights)[-int(3 * np.sqrt(len(log_weights))) :] - log_weights.max())
     if np.quantile(tail, 0.2) == tail[0]:  # equal weights, or hardly any above zero
         return np.inf if tail[0] == 0 else 0.0
     return float(fit_generalized_pareto(torch.from_numpy(tail[1:] - tail[0]))[0])
 
 
-def _joined(batches: list[Walkers]) -> Walkers:
-    return Walkers(*map(np.concatenate, zip(*batches, strict=True)))
+def _watched(proposal: Proposal, particles: Particles) -> Array:
+    scales = proposal.sds[particles.atom][:, proposal.model.scales.free]
+    return np.column_stack([particles.unknowns, scales, particles.log_density])
+
+
+class _Population:
+    """Particles for the proposal × (posterior / proposal) ** `power`. Chains never share one."""
+
+    def __init__(
+        self,
+        proposal: Proposal,
+        particles: Particles,
+        rng: np.random.Generator,
+        tick: Callable[[], object],
+    ) -> None:
+        self.particles, self.power, self.sweeps = particles, 0.0, 0
+        self._proposal, self._rng, self._tick = proposal, rng, tick
+        self._steps = np.ones(len(_Move))
+        self._steps[_Move.LEAP] = 0.7
+        self._moved = np.zeros((len(_Move), proposal.width))  # by a Crank–Nicolson step
+        self._moved[_Move.ALL] = 1.0
+        self._moved[_Move.REST], self._moved[_Move.UNKNOWNS] = ~proposal.unknown, proposal.unknown
+
+    def temper(self, finish: bool) -> None:
+        """Raise the power, and resample each chain systematically."""
+        log_weight, most = self.particles.log_weight, 1 - self.power
+        rise = most if finish else _rise(log_weight, most, _KEPT * CHAINS * _EACH)
+        weights = softmax(rise * log_weight.reshape(CHAINS, -1), axis=1)
+        places = (np.arange(_EACH) + self._rng.random((CHAINS, 1))) / _EACH
+        chosen = [
+            chain * weights.shape[1] + np.searchsorted(own.cumsum()[:-1], place)
+            for chain, (own, place) in enumerate(zip(weights, places, strict=True))
+        ]
+        self.particles = self.particles.rows(np.concatenate(chosen))
+        self.power = 1.0 if rise == most else self.power + rise
+
+    def sweep(self) -> None:
+        """One Metropolis step for each particle. Step sizes adapt between sweeps."""
+        old, rng, count = self.particles, self._rng, len(self.particles.atom)
+        moves = self._moves(count)
+        sizes = self._steps[moves] * np.exp(rng.normal(0.2, 0.5, count))
+        steps = np.minimum(sizes, 1.0)[:, None] * self._moved[moves]
+        normals = np.sqrt(1 - steps**2) * old.normals + steps * rng.standard_normal(steps.shape)
+        leaping = np.flatnonzero(moves == _Move.LEAP)
+        normals[leaping] += sizes[leaping, None] * self._differences(leaping)
+        rescaling = (moves <= _Move.REST) & (rng.random(count) < np.maximum(sizes, _ACCEPTED))
+        atom = np.where(rescaling, self._proposal.draw_atoms(count, rng), old.atom)
+        new = self._proposal.particles(atom, normals)
+        ratio = self.power * (new.log_weight - old.log_weight)
+        ratio[leaping] += (np.square(old.normals[leaping]) - np.square(normals[leaping])).sum(1) / 2
+        accepted = np.log(rng.random(count)) < ratio
+        for own, earlier in zip(new, old, strict=True):
+            own[~accepted] = earlier[~accepted]
+        tried = np.bincount(moves, minlength=len(_Move))
+        surplus = np.bincount(moves, accepted, len(_Move)) - _ACCEPTED * tried
+        self._steps = np.clip(self._steps * np.exp(2 * surplus / (tried + 8)), 1e-3, 1.0)
+        self.particles, self.sweeps = new, self.sweeps + 1
+        self._tick()
+
+    def _moves(self, count: int) -> Array:
+        """Partial moves are tried as far as whole ones must be small."""
+        partial = self._proposal.unknown.any() * (1.05 - self._steps[_Move.ALL] ** 2)
+        chances = np.array([1.0, partial, partial, 2 * partial])
+        moves = self._rng.choice(len(_Move), count, p=chances / chances.sum())
+        resting = (np.arange(count) + self.sweeps) % 2 == 0
+        return np.where(resting & (moves == _Move.LEAP), _Move.UNKNOWNS, moves)
+
+    def _differences(self, leaping: Array) -> Array:
+        """Half of each chain may leap, along differences in the other half, which rests."""
+        pairs = self._rng.integers(_EACH // 2, size=(2, len(leaping)))
+        first, second = self.particles.normals[
+            leaping // _EACH * _EACH + 2 * pairs + self.sweeps % 2
+        ]
+        return (first - second) * self._proposal.unknown
+
+
+def _joined(batches: list[Particles]) -> Particles:
+    return Particles(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def _rise(log_weights: Array, most: float, wanted: float) -> float:
@@ -185,4 +199,4 @@ def _rise(log_weights: Array, most: float, wanted: float) -> float:
 
     if spare(np.log(most)) >= 0:
         return most
-    return float(np.exp(brentq(spare, -40.0, np.log(most), xtol=0.01)))
+    return float(np.exp(brentq(spare, -80.0, np.log(most), xtol=0.01)))

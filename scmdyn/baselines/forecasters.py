@@ -18,7 +18,6 @@ from scmdyn._copying import copied
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
 from scmdyn._text import described
-from scmdyn.abduction.diagnostics import Diagnostics, label
 from scmdyn.baselines.cophynet.layout import Tracks, between, frames_of
 from scmdyn.baselines.cophynet.trained import Trained
 from scmdyn.baselines.cophynet.training import train
@@ -29,8 +28,9 @@ from scmdyn.graph.interventions import parse, plain_call
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.tracks import asked_times
+from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.model.draws import over_episodes
-from scmdyn.model.run import Run
+from scmdyn.model.run import Run, label
 from scmdyn.saving.files import write_record
 
 

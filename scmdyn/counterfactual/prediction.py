@@ -3,30 +3,25 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from threading import RLock
 from typing import Any
 
 import numpy as np
-import torch
 import xarray as xr
-from pyro import poutine
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
-from scmdyn.counterfactual.twin_rollout import Act, Noise, Setting, Unfolded, unfold
+from scmdyn.counterfactual.twin_rollout import Act, Rollout, Setting, twin_rollout
 from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
 from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.rotations import turned
 from scmdyn.model.draws import Draws
-from scmdyn.model.measurement import errors_at
-from scmdyn.model.program import Program, sites_of
+from scmdyn.model.errors import errors_at
 from scmdyn.model.scales import NOISE_NAMES
 
-# Pyro keeps one stack of handlers for all threads.
-_HANDLERS = RLock()
+_FEW = 0.1  # of the draws
 _MEASURED_OVERLAP = 5.0  # sd of noise by which a measured frame's bodies may overlap
 
 
@@ -39,7 +34,7 @@ class Counterfactual:
         self.draws, self._seed, run = draws, seed, draws.run
         self._interventions = [parse(run.scene, for_episode(call, run.episode)) for call in calls]
         for each in self._interventions:
-            if each.at is not None and not each.at >= run.time[0] - 1e-6 * run.frame_time:
+            if each.at is not None and not each.at >= run.time[0] - run.time_tolerance:
                 raise InputError(
                     f"at={moment(each.at)} is not within the run or after it. Give a time from "
                     f"{moment(run.time[0])} on, on the data's own clock."
@@ -82,7 +77,7 @@ class Counterfactual:
         setting, acts = self._script(warn=True)
         if acts:
             time = np.array([max(act.time for act in acts)])
-            self._unfolded(setting, acts, time, np.random.default_rng(self._seed), False)
+            self._rolled_out(setting, acts, time, np.random.default_rng(self._seed), False)
         if last.rests_on_mass_scale(scene) and not scene.has_known_mass:
             warnings.warn(
                 "Collisions reveal only the ratios of masses, and no mass is known, so a mass "
@@ -94,14 +89,15 @@ class Counterfactual:
 
     def predict(
         self, time: Array, noise: bool, rng: np.random.Generator, within: bool = False
-    ) -> Unfolded:
+    ) -> Rollout:
         """The states are NaN before the run begins, and with `within` after it ends too."""
-        run, margin = self.draws.run, 1e-6 * self.draws.run.frame_time
+        run, margin = self.draws.run, self.draws.run.time_tolerance
         check_room(len(self.draws) * len(time) * run.seen[0].size, "Ask for fewer times or draws.")
         own = (time >= run.time[0] - margin) & ((time <= run.time[-1] + margin) | (not within))
         asked = time[own] if own.any() else run.time[:1]
         setting, acts = self._script(warn=False)
-        motion = self._unfolded(setting, acts, asked, rng, True)
+        motion = self._rolled_out(setting, acts, asked, rng, True)
+        self._warn_of_straying(motion.strayed)
         self.draws.finish(motion.states, setting.state, asked)
         if noise:
             add_noise(self.draws, motion.states, asked, rng)
@@ -111,32 +107,23 @@ class Counterfactual:
         states[:, own] = motion.states
         return motion._replace(states=states)
 
-    def _unfolded(
+    def _rolled_out(
         self, setting: Setting, acts: list[Act], time: Array, rng: np.random.Generator, record: bool
-    ) -> Unfolded:
-        draws, program = self.draws, Program(self.draws.run, self.draws.scale_priors)
-        abducted = sites_of(draws)
-        abducted.setdefault("disturbance", torch.zeros(program.shape))
-        changed = {"parameters": setting.values, "initial_state": setting.state}
-        model = poutine.do(
-            poutine.condition(program.causes, abducted),
-            {name: torch.from_numpy(value) for name, value in changed.items()},
-        )
-        with _HANDLERS, poutine.block():
-            values, state, disturbance, sds = model()
-        both = np.stack([sds[name].expand(len(draws)) for name in ("drift", "model_error")], axis=1)
-        reused = (
-            None if draws.disturbance is None else disturbance.expand(len(draws), *program.shape)
-        )
-        return unfold(
-            draws.course,
-            Setting(setting.scene, values.numpy(), state.numpy()),
-            Noise(None if reused is None else reused.numpy(), both, rng),
-            time,
-            factual=self.factual if self._interventions else None,
-            acts=acts,
-            record=record,
-        )
+    ) -> Rollout:
+        changed = setting if self._interventions else None
+        return twin_rollout(self.draws, time, rng, setting=changed, acts=acts, record=record)
+
+    def _warn_of_straying(self, strayed: Array) -> None:
+        run, shares = self.draws.run, strayed.mean(axis=0)
+        if shares.max() > _FEW:
+            warnings.warn(
+                f"{run.label}In {shares.max():.0%} of the draws, body "
+                f"{run.scene.bodies[shares.argmax()]!r} is off its factual path when something "
+                "outside the graph acted on it (see world.diagnostics.unexplained). There the "
+                "forecast leaves that out. If it was a wall or a contact, add it to the graph.",
+                InferenceWarning,
+                stacklevel=5,
+            )
 
     def _script(self, warn: bool) -> tuple[Setting, list[Act]]:
         """The setting after the interventions at the start, and the later ones."""
@@ -167,11 +154,11 @@ class Counterfactual:
         old: Setting,
         frame: int,
     ) -> Setting:
-        scene, course = intervention.masked(old.scene), self.draws.course
+        scene, dynamics = intervention.masked(old.scene), self.draws.dynamics
         values = intervention.new_values(old.scene, old.values, drawing, detached)
-        cast, state = course.cast(scene, frame), old.state.copy()
-        geometry, position = course.geometry(cast), state[..., scene.position]
-        before = course.geometry(cast.following(old.scene.routes))
+        cast, state = dynamics.cast(scene, frame), old.state.copy()
+        geometry, position = dynamics.geometry(cast), state[..., scene.position]
+        before = dynamics.geometry(cast.following(old.scene.routes))
         gaps, _ = before.gaps(old.values, position, state[..., scene.orientation], time)
         stretch, along = geometry.stretches(old.values, position)
         if not np.array_equal(geometry.stretches(values, position)[0], stretch):

@@ -1,20 +1,27 @@
-"""Carries draws through a run's time and beyond it, under interventions."""
+"""Carries draws through a run's time and beyond it, beside their factual twins.
+
+This is the twin network of Balke and Pearl (1994). A body reuses the abducted noise while it is on
+its twin's path, and the further it has strayed, the more its disturbances are fresh ones.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import vanished
-from scmdyn.model.dynamics import Course, Kicks
+from scmdyn.model.draws import Draws
+from scmdyn.model.dynamics import Dynamics, persistence
 from scmdyn.model.run import Run
 
-_SAME_TIME = 1e-6  # of a frame
+_NUMBERS_IN_A_FRAME = 500  # about, for all draws, so that an absurd time is refused
+_VISIBLE = 0.3  # sd of the noise
 
 
 class Setting(NamedTuple):
@@ -32,97 +39,218 @@ class Act(NamedTuple):
     change: Callable[[Setting, int], Setting]
 
 
-class Noise(NamedTuple):
-    """The abducted `disturbance[draw, stretch, 2, body, freedom]`, and how to draw fresh ones.
+class Rollout(NamedTuple):
+    """`states[draw, time, body, :]`, NaN where a body is not in the scene, and the impacts.
 
-    `sds[draw, 2]` are those of the drift and the kicks. Without an `rng` no others are needed.
+    `strayed[draw, body]` marks a body that was off its factual path when an outside cause acted.
     """
-
-    disturbance: Array | None
-    sds: Array
-    rng: np.random.Generator | None = None
-
-
-class Unfolded(NamedTuple):
-    """`states[draw, time, body, :]`, NaN where a body is not in the scene, and the impacts."""
 
     states: Array
     impacts: Array
+    strayed: Array
 
 
-def unfold(
-    course: Course,
-    setting: Setting,
-    noise: Noise,
+def twin_rollout(
+    draws: Draws,
     time: Array,
+    rng: np.random.Generator,
     *,
-    factual: Setting | None = None,
+    setting: Setting | None = None,
     acts: Sequence[Act] = (),
     record: bool = False,
     vanish: bool = True,
-) -> Unfolded:
-    """The states at `time`, from `setting` at the run's first frame.
+) -> Rollout:
+    """The states at `time`, from `setting` at the run's first frame, or from the factual one.
 
     Motion is always integrated through the run's own frames, so that a draw retraces its factual
-    path exactly until it is made to differ. `factual` is the setting without interventions. The
-    further a body has strayed from its factual path, the more its disturbances are fresh ones.
-    A ball that sinks is NaN, or without `vanish` stays where it fell in.
+    path exactly until it is made to differ. A ball that sinks is NaN, or without `vanish` stays
+    where it fell in.
     """
-    run, draws = course.run, len(setting.state)
+    run, dynamics = draws.run, draws.dynamics
+    twin, noise = _Twin(draws), _Noise(draws, rng)
+    changed, setting = setting is not None, setting or twin.setting
     grid, knots = _timeline(run, max([time[-1], *(act.time for act in acts)]))
     time, stops = _snapped(run, grid, time), _stops(run, grid, acts)
-    states, impacts = np.empty((draws, len(time), *setting.state.shape[1:])), [np.zeros(0, IMPACT)]
-    for index, (first, last) in enumerate(pairwise(knots)):
+    states, impacts = np.empty((len(draws), len(time), *run.seen.shape[1:])), [np.zeros(0, IMPACT)]
+    strayed = np.zeros(setting.state.shape[:2], bool)
+    for stretch, (first, last) in enumerate(pairwise(knots)):
         frames, frame = grid[first : last + 1], min(first, len(run.time) - 1)
-        span, own = frames[-1] - frames[0], None
-        if noise.disturbance is not None and index < noise.disturbance.shape[1]:
-            own = noise.disturbance[:, index]
-        if own is None:
-            forcing = course.forcing(_fresh(course, noise), span)
-        elif factual is None:
-            if noise.rng is not None:  # keep in step with a counterfactual, to pair past the data
-                _fresh(course, noise), _fresh(course, noise)
-            forcing = course.forcing(own, span)
-        else:
-            was = _advance(course, factual, frame, frames, course.forcing(own, span), False)
-            blend = _blended(run, own, _fresh(course, noise), setting.state - factual.state)
-            forcing = course.forcing(blend, span, Kicks(_fresh(course, noise)[:, 1], was.hits > 0))
-            factual = factual._replace(state=was.states[:, -1])
+        kept = _closeness(run, setting.state, twin.setting.state)
+        own, forcing = noise.next(stretch, frames[-1] - frames[0], kept if changed else None)
+        follows = kept > noise.thresholds
+        for pushed in run.mask("unexplained")[stretch : stretch + 1]:
+            strayed |= pushed & ~follows
         cuts = np.unique(
             [frames[0], *stops[(frames[0] < stops) & (stops < frames[-1])], frames[-1]]
         )
         for start, end in pairwise(cuts):
             setting = _acted(setting, acts, stops == start, frame)
             piece = np.union1d(frames[(start < frames) & (frames < end)], [start, end])
-            motion = _advance(course, setting, frame, piece, forcing, record)
-            for slots, found in _readings(course, setting, frame, piece, motion, forcing, time):
+            if own is None:
+                motion = _advance(dynamics, setting, frame, piece, forcing, record)
+            else:
+                motion, happened = twin.advance(stretch, piece, own, record and not changed)
+                if changed:
+                    forcing = forcing._replace(seen=motion.hits > 0)
+                    foretold = motion.states
+                    motion = _advance(dynamics, setting, frame, piece, forcing, record)
+                    ends = motion.states[:, -1], foretold[:, -1]
+                    follows &= _closeness(run, *ends) > noise.thresholds
+                    happened = _with_surprise(motion.states, foretold, happened, follows)
+                motion = motion._replace(states=happened)
+            for slots, found in _readings(dynamics, setting, frame, piece, motion, forcing, time):
                 states[:, slots] = _left(setting, found) if vanish else found
             impacts.append(motion.impacts[motion.impacts["time"] <= time[-1]])
             final = _left(setting, motion.states[:, -1:]) if vanish else motion.states[:, -1:]
             setting = setting._replace(state=final[:, 0])
     setting = _acted(setting, acts, stops == grid[knots[-1]], min(knots[-1], len(run.time) - 1))
     states[:, time == grid[knots[-1]]] = _masked(setting.scene, setting.state[:, None])
-    frames = np.searchsorted(run.time, time, "right") - 1
-    states[:, ~run.modelled[frames]] = np.nan
-    return Unfolded(states, np.concatenate(impacts))
+    states[:, ~run.modelled[np.searchsorted(run.time, time, "right") - 1]] = np.nan
+    strayed[:, sorted(setting.scene.removed)] = False
+    return Rollout(states, np.concatenate(impacts), strayed)
+
+
+class _Noise:
+    """Each stretch's process noise: the abducted one, and the one that a changed draw meets.
+
+    It takes the same random numbers whatever is changed, so that two forecasts are paired.
+    """
+
+    def __init__(self, draws: Draws, rng: np.random.Generator) -> None:
+        self._draws, self._rng = draws, rng
+        self._sds = np.stack([draws.scales["drift"], *[draws.scales["model_error"]] * 2], axis=1)
+        self._drift: Array | None = None  # that which a body off its path met last
+        self._met: Array | None = None  # that which each body met last
+        #: How close to its twin a body must be, in each draw, to meet the same outside causes.
+        self.thresholds = ndtr(rng.standard_normal((len(draws), 1)))
+
+    def next(
+        self, stretch: int, span: float, kept: Array | None
+    ) -> tuple[Disturbance | None, Disturbance]:
+        """`kept[draw, body]` is the share of the abducted noise that is reused, or None for all."""
+        draws, dynamics = self._draws, self._draws.dynamics
+        shape = (len(draws), 3, *dynamics.shape[1:])
+        fresh = self._sds[..., None, None] * self._rng.standard_normal(shape)
+        abducted = draws.disturbance is not None and stretch < draws.disturbance.shape[1]
+        earlier = self._drift if abducted else self._met
+        if earlier is not None and (share := persistence(span, draws.drift_time)):
+            fresh[:, 0] = share * earlier + np.sqrt(1 - share**2) * fresh[:, 0]
+        self._drift = self._met = fresh[:, 0]
+        if draws.disturbance is None or not abducted:
+            return None, dynamics.forcing(fresh, span, draws.drift_time)
+        met = draws.disturbance[:, stretch]
+        own = dynamics.forcing(met, span, draws.drift_time)
+        if kept is not None:
+            reused = kept[:, None, :, None]
+            met = reused * met + np.sqrt(1 - reused**2) * fresh[:, :2]
+        self._met = met[:, 0]
+        return own, dynamics.forcing(met, span, draws.drift_time, fresh[:, 2])
+
+
+class _Twin:
+    """The factual draws. They follow the equations, but for two things.
+
+    A body on which an outside cause acts follows its track. And each stretch ends in the abducted
+    state, which holds the delays of its impacts, and keeps rounding from growing in a chaotic run.
+    """
+
+    def __init__(self, draws: Draws) -> None:
+        self._draws, self._run = draws, draws.run
+        self.setting = Setting(draws.run.scene, draws.values, draws.state)
+
+    def advance(
+        self, stretch: int, time: Array, forcing: Disturbance, record: bool
+    ) -> tuple[Motion, Array]:
+        """What the equations alone foretell through `time`, and what happened."""
+        draws, run, setting, outside = (
+            self._draws,
+            self._run,
+            self.setting,
+            self._run.outside[stretch],
+        )
+        first, last = run.knots[stretch : stretch + 2]
+        foretold = _advance(draws.dynamics, setting, first, time, forcing, record)
+        happened = foretold.states.copy()
+        if outside.any():
+            masked = setting._replace(scene=draws.dynamics.cast(setting.scene, first, outside))
+            happened = _advance(draws.dynamics, masked, first, time, forcing, False).states
+            happened[:, 1:, outside] = self._on_track(stretch, time[1:])[:, :, outside]
+        if time[-1] == run.time[last] and stretch + 1 < draws.states.shape[1]:
+            _end_at(run, happened, draws.states[:, stretch + 1])
+        self.setting = setting._replace(state=happened[:, -1])
+        return foretold, happened
+
+    def _on_track(self, stretch: int, time: Array) -> Array:
+        """What was seen, moved so that it meets each draw's states at the stretch's two ends."""
+        run, scene = self._run, self._run.scene
+        frames = np.arange(run.knots[stretch], run.knots[stretch + 1] + 1)
+        track = np.zeros(run.seen[frames].shape)
+        track[..., scene.position] = run.bridged[frames][..., scene.position]
+        track[..., scene.velocity] = np.gradient(
+            track[..., scene.position], run.time[frames], axis=0
+        )
+        place = np.interp(time, run.time[frames], np.arange(len(frames)))
+        before, share = np.minimum(place.astype(int), len(frames) - 2), place[:, None, None]
+        within = share - before[:, None, None]
+        seen = (1 - within) * track[before] + within * track[before + 1]
+        offsets = self._draws.states[:, stretch : stretch + 2] - track[[0, -1]]
+        share = share / (len(frames) - 1)
+        return seen + (1 - share) * offsets[:, :1] + share * offsets[:, 1:]
+
+
+def _end_at(run: Run, states: Array, end: Array) -> None:
+    """Make `states` end there. A displacement that would show comes with the change of velocity."""
+    position, velocity = run.scene.position, run.scene.velocity
+    lacking = end[..., position] - states[:, -1, :, position]
+    shows = (
+        np.einsum("dba,dba->db", lacking, lacking) > (_VISIBLE * run.noise_guess("position")) ** 2
+    )
+    draws, bodies = np.nonzero(shows)
+    own = states[draws, :, bodies, velocity]
+    jolts = np.linalg.norm(own - own[:, :1], axis=-1, keepdims=True)
+    shares = np.minimum(jolts / (jolts[:, -1:] + 1e-300), 1.0)
+    states[draws, :, bodies, position] += shares * lacking[shows][:, None]
+    states[:, -1] = end
+
+
+def _with_surprise(states: Array, foretold: Array, happened: Array, follows: Array) -> Array:
+    """Give the bodies that follow their twins what the equations did not foretell for those."""
+    # In this order, a body that nothing reached gets the factual state to the last bit.
+    surprised = np.subtract(states, foretold, out=foretold)
+    surprised += happened
+    draws, bodies = np.nonzero(~follows | np.isnan(happened[:, -1, :, 0]))
+    surprised[draws, :, bodies] = states[draws, :, bodies]
+    return surprised
+
+
+@np.errstate(over="ignore")  # a draw that flew off keeps nothing
+def _closeness(run: Run, state: Array, factual: Array) -> Array:
+    """`[draw, body]`. What the model misses depends on where a body is and how it moves. It is
+    taken to change over a diameter, and over half the typical speed.
+    """
+    scene, weights = run.scene, np.zeros(state.shape[-1])
+    weights[scene.position], weights[scene.velocity] = (2 * run.radius) ** -2, (run.speed / 2) ** -2
+    apart = np.square(state - factual) @ weights
+    return np.exp(-np.where(np.isnan(apart), 0.0, apart) / 2)
 
 
 def _timeline(run: Run, end: float) -> tuple[Array, Array]:
     """The run's frames, continued at its usual rate, and the knots up to the first past `end`."""
-    stride = max(round(np.mean(np.diff(run.knots))), 1)
-    more = max(np.ceil((end - run.time[-1]) / (stride * run.frame_time) - _SAME_TIME), 0)
-    check_room(int(more) * stride * 500, "Ask for times nearer to those of the data.")
+    stride, end = max(round(np.mean(np.diff(run.knots))), 1), end - run.time_tolerance
+    more = max(np.ceil((end - run.time[-1]) / (stride * run.frame_time)), 0)
+    check_room(
+        int(more) * stride * _NUMBERS_IN_A_FRAME, "Ask for times nearer to those of the data."
+    )
     later = np.arange(1, int(more) * stride + 1)
     grid = np.append(run.time, run.time[-1] + later * run.frame_time)
     knots = np.append(run.knots, run.knots[-1] + later[stride - 1 :: stride])
-    return grid, knots[: np.searchsorted(grid[knots], end - _SAME_TIME * run.frame_time) + 1]
+    return grid, knots[: np.searchsorted(grid[knots], end) + 1]
 
 
 def _snapped(run: Run, grid: Array, time: Array) -> Array:
     """`time`, with what differs from a frame by rounding alone put on that frame."""
-    tolerance = _SAME_TIME * run.frame_time
-    nearest = grid[np.minimum(np.searchsorted(grid, time - tolerance), len(grid) - 1)]
-    return np.where(np.abs(nearest - time) <= 2 * tolerance, nearest, time)
+    nearest = grid[np.minimum(np.searchsorted(grid, time - run.time_tolerance), len(grid) - 1)]
+    return np.where(np.abs(nearest - time) <= 2 * run.time_tolerance, nearest, time)
 
 
 def _stops(run: Run, grid: Array, acts: Sequence[Act]) -> Array:
@@ -136,48 +264,39 @@ def _acted(setting: Setting, acts: Sequence[Act], due: Array, frame: int) -> Set
     return setting
 
 
-def _fresh(course: Course, noise: Noise) -> Array:
-    assert noise.rng is not None
-    return noise.sds[..., None, None] * noise.rng.standard_normal((len(noise.sds), *course.shape))
-
-
-@np.errstate(over="ignore")  # a draw that flew off keeps nothing
-def _blended(run: Run, own: Array, fresh: Array, strayed: Array) -> Array:
-    """What the model misses depends on where a body is and how it moves. It is taken to change
-    over a diameter, and over half the typical speed.
-    """
-    scene = run.scene
-    apart = np.square(strayed[..., scene.position] / (2 * run.radius)).sum(axis=-1)
-    apart += np.square(strayed[..., scene.velocity] / (run.speed / 2)).sum(axis=-1)
-    kept = np.exp(-np.nan_to_num(apart) / 2)[:, None, :, None]
-    return kept * own + np.sqrt(1 - kept**2) * fresh
-
-
 def _advance(
-    course: Course, setting: Setting, frame: int, time: Array, forcing: Disturbance, record: bool
+    dynamics: Dynamics,
+    setting: Setting,
+    frame: int,
+    time: Array,
+    forcing: Disturbance,
+    record: bool,
 ) -> Motion:
-    scene = course.cast(setting.scene, frame)
-    return course.advance(scene, setting.values, setting.state, time, forcing, record=record)
+    scene = dynamics.cast(setting.scene, frame)
+    return dynamics.advance(scene, setting.values, setting.state, time, forcing, record=record)
 
 
 def _readings(
-    course: Course,
+    dynamics: Dynamics,
     setting: Setting,
     frame: int,
     piece: Array,
     motion: Motion,
     forcing: Disturbance,
     time: Array,
-) -> Iterator[tuple[Array, Array]]:
+) -> Iterator[tuple[Array | slice, Array]]:
     """The wanted times within `piece`, short of its end, with their states."""
     slots = np.flatnonzero((piece[0] <= time) & (time < piece[-1]))
+    if np.array_equal(time[slots], piece[:-1]):  # slices spare two copies
+        yield slice(slots[0], slots[-1] + 1), _masked(setting.scene, motion.states[:, :-1])
+        return
     before = np.searchsorted(piece, time[slots], "right") - 1
     between = piece[before] != time[slots]
     yield slots[~between], _masked(setting.scene, motion.states[:, before[~between]])
     for index in np.unique(before[between]):  # a side branch, which leaves the path as it is
         own, start = slots[between & (before == index)], motion.states[:, index]
         times = np.append(piece[index], time[own])
-        branch = _advance(course, setting._replace(state=start), frame, times, forcing, False)
+        branch = _advance(dynamics, setting._replace(state=start), frame, times, forcing, False)
         yield own, _masked(setting.scene, branch.states[:, 1:])
 
 
@@ -188,6 +307,5 @@ def _left(setting: Setting, states: Array) -> Array:
 def _masked(scene: Scene, states: Array) -> Array:
     if not scene.removed:
         return states
-    return np.where(
-        np.isin(np.arange(len(scene.bodies)), list(scene.removed))[:, None], np.nan, states
-    )
+    removed = np.isin(np.arange(len(scene.bodies)), list(scene.removed))
+    return np.where(removed[:, None], np.nan, states)

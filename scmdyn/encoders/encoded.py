@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph.prior import Prior
 from scmdyn.model.draws import Draws
-from scmdyn.model.initial_state import Opening
+from scmdyn.model.initial_state import InitialState
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 
@@ -28,8 +29,9 @@ class Encoded:
         roughness, and the model's error from its prior.
         """
         run, count, rng = self.run, len(self.unknowns), np.random.default_rng(self.seed)
-        opening, scales = Opening(run), Scales([run], self.noise, self.model_error)
+        initial, scales = InitialState(run), Scales([run], self.noise, self.model_error)
         sds = scales.named(scales.sds(rng.standard_normal((count, len(scales.unknown)))))
         sds |= {name: np.full(count, sd) for name, sd in scales.guesses(run).items()}
-        start = opening.guess + opening.doubt * rng.standard_normal((count, len(opening)))
-        return Draws(run, self.unknowns, start, None, sds, scales, np.full(count, np.nan))
+        start = initial.guess + initial.doubt * rng.standard_normal((count, len(initial)))
+        states = initial.state(Prior(run.scene).fill(self.unknowns), start)[:, None]
+        return Draws(run, self.unknowns, states, None, sds, scales, np.full(count, np.nan))

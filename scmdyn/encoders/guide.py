@@ -10,10 +10,10 @@ from pyro.poutine.runtime import InferDict
 from torch import Tensor
 
 from scmdyn._arrays import Array
+from scmdyn.counterfactual.program import Program, as_one_event
 from scmdyn.encoders.levels import Levelled
 from scmdyn.graph.prior import Prior
 from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.program import Program, as_one_event
 
 _NOISE_DOUBT = 0.15  # the relative error of the noise that the tracks' roughness gives
 

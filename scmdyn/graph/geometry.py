@@ -1,5 +1,7 @@
 """Gaps and rod lengths for many draws at once, and the nearest state that respects them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from scmdyn._arrays import Array
@@ -20,13 +22,15 @@ class Geometry:
     """Methods take `values[draw, column]` and `position[draw, body, axis]`.
 
     A fixture that moves needs a `time`, one or `[draw]`. Without it, its gaps are infinite.
+    `among` keeps to those of the scene's contacts.
     """
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, among: Iterable[int] | None = None) -> None:
         self._scene = scene
         rods = scene.placed(Rod)
         #: Where each of `contacts` is in `scene.contacts`.
-        self.indices = [i for i, contact in enumerate(scene.contacts) if scene.acts(contact)]
+        among = range(len(scene.contacts)) if among is None else among
+        self.indices = [int(i) for i in among if scene.acts(scene.contacts[i])]
         self.contacts = [scene.contacts[i] for i in self.indices]
         self.rods = rods
         places = [p.roles["place"] for p in scene.fixtures]
@@ -119,13 +123,14 @@ class Geometry:
         pairs = np.concatenate([self._joined, self._touching])
         sizes = np.concatenate([values[:, self._lengths], self.reaches(values)], axis=1)
         tolerance = _SETTLED_SOLIDS if scene.rigid else _SETTLED
+        rounding = 4 * np.spacing(np.nanmax(np.abs(position), initial=0.0))  # far from the origin
         for _ in range(_ROUNDS):
             stretch, along = self.stretches(values[unsettled], position[unsettled])
             turns = state[unsettled, :, scene.orientation] if scene.rigid else None
             gap, normal = self.gaps(values[unsettled], position[unsettled], turns, time)
             inside = (gap < 0) & (scene.timing == "event")
             error = np.concatenate([stretch, np.where(inside, gap, 0.0)], axis=1)
-            wrong = (np.abs(error) > tolerance * sizes[unsettled]).any(axis=1)
+            wrong = (np.abs(error) > tolerance * sizes[unsettled] + rounding).any(axis=1)
             if not wrong.any():
                 break
             unsettled = unsettled[wrong]

@@ -66,13 +66,14 @@ def _steps(values: Array, probs: Array, domain: Domain, what: str) -> Array:
 
 
 def _support(distribution: Distribution) -> constraints.Constraint:
-    return distribution.support or constraints.real
+    support = distribution.support or constraints.real
+    return getattr(support, "base_constraint", support)  # a mixture wraps that of its components
 
 
 def _reaches(distribution: Distribution, bound: float) -> bool:
     """Whether the distribution has density at `bound` or below it."""
     edge = torch.tensor(bound)
-    if getattr(distribution.support, "lower_bound", None) is None:
+    if getattr(_support(distribution), "lower_bound", None) is None:
         return True
     return bool(
         _support(distribution).check(edge).any() and distribution.log_prob(edge).exp().any()
@@ -81,7 +82,7 @@ def _reaches(distribution: Distribution, bound: float) -> bool:
 
 def _integrated(distribution: Distribution) -> Array:
     """The table of a distribution with no inverse CDF, by integrating its density."""
-    transform = biject_to(distribution.support)
+    transform = biject_to(_support(distribution))
     with torch.random.fork_rng(devices=[]):  # samples only place the grid
         torch.default_generator.manual_seed(0)  # torch.manual_seed would reseed every GPU too
         free = transform.inv(distribution.sample(torch.Size([512])).double())

@@ -222,6 +222,20 @@ class Scene:
         return np.array([min(nx.node_connected_component(joined, body)) for body in joined])
 
     @cached_property
+    def units(self) -> Array:
+        """For each body, the number of its unit: the bodies that lasting edges join, as springs do.
+
+        Units act on each other at contacts alone.
+        """
+        joined, count = nx.empty_graph(len(self.bodies)), len(self.bodies)
+        lasting = (p.ends for p in self.placements if p.edge is not None and not p.part._touches)
+        joined.add_edges_from(ends for ends in lasting if max(ends) < count)
+        units = np.empty(count, np.intp)
+        for unit, bodies in enumerate(nx.connected_components(joined)):
+            units[list(bodies)] = unit
+        return units
+
+    @cached_property
     def has_known_mass(self) -> bool:
         """Whether some known value ties masses to their unit: a mass, a stiffness or a force."""
         names = ("mass", "rod_mass", "spring_stiffness", "joint_damping", "rod_damping")

@@ -157,10 +157,10 @@ def cut(stretches: Sequence[Stretch], length: float) -> Windows:
     for index, first, frames in places:
         run, whole, *marks = stretches[index]
         own = slice(whole.start + first, whole.start + first + frames)
-        step = np.diff(run.time[own]).min()
-        later = run.time[own][-1] + step * np.arange(1, longest - frames + 1)
+        time = run.taken(run.time[own])
+        later = time[-1] + np.diff(time).min() * np.arange(1, longest - frames + 1)
         padding = [(0, longest - frames), (0, 0), (0, 0)]
         seen, sd = (np.pad(x[own], padding, constant_values=np.nan) for x in (run.seen, sds[index]))
-        setting = run.scene.known, run.present[own.start], np.append(run.time[own], later)
+        setting = run.scene.known, run.present[own.start], np.append(time, later)
         rows.append((index, first, frames, *marks, *setting, seen, sd))
     return Windows(*map(np.array, zip(*rows, strict=True)))

@@ -10,15 +10,32 @@ from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 
 _STRAIGHT = 3.0  # the scores within which a length's coordinate is linear in it
+_FARTHEST = 10.0  # the log of the most that a relaxed value exceeds its levels by
 
 
 class Levels(NamedTuple):
-    """A discrete unknown's possible `values`, with their `coordinates`, `scores` and `chances`."""
+    """A discrete unknown's possible `values`, with their `coordinates`, `scores` and `chances`.
+
+    One unit of the coordinate is a `spread` of the value, or of its log if all values are positive.
+    """
 
     values: Array
     coordinates: Array
     scores: Array
     chances: Array
+    spread: float
+
+    def nearest(self, coordinate: Array) -> Array:
+        return np.searchsorted((self.coordinates[1:] + self.coordinates[:-1]) / 2, coordinate)
+
+    def at(self, coordinate: Array) -> Array:
+        """The relaxed value. At the coordinate of a level, it is that level exactly."""
+        level, lowest = self.nearest(coordinate), self.values[0]
+        beyond = self.spread * (coordinate - self.coordinates[level])
+        if lowest > 0:
+            return self.values[level] * np.exp(np.minimum(beyond, _FARTHEST))
+        # What starts at zero may be something that cannot be negative.
+        return np.maximum(self.values[level] + beyond, 0.0 if lowest == 0 else -np.inf)
 
 
 class Coordinates:
@@ -47,11 +64,7 @@ class Coordinates:
         straight = (table.at(inner[:, None] + zeros) - table.at(zeros)) / table.slope(zeros)
         self._straight = Quantiles(straight.T + (SCORES - inner))
         #: The levels of each discrete component.
-        self.levels: dict[int, Levels] = {}
-        relaxed = prior.table.copy()
-        for component in prior.chances:
-            self.levels[component], relaxed[component] = _relaxed(*prior.levels(component))
-        self._relaxed = Quantiles(relaxed)
+        self.levels = {component: _levels(*prior.levels(component)) for component in prior.chances}
 
     def __len__(self) -> int:
         return len(self.prior)
@@ -87,35 +100,18 @@ class Coordinates:
         return slopes
 
     def unknowns(self, coordinates: Array) -> Array:
-        """Each unknown's value. At the coordinate of a level, it is that level exactly."""
-        unknowns = self._relaxed.at(self.scores(coordinates))
+        """Each unknown's value."""
+        unknowns = self.prior.at(self.scores(coordinates))
         for component, levels in self.levels.items():
-            level = self.nearest(component, coordinates[..., component])
-            on_it = np.abs(levels.coordinates[level] - coordinates[..., component]) < 1e-10
-            np.copyto(unknowns[..., component], levels.values[level], where=on_it)
+            unknowns[..., component] = levels.at(coordinates[..., component])
         return unknowns
 
     def values(self, coordinates: Array) -> Array:
         return self.prior.fill(self.unknowns(coordinates))
 
-    def nearest(self, component: int, coordinate: Array) -> Array:
-        """The index of a discrete component's nearest level."""
-        own = self.levels[component].coordinates
-        return np.searchsorted((own[1:] + own[:-1]) / 2, coordinate)
 
-
-def _relaxed(values: Array, chances: Array, scores: Array) -> tuple[Levels, Array]:
-    """The levels, and the value at each coordinate in `SCORES`."""
-    if len(values) == 1:
-        return Levels(values, np.zeros(1), scores, chances), np.full(len(SCORES), values[0])
-    # Every level must be within the search's reach, so rare ones count as much as common ones.
+def _levels(values: Array, chances: Array, scores: Array) -> Levels:
+    """Every level must be within the search's reach, so rare ones count as much as common ones."""
     places = np.log(values) if values[0] > 0 else values
-    spread = places.std()
-    # The lowest level lies on a point of the table, so that a slope there is that above it.
-    lowest = SCORES[np.searchsorted(SCORES, (places[0] - places.mean()) / spread)]
-    table = places[0] + spread * (SCORES - lowest)
-    if values[0] > 0:
-        table = np.exp(table)
-    elif values[0] == 0:  # it may be something that cannot be negative
-        table = np.maximum(table, 0.0)
-    return Levels(values, lowest + (places - places[0]) / spread, scores, chances), table
+    coordinates = (places - places.mean()) / (places.std() or 1.0)
+    return Levels(values, coordinates, scores, chances, float(places.std()))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,8 +12,7 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelled_values
 from scmdyn.graph.prior import Prior
-from scmdyn.model.dynamics import Course
-from scmdyn.model.initial_state import Opening
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Learned, Scales
 
@@ -22,45 +21,54 @@ from scmdyn.model.scales import Learned, Scales
 class Draws:
     """Arrays over `draw`, which runs through each chain in turn.
 
-    `unknowns[draw, component]` are values, `start[draw, :]` the scores of the first state, and
-    `disturbance[draw, stretch, 2, body, freedom]` the drifts and kicks, if they were inferred.
-    `correlation` is that of the noise in neighbouring frames.
+    `unknowns[draw, component]` are values. `states[draw, knot, body, :]` are the true states at
+    the run's knots, or at the first alone, and `disturbance[draw, stretch, 2, body, freedom]` the
+    drifts and kicks, if they were inferred. `correlation` is that of the noise in neighbouring
+    frames, and `drift_time` the drift's correlation time. `remeasured` has draws for the columns
+    of `values` whose declared length the data contradict.
     """
 
     run: Run
     unknowns: Array
-    start: Array
+    states: Array
     disturbance: Array | None
     scales: Mapping[str, Array]
     scale_priors: Scales
     log_density: Array
     correlation: float = 0.0
+    drift_time: float = 0.0
+    remeasured: Mapping[int, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.start)
+        return len(self.unknowns)
 
     def take(self, rows: Array) -> Self:
         """These draws alone, in that order. A row may repeat."""
         return replace(
             self,
             unknowns=self.unknowns[rows],
-            start=self.start[rows],
+            states=self.states[rows],
             disturbance=None if self.disturbance is None else self.disturbance[rows],
             scales={name: values[rows] for name, values in self.scales.items()},
             log_density=self.log_density[rows],
+            remeasured={column: values[rows] for column, values in self.remeasured.items()},
         )
 
     @cached_property
-    def course(self) -> Course:
-        return Course(self.run)
+    def dynamics(self) -> Dynamics:
+        return Dynamics(self.run)
 
     @cached_property
     def values(self) -> Array:
-        return Prior(self.run.scene).fill(self.unknowns)
+        values = Prior(self.run.scene).fill(self.unknowns)
+        for column, own in self.remeasured.items():
+            values[:, column] = own
+        return values
 
-    @cached_property
+    @property
     def state(self) -> Array:
-        return Opening(self.run).state(self.values, self.start)
+        """The first state."""
+        return self.states[:, 0]
 
     @property
     def learned(self) -> Learned | None:

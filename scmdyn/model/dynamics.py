@@ -1,27 +1,26 @@
-"""How a run unfolds: from a start, stretch by stretch, each with its own disturbances."""
+"""The equations of one run, with the process noise in their units."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.parts import Force, Rod
 from scmdyn.graph.scene import Scene
+from scmdyn.model.coordinates import Coordinates
+from scmdyn.model.initial_state import InitialState
 from scmdyn.model.run import Run
 
-
-class Kicks(NamedTuple):
-    """`fresh[draw, body, freedom]` kicks, for contacts where `seen[draw, contact]` is false."""
-
-    fresh: Array
-    seen: Array
+_LEAST_BOUNCE = 0.3  # undoing a deader impact would give absurd speeds
 
 
-class Course:
-    """The equations of one run.
+class Dynamics:
+    """Moves the states of one run, and keeps the engines that its masks need.
 
     A stretch's `disturbance[draw, 2, body, freedom]` holds its drift and its kick, both as pure
     numbers. Drifts of sd s change a velocity by about s × the run's typical speed over the whole
@@ -32,15 +31,36 @@ class Course:
         self.run = run
         scene = run.scene
         self.shape = (2, len(scene.bodies), scene.freedoms)
-        #: `[contact, 2]`, of which the first is a body.
-        self.ends = np.array([contact.ends for contact in scene.contacts], np.intp).reshape(-1, 2)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
+        #: Engines are given times from here, as a large clock would round those of impacts.
+        self.origin = 0.0 if scene.routes or scene.placed(Force) else float(run.time[0])
         self._engines: dict[Hashable, Engine] = {}
         self._geometries: dict[Hashable, Geometry] = {}
+        self._scenes: dict[Hashable, Scene] = {}
+        self._initial: dict[Hashable, InitialState] = {}
 
-    def cast(self, scene: Scene, frame: int) -> Scene:
-        """`scene` without the bodies that are absent at a frame."""
-        return scene.without(bodies=np.flatnonzero(~self.run.modelled[frame]).tolist())
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.run.scene)
+
+    @cached_property
+    def ends(self) -> Array:
+        """`[contact, 2]`, of which the first is a body."""
+        return np.array([c.ends for c in self.run.scene.contacts], np.intp).reshape(-1, 2)
+
+    def initial_state(self, frame: int = 0, bodies: Array | None = None) -> InitialState:
+        key = frame, None if bodies is None else bodies.tobytes()
+        if key not in self._initial:
+            self._initial[key] = InitialState(self.run, frame, bodies)
+        return self._initial[key]
+
+    def cast(self, scene: Scene, frame: int, outside: Array | bool = False) -> Scene:
+        """`scene` without the bodies that are absent at a frame, or are `outside` the equations."""
+        absent = np.flatnonzero(~self.run.modelled[frame] | outside).tolist()
+        key = scene.variant, *absent
+        if key not in self._scenes:
+            self._scenes[key] = scene.without(bodies=absent)
+        return self._scenes[key]
 
     def engine(self, scene: Scene) -> Engine:
         mask = scene.variant
@@ -48,16 +68,63 @@ class Course:
             self._engines[mask] = engine_for(scene)
         return self._engines[mask]
 
-    def geometry(self, scene: Scene) -> Geometry:
-        mask = scene.variant
-        if mask not in self._geometries:
-            self._geometries[mask] = Geometry(scene)
-        return self._geometries[mask]
+    def geometry(self, scene: Scene, contact: int | None = None) -> Geometry:
+        """That of all contacts, or of one."""
+        key = scene.variant, contact
+        if key not in self._geometries:
+            self._geometries[key] = Geometry(scene, None if contact is None else [contact])
+        return self._geometries[key]
 
-    def forcing(self, disturbance: Array, span: float, kicks: Kicks | None = None) -> Disturbance:
-        """A stretch's disturbance in the engine's units."""
-        drift = disturbance[:, 0] * (self._rates / np.sqrt(self.run.duration * span))
-        return Disturbance(drift, disturbance[:, 1], *(kicks or ()))
+    def drift_unit(self, span: float, drift_time: float) -> Array:
+        """The acceleration, in each freedom, of a unit drift that is held for a `span`."""
+        duration, steady = self.run.duration, span
+        if drift_time:  # the integral of the drift's autocorrelation, averaged over the run
+            steady += (
+                2 * drift_time * (1 + drift_time / duration * np.expm1(-duration / drift_time))
+            )
+        return self._rates / np.sqrt(duration * steady)
+
+    def forcing(
+        self, disturbance: Array, span: float, drift_time: float, fresh: Array | None = None
+    ) -> Disturbance:
+        """A stretch's disturbance in the engine's units, with `fresh` kicks for new contacts."""
+        drift = disturbance[:, 0] * self.drift_unit(span, drift_time)
+        return Disturbance(drift, disturbance[:, 1], fresh)
+
+    def engine_time(self, time: Array) -> Array:
+        return self.run.taken(time) - self.origin
+
+    def moved(
+        self,
+        scene: Scene,
+        values: Array,
+        state: Array,
+        engine_time: Array,
+        forcing: Disturbance | None,
+        record: bool = False,
+    ) -> Motion:
+        """A masked body keeps its state, so that a late one starts where it enters."""
+        motion = self.engine(scene).advance(values, state, engine_time, forcing, record=record)
+        if scene.removed:
+            waiting = sorted(scene.removed)
+            motion.states[:, :, waiting] = state[:, None, waiting]
+        return motion
+
+    @cached_property
+    def free(self) -> Array:
+        """Whether no rod holds each body."""
+        held = [end for rod in self.run.scene.placed(Rod) for end in rod.ends]
+        return ~np.isin(np.arange(len(self.run.scene.bodies)), held)
+
+    def delay(self, motion: Motion, bodies: Array, delays: Array) -> None:
+        """Move those of `bodies` that were struck to where they would be had that happened later.
+
+        Real contacts give way, and are not quite where the graph has them. A delay of size s is the
+        time in which a body covers s radii at the typical speed.
+        """
+        run, seconds = self.run, np.zeros((len(delays), len(self.run.scene.nodes)))
+        seconds[:, bodies] = delays * (run.radius / run.speed)
+        _delay(motion.states, motion.hits, self.ends, seconds, run.scene.axes, run.scene.freedoms)
 
     def advance(
         self,
@@ -69,9 +136,54 @@ class Course:
         *,
         record: bool = False,
     ) -> Motion:
-        """Move through `time`. A masked body keeps its state, so a late one starts on entering."""
-        motion = self.engine(scene).advance(values, state, time, forcing, record=record)
-        if scene.removed:
-            waiting = sorted(scene.removed)
-            motion.states[:, :, waiting] = state[:, None, waiting]
+        """`moved`, with all times on the data's clock."""
+        motion = self.moved(scene, values, state, self.engine_time(time), forcing, record)
+        motion.impacts["time"] = self.run.shown(motion.impacts["time"] + self.origin)
         return motion
+
+    def backwards(self, frame: int, values: Array, state: Array) -> Array:
+        """The states `[draw, time, body, :]` that lead up to `state` at `frame`, but for friction.
+
+        An impact in a run's first frames leaves too few before it to show the velocity. Running
+        back from later frames finds it.
+        """
+        run, values = self.run, values.copy()
+        scene, flip = self.cast(run.scene, 0), np.repeat([1.0, -1.0], run.scene.freedoms)
+        bounces, grips = self._contact_columns
+        values[:, bounces] = 1 / np.maximum(values[:, bounces], _LEAST_BOUNCE)
+        values[:, grips] = 0.0
+        reversed_time = -self.engine_time(run.time[frame::-1])
+        return self.moved(scene, values, state * flip, reversed_time, None).states[:, ::-1] * flip
+
+    @cached_property
+    def _contact_columns(self) -> tuple[list[int], ...]:
+        contacts = self.run.scene.contacts
+        return tuple(
+            [column for contact in contacts for column in contact.columns.get(name, ())]
+            for name in ("restitution", "friction")
+        )
+
+
+@cached(nogil=True)
+def _delay(
+    states: Array, hits: Array, ends: Array, seconds: Array, axes: int, freedoms: int
+) -> None:
+    for draw in range(len(states)):
+        for contact in range(len(ends)):
+            for end in range(2 if hits[draw, contact] else 0):
+                body = ends[contact, end]
+                for frame in range(1, states.shape[1] if seconds[draw, body] else 0):
+                    now, first = states[draw, frame, body], states[draw, 0, body]
+                    for axis in range(axes):
+                        jolt = now[freedoms + axis] - first[freedoms + axis]
+                        now[axis] -= seconds[draw, body] * jolt
+                seconds[draw, body] = 0.0  # once for each body
+
+
+def persistence(span: float, drift_time: float) -> float:
+    """The share of the drift that a stretch keeps from the one before.
+
+    The drift is an Ornstein–Uhlenbeck process, as in a latent force model (Álvarez, Luengo and
+    Lawrence 2009). With no correlation time it is white.
+    """
+    return float(np.exp(-span / drift_time)) if drift_time else 0.0

@@ -1,59 +1,47 @@
-"""A run's first state: its broad prior, and guesses from the first frames."""
+"""The prior of a state that no earlier one leads to, and guesses from the frames after it."""
+
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag, orth
 
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
-from scmdyn.model.rest_prior import at_rest
+from scmdyn.model.rest_prior import creeping_speeds
 from scmdyn.model.run import Run
 
 LINE = 4  # frames in a line through the data
 _BREADTH = 2.0  # the prior's sd, in typical sizes
 
 
-class Opening:
-    """Maps standard normal `scores[draw, :]` to first states that respect rods and contacts.
+class InitialState:
+    """Maps standard normal `scores[draw, :]` to states that respect rods and contacts.
 
-    The prior is centred on rest, where each body is first seen. `guess` and `doubt` are the mean
-    and sd of the scores that a line through the first frames gives.
+    It is that of all bodies at a run's first frame, and the prior is centred on rest where each is
+    first seen. Or it is that of some `bodies` at a later `frame`, after an outside cause, and is
+    centred on the way that they go on. `guess` and `doubt` are the mean and sd of the scores that
+    a line through the next frames gives, and `bodies` says whose each score is.
     """
 
-    def __init__(self, run: Run) -> None:
-        scene, values = run.scene, run.typical_values[None]
-        absent = np.flatnonzero(~run.present[0]).tolist()
-        self._geometry = Geometry(scene.without(bodies=absent))
-        self._time = run.time[0]
-        line, errors = state_on_line(run, 0)
-        self._centre = np.where(np.arange(2 * scene.freedoms) < scene.freedoms, line, 0.0)
-        held = self.settle(values, self._centre[None])[0]
-        free = self._geometry.free_directions(values[0], held[:, scene.position])
-        linear = free.reshape(-1, free.shape[-1])
-        still = at_rest(run)[:, None]
-        moving = orth(linear * ~still.repeat(scene.axes, axis=0)) if still.any() else linear
-        turns = np.isfinite(run.seen[..., scene.angle]) | np.isfinite(
-            run.seen[..., scene.angular_velocity]
-        )
-        spins = scene.free_spins & (~still | turns.any(axis=0))  # it may turn on the spot
-        turning = np.eye(spins.size)[:, spins.ravel()]
-        tracked = np.isfinite(run.seen[..., scene.angle]).any(axis=0).ravel()
-        # A spin that is not measured is taken to be about as fast as rolling, at most.
-        spin = run.spin * (_BREADTH if tracked.any() else 1.0)
-        if scene.rolls:
-            spin = np.abs(line[:, scene.velocity] / run.radius).max(initial=spin)
-        basis = block_diag(
-            linear * (_BREADTH * run.extent),
-            np.eye(len(tracked))[:, tracked] * np.pi,  # an angle that is not measured starts at 0
-            moving * np.abs(line[:, scene.velocity]).max(initial=_BREADTH * run.speed),
-            turning * np.abs(line[:, scene.angular_velocity]).max(initial=spin),
-        )
-        entries = np.arange(line.size).reshape(line.shape)
-        fields = (scene.position, scene.angle, scene.velocity, scene.angular_velocity)
-        order = np.concatenate([entries[:, field].ravel() for field in fields])
-        self._basis = basis[np.argsort(order)].T
-        self.guess = self.scores_of(line[None])[0]
-        self.doubt = 1 / np.sqrt(1 + np.square(self._basis / errors.ravel()).sum(axis=1))
+    def __init__(self, run: Run, frame: int = 0, bodies: Array | None = None) -> None:
+        scene, self._run, self._time = run.scene, run, run.time[frame]
+        own = np.ones(len(scene.bodies), bool) if bodies is None else bodies
+        self._scene = scene.without(bodies=np.flatnonzero(~(own & run.present[frame])).tolist())
+        self._geometry = Geometry(self._scene)
+        line, errors = state_on_line(run, frame)
+        self._centre = line.copy()
+        if bodies is None:
+            self._centre[:, scene.freedoms :] = 0.0
+        elif scene.rolls:
+            self._centre += self._rolling(line[:, scene.velocity])
+        directions = self._directions(line, own, creeping_speeds(run, frame))
+        self.bodies = np.abs(directions).sum(axis=-1).argmax(axis=-1)
+        self._basis = directions.reshape(len(directions), -1)
+        weighted = self._basis / errors.ravel()
+        precision = np.eye(len(self)) + weighted @ weighted.T
+        self.guess = np.linalg.solve(precision, weighted @ ((line - self._centre) / errors).ravel())
+        self.doubt = precision.diagonal() ** -0.5
 
     def __len__(self) -> int:
         return len(self._basis)
@@ -62,12 +50,105 @@ class Opening:
         state = self._centre + (scores @ self._basis).reshape(-1, *self._centre.shape)
         return self.settle(values, state)
 
-    def settle(self, values: Array, state: Array) -> Array:
-        return self._geometry.settle(values, state, self._time)
-
     def scores_of(self, state: Array) -> Array:
-        offsets = (state - self._centre).reshape(len(state), -1)
-        return offsets @ self._basis.T / np.square(self._basis).sum(axis=1)
+        return np.nan_to_num(state - self._centre).reshape(len(state), -1) @ self._inverse
+
+    def settle(self, values: Array, state: Array) -> Array:
+        """The nearest state in which rods hold and nothing overlaps."""
+        scene, radius = self._scene, self._run.radius
+        moved = np.abs((state - self._centre)[..., scene.position]).max(initial=0.0)
+        closed = 2 * np.sqrt(scene.axes) * moved  # the most that this closes any gap by
+        if closed < self._clearances.min(initial=np.inf) and not self._geometry.rods:
+            return state
+        geometry = self._nearby if closed < radius else self._geometry
+        return geometry.settle(values, state, self._time)
+
+    @cached_property
+    def _clearances(self) -> Array:
+        """The gaps at the centre. None is relied on if a size, a place or a turn could close it."""
+        scene, run = self._scene, self._run
+        shaping = [
+            scene.of_bodies("radius"),
+            *(c for p in scene.fixtures for c in p.roles.values()),
+        ]
+        if scene.rigid or (Prior(scene).source[np.concatenate(shaping)] >= 0).any():
+            return np.full(len(self._geometry.indices), -np.inf)
+        position = self._centre[None, :, scene.position]
+        return self._geometry.gaps(run.typical_values[None], position, time=self._time)[0][0]
+
+    @cached_property
+    def _nearby(self) -> Geometry:
+        near = self._clearances < 2 * self._run.radius
+        return Geometry(self._scene, np.array(self._geometry.indices, np.intp)[near])
+
+    @cached_property
+    def _inverse(self) -> Array:
+        sizes = np.resize(self._run.state_sizes, self._basis.shape[1])
+        scaled = self._basis / sizes
+        return np.linalg.solve(scaled @ scaled.T, scaled / sizes).T
+
+    def _directions(self, line: Array, own: Array, creeping: Array) -> Array:
+        """`[score, body, :]`: the change of state that one unit of each score makes."""
+        run, scene = self._run, self._scene
+        held = self._geometry.settle(run.typical_values[None], self._centre[None], self._time)
+        free = self._geometry.free_directions(run.typical_values, held[0, :, scene.position])
+        free = _by_unit(np.moveaxis(free, -1, 0), scene.units, own)
+        speed = np.abs(line[:, scene.velocity]).max(initial=_BREADTH * run.speed)
+        still = np.isfinite(creeping)
+        speeds = np.where(still, creeping, speed)[np.abs(free).sum(axis=-1).argmax(axis=-1)]
+        moving = free[speeds > 0] * speeds[speeds > 0, None, None]
+
+        tracked = np.isfinite(run.seen[..., scene.angle]).any(axis=0)
+        turns = tracked | np.isfinite(run.seen[..., scene.angular_velocity]).any(axis=0)
+        spins = scene.free_spins & (~still[:, None] | turns)  # it may turn on the spot
+        # A spin that is not measured is taken to be about as fast as rolling, at most.
+        spin = run.spin * (_BREADTH if tracked.any() else 1.0)
+        if scene.rolls:
+            spin = np.abs(line[:, scene.velocity] / run.radius).max(initial=spin)
+        spin = np.abs(line[:, scene.angular_velocity]).max(initial=spin)
+
+        velocities = self._placed(moving, scene.velocity)
+        if scene.rolls:
+            velocities += self._rolling(moving * still[:, None])
+        return np.concatenate(
+            [
+                self._placed(free * (_BREADTH * run.extent), scene.position),
+                # An angle that is not measured starts at zero.
+                self._placed(np.pi * _each(tracked & own[:, None]), scene.angle),
+                velocities,
+                self._placed(spin * _each(spins & own[:, None]), scene.angular_velocity),
+            ]
+        )
+
+    def _placed(self, directions: Array, field: slice) -> Array:
+        states = np.zeros((len(directions), *self._centre.shape))
+        states[..., field] = directions
+        return states
+
+    def _rolling(self, velocity: Array) -> Array:
+        """The states that hold just the roll with which balls move at `velocity[..., body, :]`."""
+        scene, states = self._scene, np.zeros((*velocity.shape[:-1], self._centre.shape[-1]))
+        rates = scene.rolling / scene.radii(self._run.typical_values)
+        states[..., scene.angular_velocity][..., : scene.axes] = velocity * rates[:, None]
+        return states
+
+
+def _each(marked: Array) -> Array:
+    """One array like `marked` for each of its true entries, with a one there."""
+    return np.eye(marked.size)[marked.ravel()].reshape(int(marked.sum()), *marked.shape)
+
+
+def _by_unit(motions: Array, units: Array, own: Array) -> Array:
+    """Orthonormal `motions[motion, body, axis]`, so that each moves one unit of `own` bodies."""
+    found = [motions[:0]]
+    for unit in np.unique(units[own]):
+        members = (units == unit) & own
+        part = motions[:, members].reshape(len(motions), -1)
+        strengths, directions = np.linalg.eigh(part.T @ part)
+        found.append(np.zeros((int(np.sum(strengths > 0.5)), *motions.shape[1:])))
+        kept = directions.T[strengths > 0.5]
+        found[-1][:, members] = kept.reshape(len(kept), members.sum(), motions.shape[-1])
+    return np.concatenate(found)
 
 
 def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
@@ -75,7 +156,7 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
 
     Also gives the standard errors.
     """
-    scene = run.scene
+    scene, time = run.scene, run.taken(run.time)
     state, errors = np.zeros(run.seen.shape[1:]), np.full(run.seen.shape[1:], np.inf)
     for body, freedom in np.ndindex(len(scene.bodies), scene.freedoms):
         frames = np.flatnonzero(np.isfinite(run.seen[:, body, freedom]))
@@ -84,17 +165,23 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
             continue
         track, name = run.seen[frames, body, freedom], "position"
         if freedom >= scene.axes and scene.rigid:
-            track, name = (
-                unwound(run.seen[frames, body, scene.angle])[:, freedom - 3],
-                "orientation",
-            )
+            track = unwound(run.seen[frames, body, scene.angle])[:, freedom - scene.axes]
+            name = "orientation"
         elif freedom >= scene.axes:
             track, name = np.unwrap(track), "angle"
-        since = run.time[frames] - run.time[max(frame, int(run.present[:, body].argmax()))]
-        terms = min(len(frames), 2)
-        weights = np.linalg.pinv(np.vander(since / run.duration, terms, increasing=True))
-        weights[1:] /= run.duration
-        entries = [freedom, freedom + scene.freedoms][:terms]
-        state[body, entries] = weights @ track
-        errors[body, entries] = run.noise_guess(name) * np.linalg.norm(weights, axis=1)
+        since = time[frames] - time[max(frame, int(run.present[:, body].argmax()))]
+        weights = _line_weights(since)
+        entries = [freedom, freedom + scene.freedoms][: len(weights)]
+        state[body, entries] = weights @ (track - track[0])
+        state[body, freedom] += track[0]
+        errors[body, entries] = run.noise_guess(name) * np.sqrt(np.square(weights).sum(axis=1))
     return state, errors
+
+
+def _line_weights(since: Array) -> Array:
+    """The least-squares weights of the value at zero and, given two points, of the slope."""
+    if len(since) == 1:
+        return np.ones((1, 1))
+    centred = since - since.mean()
+    slope = centred / (centred @ centred)
+    return np.array([1 / len(since) - since.mean() * slope, slope])

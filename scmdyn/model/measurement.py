@@ -1,52 +1,29 @@
-"""The likelihood of what was seen, given the true states.
+"""The observation model: what was seen, less what the true states say.
 
-An error of z sd costs z²/2 up to `KNEE`, as a Gaussian's does, and then grows as log z, so a
-point that the tracker threw far off has little pull. Errors in neighbouring frames may be
-correlated, as a first-order autoregression.
+Errors in neighbouring frames may be correlated, as a first-order autoregression.
 """
 
-from math import erf, exp, log, pi, sqrt
+from math import pi
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
-from scmdyn.abduction import kernels
-from scmdyn.abduction.kernels import KNEE
+from scmdyn._compiling import cached
 from scmdyn.model.run import Run
 from scmdyn.model.scales import NOISE_NAMES, Scales
-
-CORE = sqrt(2 * pi) * erf(KNEE / sqrt(2))  # the areas under exp(-cost)
-TAILS = 2 * exp(-(KNEE**2) / 2) * KNEE / (KNEE**2 - 1)
-LOG_AREA = log(CORE + TAILS)
-
-
-def cost(squares: Array) -> Array:
-    """The cost of errors whose squares, in sd, are given."""
-    return (np.minimum(squares, KNEE**2) + KNEE**2 * np.log(np.maximum(squares / KNEE**2, 1))) / 2
-
-
-def errors_at(shares: Array, carried: Array) -> Array:
-    """Errors `[..., time, body, component]` in sd, from uniform `shares`."""
-    area = np.minimum(shares, 1 - shares) * (CORE + TAILS)  # beyond the error
-    core = -ndtri(ndtr(-KNEE) + np.maximum(area - TAILS / 2, 0.0) / sqrt(2 * pi))
-    tail = KNEE * (np.maximum(area, 1e-30) / (TAILS / 2)) ** (-1 / (KNEE**2 - 1))
-    errors = np.where(area < TAILS / 2, tail, core) * np.sign(shares - 0.5)
-    for frame in np.flatnonzero(carried.any(axis=(1, 2))):
-        errors[..., frame, :, :] *= np.sqrt(1 - carried[frame] ** 2)
-        errors[..., frame, :, :] += carried[frame] * errors[..., frame - 1, :, :]
-    return errors
+from scmdyn.model.stage import Residuals
 
 
 def carried_shares(run: Run, first: int, last: int, correlation: float) -> Array:
     """`[frame, body, :]`: the share of the error one frame before that each error keeps."""
     frames = np.arange(first, last + 1)
     gaps = np.abs(run.time[frames] - run.time[frames - 1]) / run.frame_time
-    return np.isfinite(run.seen[frames - 1]) * ((frames > 0) * correlation**gaps)[:, None, None]
+    shares = (frames > 0) * correlation**gaps
+    return np.isfinite(run.counted[frames - 1]) * shares[:, None, None]
 
 
 class Measurement:
-    """The numbers that were measured in the frames `first` to `last`, as one flat list.
+    """The numbers that count in the frames `first` to `last`, as one flat list.
 
     Methods take `states[draw, frame, body, :]`, whose frames begin at `max(first - 1, 0)`.
     """
@@ -55,44 +32,71 @@ class Measurement:
         self, run: Run, scales: Scales, first: int, last: int, correlation: float = 0.0
     ) -> None:
         origin = max(first - 1, 0)
-        seen = run.seen[origin : last + 1]
+        seen, relative = run.counted[origin : last + 1], run.relative_noise[origin : last + 1]
         counted = np.isfinite(seen)
         counted[: first - origin] = False
-        self._entries = np.flatnonzero(counted)
         frame, self.body, self.entry = np.nonzero(counted)
         self.frame = origin + frame
-        self.seen = seen[counted]
         groups = np.zeros(seen.shape[-1], np.intp)
         for name, entries in run.fields.items():
             groups[entries] = scales.group[NOISE_NAMES[name]]
-        self.group = groups[self.entry]
+        #: The group in `Scales` of each number's noise, and the sd of its error over that noise.
+        self.group, self.relative = groups[self.entry], relative[counted]
+        self.residuals = Residuals(
+            self.group, run.scene.units[self.body], run.state_sizes[self.entry]
+        )
+        self._places = np.flatnonzero(counted)
+        self._earlier = self._places - seen[0].size * (frame > 0)
+        self._seen = np.nan_to_num(seen).ravel()
         angle = run.scene.angle
-        self._angles = np.flatnonzero((angle.start <= self.entry) & (self.entry < angle.stop))
-        self.carried = carried_shares(run, origin, last, correlation)[counted]
-        relative = run.relative_noise[origin : last + 1]
-        self.relative = relative[counted]
-        self._earlier: Array | None = None
+        self._periodic = (angle.start <= self.entry) & (self.entry < angle.stop)
+        self._kept, self.shrink = np.zeros(len(frame)), self.relative
         if correlation:
-            self._earlier = self._entries - seen[0].size * (frame > 0)
-            self._seen_earlier = np.nan_to_num(seen.ravel()[self._earlier])
-            self._kept = self.carried * self.relative / relative.ravel()[self._earlier]
-        #: The sd of what is new in each error, over its variable's noise.
-        self.shrink = np.sqrt(1 - self.carried**2) * self.relative
-        self._even = run.position_sd is None
+            carried = carried_shares(run, origin, last, correlation)[counted]
+            self._kept = carried * self.relative / relative.ravel()[self._earlier]
+            #: The sd of what is new in each error, over its variable's noise.
+            self.shrink = np.sqrt(1 - carried**2) * self.relative
+        self.log_norm = -float(np.log(self.shrink).sum())
 
     def __len__(self) -> int:
-        return len(self.seen)
+        return len(self._places)
 
     def errors(self, states: Array) -> Array:
         """`[draw, number]`: what the states say less what was seen."""
-        return kernels.errors(
-            states.reshape(len(states), -1), self._entries, self.seen, self._angles
-        )
+        return self._whitened(states, np.zeros(len(self)), np.ones(len(self)), 0)
 
-    def innovations(self, states: Array) -> Array:
-        """The errors made independent, each with its variable's noise as its sd."""
-        errors, flat = self.errors(states), states.reshape(len(states), -1)
-        if self._earlier is None:
-            return errors if self._even else errors / self.relative
-        before = kernels.errors(flat, self._earlier, self._seen_earlier, self._angles)
-        return (errors - self._kept * before) / self.shrink
+    def innovations(self, states: Array, room: int = 0) -> Array:
+        """The errors made independent, each with its variable's noise as its sd.
+
+        That many columns of `room` are left empty before them.
+        """
+        return self._whitened(states, self._kept, self.shrink, room)
+
+    def _whitened(self, states: Array, kept: Array, shrink: Array, room: int) -> Array:
+        flat = np.ascontiguousarray(states).reshape(len(states), -1)
+        places = self._places, self._earlier, self._periodic
+        return _whitened(flat, self._seen, *places, kept, shrink, room)
+
+
+@cached(nogil=True, error_model="numpy")
+def _whitened(
+    states: Array,
+    seen: Array,
+    places: Array,
+    earlier: Array,
+    periodic: Array,
+    kept: Array,
+    shrink: Array,
+    room: int,
+) -> Array:
+    found = np.empty((len(states), room + len(places)))
+    for draw in range(len(states)):
+        for i in range(len(places)):
+            error, before = states[draw, places[i]] - seen[places[i]], 0.0
+            if kept[i]:
+                before = states[draw, earlier[i]] - seen[earlier[i]]
+            if periodic[i]:
+                error -= 2 * pi * np.rint(error / (2 * pi))
+                before -= 2 * pi * np.rint(before / (2 * pi))
+            found[draw, room + i] = (error - kept[i] * before) / shrink[i]
+    return found

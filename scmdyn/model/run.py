@@ -6,33 +6,31 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
-from scmdyn.abduction.diagnostics import label
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import left_by_sinking
-from scmdyn.graph.tracks import (
-    UNMEASURED,
-    align,
-    axes_of,
-    checked_time,
-    field_slices,
-    without_routed,
-)
+from scmdyn.graph.tracks import field_slices
 
-_MAD = 0.6745  # the median size of a standard normal
-_STRETCH = 10  # frames
+MAD = 0.6745  # the median size of a standard normal
+_STRETCH, _LONGEST_STRETCH = 10, 50  # frames
+_HELD = 5  # of the frames in which a tracker holds a position, one in this many counts
+_SIZES = ("radius", "duration", "frame_time", "extent", "speed", "spin", "rough_noise")
 #: The least noise, as a share of a variable's size. Engines' own errors stay well below it.
 LEAST_NOISE = 3e-5
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`seen[time, body, :]` is laid out as a state is, with NaN for what was not measured."""
+    """`seen[time, body, :]` is laid out as a state is, with NaN for what was not measured.
+
+    `time` is the data's own clock. Where a video dropped or repeated frames, each was really taken
+    `lag[time]` later. Abduction adds three masks. The likelihood leaves out `skipped[time, body]`.
+    In `unexplained[stretch, body]` something outside the graph acted, and in `tangled[stretch,
+    body]` impacts came too fast to be read. In both the body is `outside` the equations.
+    """
 
     scene: Scene
     time: Array
@@ -41,6 +39,17 @@ class Run:
     episode: Hashable | None = None
     splits: Array | None = None  # in place of the usual `knots`
     position_sd: Array | None = None  # [time, body, axis], as the tracker gave it
+    lag: Array | None = None
+    skipped: Array | None = None
+    unexplained: Array | None = None
+    tangled: Array | None = None
+    repeats: int = 0  # the frames that showed the one before again, and are NaN in `seen`
+
+    def changed(self, **fields: Any) -> "Run":
+        """With other fields, but the same typical sizes, so that scales keep their meaning."""
+        other = replace(self, **fields)
+        vars(other).update({name: getattr(self, name) for name in _SIZES})
+        return other
 
     @property
     def label(self) -> str:
@@ -62,13 +71,26 @@ class Run:
     def radius(self) -> float:
         return float(np.median(self.scene.radii(self.typical_values)))
 
-    @property
+    @cached_property
     def duration(self) -> float:
         return float(self.time[-1] - self.time[0])
 
     @cached_property
     def frame_time(self) -> float:
         return float(np.median(np.diff(self.time)))
+
+    @property
+    def time_tolerance(self) -> float:
+        """Times that differ by less than this differ by rounding alone."""
+        return max(1e-6 * self.frame_time, 4 * float(np.spacing(np.abs(self.time).max())))
+
+    def taken(self, time: Array) -> Array:
+        """The true times at which the data's clock shows `time`."""
+        return time if self.lag is None else time + np.interp(time, self.time, self.lag)
+
+    def shown(self, time: Array) -> Array:
+        """The inverse of `taken`."""
+        return time if self.lag is None else time - np.interp(time, self.time + self.lag, self.lag)
 
     @cached_property
     def extent(self) -> float:
@@ -97,7 +119,7 @@ class Run:
             "angular_velocity": self.spin,
         } | ({"roll": self.spin} if self.scene.rolls else {})
 
-    @property
+    @cached_property
     def state_sizes(self) -> Array:
         """`sizes` for each entry of a body's state."""
         return np.repeat(list(self.sizes.values())[:4], [self.scene.axes, self.scene.spins] * 2)
@@ -128,9 +150,49 @@ class Run:
         if self.splits is not None:
             return self.splits
         steps = len(self.time) - 1
-        count = max(round(steps / _STRETCH), min(steps // 3, _STRETCH), 1)
+        # At a high frame rate, a stretch lasts until a body has moved by about its radius.
+        frames = np.clip(self.radius / (self.speed * self.frame_time), _STRETCH, _LONGEST_STRETCH)
+        count = max(round(steps / frames), min(steps // 3, _STRETCH), 1)
         changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
         return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)
+
+    @cached_property
+    def outside(self) -> Array:
+        """`[stretch, body]`."""
+        return self.mask("unexplained") | self.mask("tangled")
+
+    def mask(self, name: str) -> Array:
+        """One of the masks over `[stretch, body]`, with nothing marked if the run lacks it."""
+        own = getattr(self, name)
+        return np.zeros((len(self.knots) - 1, self.seen.shape[1]), bool) if own is None else own
+
+    @cached_property
+    def counted(self) -> Array:
+        """`seen`, with NaN for what the likelihood leaves out."""
+        left_out = self._held.copy() if self.skipped is None else self._held | self.skipped
+        left_out[1:] |= self.outside.repeat(np.diff(self.knots), axis=0)
+        return np.where(left_out[..., None], np.nan, self.seen)
+
+    @cached_property
+    def bridged(self) -> Array:
+        """`seen`, with straight lines across its gaps, and zero for what was never measured."""
+        columns = self.seen.reshape(len(self.time), -1).T.copy()
+        for column in columns:
+            known = np.isfinite(column)
+            column[:] = np.interp(self.time, self.time[known], column[known]) if known.any() else 0
+        return columns.T.reshape(self.seen.shape)
+
+    @cached_property
+    def _held(self) -> Array:
+        """`[time, body]`: in noisy tracks, a position that a tracker wrote again and again is one
+        measurement, and would make the noise seem small.
+        """
+        held = np.zeros(self.present.shape, bool)
+        if self.rough_noise["position"] > LEAST_NOISE * self.extent:
+            same = (np.diff(self.seen[..., self.scene.position], axis=0) == 0).all(axis=-1)
+            held[2:-1] = same[:-2] & same[1:-1] & same[2:]
+            held[::_HELD] = False
+        return held
 
     @cached_property
     def sunk(self) -> Array:
@@ -146,7 +208,8 @@ class Run:
         """The times and values at which each component of each body was measured."""
         seen, turns = self.seen[..., entries], self.scene.rigid and entries == self.scene.angle
         columns = (unwound(seen) if turns else seen).reshape(len(self.time), -1).T
-        tracks = [(self.time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
+        time = self.taken(self.time) - self.time[0]
+        tracks = [(time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
         angles = self.scene.axes <= entries.start < self.scene.freedoms
         return [(t, np.unwrap(x) if angles else x) for t, x in tracks]
 
@@ -167,80 +230,14 @@ class Run:
                 )
                 apart = (times[:, :, None] - times[:, None, :]) / self.duration + np.eye(5)
                 weights = 1 / apart.prod(axis=2)  # those of the fourth divided difference
-                scores.append((weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1))
+                values = values - values[:, :1]
+                own = (weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1)
+                # A value that is held says nothing of the noise, unless all are.
+                scores.append(own[values.any(axis=1)] if values.any() else own[:1])
         found = np.abs(np.concatenate(scores))
-        return float(np.median(found)) / _MAD if len(found) else 0.01 * size
+        return float(np.median(found)) / MAD if len(found) else 0.01 * size
 
 
-def runs_of(
-    scene: Scene, data: xr.Dataset, rejected: dict[Hashable, str] | None = None
-) -> list[Run]:
-    """Each episode of `data`, checked against the scene.
-
-    If `rejected` is given, an episode that cannot be used is put there, unless none can.
-    """
-    axes_of(data)
-    if "time" not in data.coords:
-        raise InputError("The run has no time coordinate. Add one with .assign_coords(time=...).")
-    time = checked_time(data["time"].values, 3)
-    data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
-    data = data.drop_vars("roll", errors="ignore")  # which nothing sees from above
-    if "episode" not in data["position"].dims:
-        own = data["episode"].item() if "episode" in data.coords else None
-        run = _checked(Run(scene.of_episode(own), time, *align(scene, data)))
-        return [_with_sd(run, data) if "position_sd" in data else run]
-    labels = data["episode"].values.tolist()
-    if not labels or len(set(labels)) < len(labels):
-        raise InputError(f"The episodes {labels} need distinct labels, and at least one.")
-    try:
-        aligned = list(zip(*align(scene, data), strict=True))
-    except InputError:  # which may be one episode's fault
-        aligned = []
-    runs, faults = [], {}
-    for index, episode in enumerate(labels):
-        try:
-            seen, present = aligned[index] if aligned else align(scene, data.isel(episode=index))
-            run = _checked(Run(scene.of_episode(episode), time, seen, present, episode))
-            runs.append(_with_sd(run, data.isel(episode=index)) if "position_sd" in data else run)
-        except InputError as error:
-            faults[episode] = label(episode) + str(error)
-    if faults and (rejected is None or not runs):
-        raise InputError(next(iter(faults.values())))
-    if rejected is not None:
-        rejected.update(faults)
-    return runs
-
-
-def _with_sd(run: Run, data: xr.Dataset) -> Run:
-    given, position = data["position_sd"], data["position"]
-    if given.dtype.kind not in "iuf" or set(given.dims) - set(position.dims):
-        raise InputError("position_sd must hold numbers over some of position's dimensions.")
-    given = given.broadcast_like(position).where(np.isfinite(given))
-    as_tracks = without_routed(run.scene, given.to_dataset(name="position"))
-    sd = align(run.scene, as_tracks)[0][..., run.scene.position]
-    measured = np.isfinite(run.seen[..., run.scene.position])
-    for frame, body, _ in np.argwhere(measured & ~(sd > 0)):
-        raise InputError(
-            f"The position_sd of body {run.scene.bodies[body]!r} in frame {frame} is not a finite "
-            "number above zero. Give one wherever there is a position, or drop position_sd."
-        )
-    return replace(run, position_sd=np.where(measured, sd, np.nan))
-
-
-def _checked(run: Run) -> Run:
-    located: Any = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
-    if located.any(axis=1).sum() < 3:
-        raise InputError("Fewer than three frames hold a position. Give at least three.")
-    entries = (np.diff(run.present, axis=0, prepend=False) & run.present).sum(axis=0)
-    for body, count, entered in zip(run.scene.bodies, located.sum(0), entries, strict=True):
-        if entered and not count:
-            raise InputError(
-                f"Body {body!r} is not seen in any frame. Add its track, or mark it as absent "
-                "with present=False, or remove its node."
-            )
-        if entered > 1:
-            raise InputError(
-                f"Body {body!r} leaves the scene and comes back. If it was only hidden, use NaN "
-                "in place of present=False. If not, give it a second node."
-            )
-    return run
+def label(episode: Hashable | None) -> str:
+    """What a message about an episode begins with."""
+    return "" if episode is None else f"Episode {episode!r}: "

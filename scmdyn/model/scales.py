@@ -41,7 +41,9 @@ _RIGID = {
     "drift": ((1.0, 0.003, 1.0),),
     "model_error": ((1.0, 0.06, 0.8),),
 }
-_CAUTIOUS = 0.02
+_CAUTIOUS, _CAUTIOUS_SCORE = 0.02, 0.3  # a model error, and the score of one that the user gave
+# A search blurs exact data to this share of a radius, so that an impact's time can be caught.
+_BLUR = 0.01
 _SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
 
 
@@ -52,8 +54,9 @@ class Learned(dict[str, Distribution]):
 class Scales:
     """Each scale is a known number or has a prior.
 
-    `sds[..., group]` lists a fixed 1 and then each scale, in the order of `priors`. The drift and
-    the kicks come last.
+    `sds[..., group]` lists a fixed 1, for standard normal scores, and then each scale in the order
+    of `priors`. `drift` and `kick` are the groups of the process noise, and `noises` those of the
+    measurements.
     """
 
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
@@ -84,40 +87,51 @@ class Scales:
         #: Whether the equations are taken to hold exactly.
         self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}
+        self.drift, self.kick = self.group["drift"], self.group["model_error"]
+        self.noises = [group for name, group in self.group.items() if name in NOISE_NAMES.values()]
         self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
         for name in self.unknown.keys() - tables:
             tables[name] = quantiles(self.unknown[name], POSITIVE, name)[0]
         self._quantiles = Quantiles([tables[name] for name in self.unknown])
-        self._free = [self.group[name] for name in self.unknown]
+        #: The groups of the unknown scales.
+        self.free = [self.group[name] for name in self.unknown]
         known = [np.nan if isinstance(p, Distribution) else p for p in self.priors.values()]
         self._known = np.array([1.0, *known])
         self._known[self._known == 0] = 1.0  # such a group has no members
 
     def sds(self, scores: Array) -> Array:
         sds = np.tile(self._known, (*scores.shape[:-1], 1))
-        sds[..., self._free] = self._quantiles.at(scores)
+        sds[..., self.free] = self._quantiles.at(scores)
         return sds
 
-    def inexact(self, kicks: float | None = None, drift: float = 0.0) -> "Scales":
-        """The default scales for data that are known not to be exact.
-
-        `kicks` is their size, if that is known. If not, a large `drift` leads one to expect more.
-        """
-        _, median, spread = _DEFAULTS["model_error"][1]
-        parts = [(1.0, kicks, 0.08) if kicks else (1.0, max(median, _SLOPPY * drift), spread)]
-        other, (prior, table) = copy(self), _mixture(parts)
+    def with_kicks(self, median: float, spread: float) -> "Scales":
+        """With a log-normal prior for the size of the kicks."""
+        tables = dict(zip(self.unknown, self._quantiles.table, strict=True))
+        prior, tables["model_error"] = _mixture([(1.0, median, spread)])
+        other = copy(self)
         other.priors = self.priors | {"model_error": prior}
-        other.unknown = self.unknown | {"model_error": prior}
-        other._quantiles = Quantiles([*self._quantiles.table[:-1], table])
+        other._arrange(tables)
         return other
 
-    def cautious(self) -> Array:
-        """`sds` with a model error that is on the large side."""
-        sds = self.sds(np.full(len(self.unknown), 0.3))
-        return np.append(sds[:-2], [_CAUTIOUS] * 2) if self.default else sds
+    def inexact(self, drift: float) -> "Scales":
+        """For data that clearly drift. They are not exact, so neither are their impacts."""
+        _, median, spread = _DEFAULTS["model_error"][1]
+        return self.with_kicks(max(median, _SLOPPY * drift), spread)
+
+    def cautious(self, runs: Sequence[Run]) -> Array:
+        """`sds` on the large side, at which a search is not led astray by small errors."""
+        sds = self.sds(np.full(len(self.unknown), _CAUTIOUS_SCORE))
+        if self.default:
+            sds[[self.drift, self.kick]] = _CAUTIOUS
+        for field, name in NOISE_NAMES.items():
+            guesses = [_blurred(run, field) for run in runs if field in run.fields]
+            if guesses:
+                group = self.group[name]
+                sds[group] = max(*guesses, 0.0 if name in self.unknown else sds[group])
+        return sds
 
     def scores_of(self, sds: Array) -> Array:
-        return self._quantiles.scores_of(sds[..., self._free])
+        return self._quantiles.scores_of(sds[..., self.free])
 
     def bounds(self, name: str) -> tuple[float, float]:
         """The least and the most that an unknown scale can be."""
@@ -131,6 +145,10 @@ class Scales:
 
     def named(self, sds: Array) -> dict[str, Array]:
         return {k: sds[..., i] * (self.priors[k] != 0) for k, i in self.group.items()}
+
+
+def _blurred(run: Run, field: str) -> float:
+    return max(run.noise_guess(field), _BLUR * run.sizes[field] * run.radius / run.extent)
 
 
 def _mixture(parts: Sequence[tuple[float, float, float]]) -> tuple[Distribution, Array]:

@@ -1,227 +1,221 @@
-"""The joint density as a chain of stages, which is what makes long, chaotic runs tractable.
+"""The state-space model of runs that share some unknowns. It alone says what is random, and how."""
 
-A stage takes a `vector[draw, :]` (the unknowns' coordinates, then the state) and its own
-`control[draw, :]`, and gives the next vector. The controls of all stages are the model's latent
-variables. Each has a normal prior whose sd is that of its group in `Scales`.
-"""
-
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.scene import Scene
-from scmdyn.model.coordinates import Coordinates
-from scmdyn.model.dynamics import Course
+from scmdyn.graph.subscenes import Subscenes
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.initial_state import Opening
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.model.stage import Layout, Point
+from scmdyn.model.start import Start
+from scmdyn.model.transition import Transition
+
+# Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
+_NUDGE = 1e-7
 
 
-class Step(NamedTuple):
-    """What a stage gives. `strays` are its controls' departures from their prior mean."""
+class Estimate(NamedTuple):
+    """A path through one run, in terms that outlast a change of the model.
 
-    vector: Array
-    values: Array
-    strays: Array
-    states: Array | None = None
-    hits: Array | None = None
-    impacts: Array | None = None
+    It has the `unknowns[stretch, :]` as coordinates, the `states[time, body, :]`, the
+    `disturbance[stretch, 2, body, freedom]` and the `delays[stretch, body]`. It need not be
+    continuous from stretch to stretch.
+    """
 
+    unknowns: Array
+    states: Array
+    disturbance: Array
+    delays: Array
 
-class Stage(Protocol):
-    @property
-    def coordinates(self) -> Coordinates: ...
-
-    @property
-    def groups(self) -> Array:
-        """The group of each control."""
-
-    @property
-    def frames(self) -> int: ...
-
-    @property
-    def measurement(self) -> Measurement | None: ...
-
-    def step(self, vector: Array, values: Array, control: Array) -> Step: ...
+    def take_in(self, part: "Estimate", stage: Transition, bodies: Array, unknowns: Array) -> None:
+        """Copy one stage of the estimate for some bodies, which has some of the unknowns."""
+        frames = slice(stage.first, stage.last + 1)
+        self.unknowns[stage.stretch, unknowns] = part.unknowns[stage.stretch]
+        self.states[frames, bodies] = part.states[frames]
+        self.disturbance[stage.stretch][:, bodies] = part.disturbance[stage.stretch]
+        self.delays[stage.stretch, bodies] = part.delays[stage.stretch]
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Begins a run. Its controls are the first state's scores, then the unknowns that it `owns`.
+class StateSpaceModel:
+    """A `Start` and then a `Transition` for each stretch, for each of the `runs` in turn.
 
-    A `proposal` stands in for those unknowns' prior.
+    The runs share the unknowns in `pooled`. `correlation` is that of the noise in neighbouring
+    frames, and `drift_time` the drift's correlation time.
     """
 
-    course: Course
-    opening: Opening
-    coordinates: Coordinates
-    owns: Array
-    measurement: Measurement
-    proposal: Gaussian | None = None
-    frames = 1
+    runs: tuple[Run, ...]
+    dynamics: tuple[Dynamics, ...]
+    scales: Scales
+    pooled: Array
+    correlation: float = 0.0
+    drift_time: float = 0.0
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "StateSpaceModel":
+        return cls(tuple(runs), tuple(map(Dynamics, runs)), scales, pooled)
 
     @cached_property
-    def groups(self) -> Array:
-        return np.zeros(len(self.opening) + len(self.owns), np.intp)
-
-    def step(self, vector: Array, values: Array, control: Array) -> Step:
-        first, unknowns = control[:, : len(self.opening)], vector[:, : len(self.coordinates)].copy()
-        unknowns[:, self.owns] = control[:, len(self.opening) :]
-        scores = self.coordinates.scores(unknowns)
-        values = self.coordinates.prior.values(scores)
-        state = self.opening.state(values, first)
-        strays = scores[:, self.owns]
-        if self.proposal is not None:
-            strays = np.linalg.solve(self.proposal.cholesky, (strays - self.proposal.mean).T).T
-        vector = np.concatenate([unknowns, state.reshape(len(state), -1)], axis=1)
-        return Step(
-            vector, values, np.ascontiguousarray(np.hstack([first, strays])), state[:, None]
+    def layout(self) -> Layout:
+        run, dynamics = self.runs[0], self.dynamics[0]
+        scene, known = run.scene, len(self.pooled)
+        remembered = scene.freedoms if self.drift_time else 0
+        parts = [
+            (np.ones(known), _owners_of_unknowns(dynamics)),
+            (np.tile(run.state_sizes, len(scene.bodies)), scene.units.repeat(run.seen.shape[-1])),
+            (np.ones(remembered * len(scene.bodies)), scene.units.repeat(remembered)),
+        ]
+        sizes, owners = map(np.concatenate, zip(*parts, strict=True))
+        of_nodes = np.append(scene.units, np.full(len(scene.nodes) - len(scene.bodies), -1))
+        # Far from the origin, rounding would swamp the usual step.
+        farthest = max(np.nanmax(np.abs(each.seen[..., scene.position])) for each in self.runs)
+        return Layout(
+            unknowns=slice(0, known),
+            state=slice(known, known + run.seen[0].size),
+            memory=slice(known + run.seen[0].size, len(sizes)),
+            sizes=sizes,
+            owners=owners,
+            units=int(scene.units.max()) + 1,
+            event_owners=of_nodes[dynamics.ends],
+            nudge=max(_NUDGE, float(np.sqrt(4 * np.spacing(farthest) / run.extent))),
         )
 
-    def log_volume(self, vector: Array) -> Array:
-        """The log of the coordinates' volume over that of the scores, at the vector it gave."""
-        scores = self.coordinates.scores(vector[:, : len(self.coordinates)])
-        return self.coordinates.log_slopes(scores)[:, self.owns].sum(axis=1)
+    @cached_property
+    def prior(self) -> Gaussian:
+        """The Gaussian that is most like the prior of one run's unknowns, over their scores."""
+        belief = self.runs[0].scene.belief
+        if belief is None:
+            return Gaussian.standard(len(self.pooled))
+        return Gaussian.of(belief.mean, belief.covariance)
 
+    @cached_property
+    def episodes(self) -> list[tuple[Start, list[Transition]]]:
+        """The stages of each run."""
+        found, shared = [], (self.layout, self.scales)
+        for index, (run, dynamics) in enumerate(zip(self.runs, self.dynamics, strict=True)):
+            owns = np.flatnonzero(~self.pooled | (index == 0))
+            owns = owns[np.argsort(dynamics.coordinates.prior.discrete[owns], kind="stable")]
+            gaussian = None if run.scene.belief is None else self.prior.marginal(owns)
+            first = Measurement(run, self.scales, 0, 0)
+            transitions = [
+                Transition(dynamics, run, *shared, stretch, self.correlation, self.drift_time)
+                for stretch in range(len(run.knots) - 1)
+            ]
+            found.append((Start(dynamics, run, self.layout, first, owns, gaussian), transitions))
+        return found
 
-@dataclass(frozen=True, eq=False)
-class Stretch:
-    """Moves from the frame `first` to the frame `last`. Its controls are the disturbances.
+    @cached_property
+    def stages(self) -> list[Start | Transition]:
+        stages: list[Start | Transition] = []
+        for start, transitions in self.episodes:
+            stages += [start, *transitions]
+        return stages
 
-    `span` is the whole stretch's duration, which ending it early leaves alone. The contact
-    `cut` does not act. The likelihood reads `counted`, if that is given, in place of the run.
-    """
+    def with_run(self, index: int, run: Run) -> "StateSpaceModel":
+        """With other knots or masks in one run."""
+        return replace(self, runs=(*self.runs[:index], run, *self.runs[index + 1 :]))
 
-    course: Course
-    coordinates: Coordinates
-    scales: Scales
-    first: int
-    last: int
-    span: float
-    correlation: float = 0.0
-    cut: int | None = None
-    counted: Run | None = None
+    def alone(self, index: int) -> "StateSpaceModel":
+        """The model of one of the runs."""
+        return replace(self, runs=(self.runs[index],), dynamics=(self.dynamics[index],))
+
+    def releasing(self, stage: Transition, unit: int, tangled: bool) -> "StateSpaceModel":
+        """With a unit outside the equations during that stage, for one of the two reasons."""
+        index, name = self.dynamics.index(stage.dynamics), "tangled" if tangled else "unexplained"
+        run = self.runs[index]
+        mask = run.mask(name).copy()
+        mask[stage.stretch] |= (run.scene.units == unit) & run.modelled[stage.first]
+        return self.with_run(index, run.changed(**{name: mask}))
 
     @property
-    def frames(self) -> int:
-        return self.last - self.first
+    def divisible(self) -> bool:
+        """Whether `among` can be used."""
+        return len(self.runs[0].scene.networks) <= 1
+
+    def among(self, units: Array) -> tuple["StateSpaceModel", Array, Array]:
+        """The model of some units of one run, and where its bodies and its vector lie in ours."""
+        (run,) = self.runs
+        bodies = np.flatnonzero(np.isin(run.scene.units, units))
+        scene, components = self._subscenes.among(bodies)
+        masks = {name: getattr(run, name) for name in ("position_sd", "unexplained", "tangled")}
+        own = run.changed(
+            scene=scene,
+            seen=run.seen[:, bodies],
+            present=run.present[:, bodies],
+            splits=run.knots,
+            **{name: mask[:, bodies] for name, mask in masks.items() if mask is not None},
+        )
+        pooled = self.pooled[components]
+        model = replace(self, runs=(own,), dynamics=(Dynamics(own),), pooled=pooled)
+        owned = np.isin(self.layout.owners, units)
+        owned[self.layout.unknowns] = False
+        return model, bodies, np.append(components, np.flatnonzero(owned))
 
     @cached_property
-    def groups(self) -> Array:
-        both = [self.scales.group["drift"], self.scales.group["model_error"]]
-        return np.repeat(both, 0 if self.scales.exact else np.prod(self.course.shape[1:]))
+    def _subscenes(self) -> Subscenes:
+        return Subscenes(self.runs[0].scene)
 
-    @cached_property
-    def measurement(self) -> Measurement:
-        run = self.counted or self.course.run
-        return Measurement(run, self.scales, self.first + 1, self.last, self.correlation)
+    def path(self, estimates: Sequence[Estimate]) -> list[Point]:
+        """A point for each stage, from an estimate for each run."""
+        points = []
+        for (start, transitions), estimate in zip(self.episodes, estimates, strict=True):
+            vector, scores = self.vector(estimate, 0), start.initial.scores_of(estimate.states[:1])
+            points.append(Point(vector, np.append(scores, vector[start.owns])))
+            for stage in transitions:
+                vector = self.vector(estimate, stage.stretch, stage.first)
+                noise = estimate.disturbance[stage.stretch], estimate.delays[stage.stretch]
+                control = stage.control(vector, *noise, estimate.states[stage.last])
+                points.append(Point(vector, control))
+        return points
 
-    def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
-        course, run, forcing = self.course, self.course.run, None
-        size = run.seen[0].size
-        if not self.scales.exact:
-            forcing = course.forcing(control.reshape(-1, *course.shape), self.span)
-        state = vector[:, -size:].reshape(-1, *run.seen.shape[1:])
-        time = run.time[self.first : self.last + 1]
-        states, *contacts = course.advance(self.scene, values, state, time, forcing, record=record)
-        vector = np.concatenate([vector[:, :-size], states[:, -1].reshape(-1, size)], axis=1)
-        return Step(vector, values, control, states, *contacts)
+    def vector(self, estimate: Estimate, stretch: int, frame: int = 0) -> Array:
+        """The vector that reaches a stretch, which begins at `frame`."""
+        memory = estimate.disturbance[stretch - 1, 0] * (stretch > 0) if self.drift_time else []
+        parts = estimate.unknowns[stretch], estimate.states[frame], memory
+        return np.concatenate([np.ravel(part) for part in parts])
 
-    @cached_property
-    def scene(self) -> Scene:
-        scene = self.course.cast(self.course.run.scene, self.first)
-        if self.cut is None:
-            return scene
-        ends = tuple(scene.nodes[end] for end in scene.contacts[self.cut].ends)
-        return scene.without(edges=[scene.edge_index(ends)])
+    def estimates(self, path: Sequence[Point], states: Sequence[Array]) -> Iterator[Estimate]:
+        """The inverse of `path`, given each stage's `states[frame, body, :]` there."""
+        along = iter(zip(path, states, strict=True))
+        for start, transitions in self.episodes:
+            estimate = self.blank(start.run)
+            next(along)
+            for stage, (point, own) in zip(transitions, along, strict=False):
+                self.record(estimate, stage, point, own)
+            yield estimate
 
+    def blank(self, run: Run) -> Estimate:
+        count, shape = len(run.knots) - 1, self.dynamics[0].shape
+        unknowns, disturbance = np.zeros((count, len(self.pooled))), np.zeros((count, *shape))
+        return Estimate(
+            unknowns, np.zeros(run.seen.shape), disturbance, np.zeros(run.outside.shape)
+        )
 
-@dataclass(frozen=True, eq=False)
-class Summary:
-    """Stands in for earlier stages: the vector is `centre + factor @ control`."""
-
-    coordinates: Coordinates
-    centre: Array
-    factor: Array
-    mean: Array  # of the controls
-    frames: int
-    measurement = None
-
-    @cached_property
-    def groups(self) -> Array:
-        return np.zeros(len(self.mean), np.intp)
-
-    def step(self, vector: Array, values: Array, control: Array) -> Step:
-        vector = self.centre + control @ self.factor.T
-        values = self.coordinates.values(vector[:, : len(self.coordinates)])
-        return Step(vector, values, control - self.mean)
+    def record(self, estimate: Estimate, stage: Transition, point: Point, states: Array) -> None:
+        """Write one stage's part of a path into an estimate."""
+        estimate.unknowns[stage.stretch] = point.vector[self.layout.unknowns]
+        estimate.states[stage.first : stage.last + 1] = states
+        estimate.disturbance[stage.stretch] = stage.disturbance(*(a[None] for a in point))[0]
+        estimate.delays[stage.stretch] = stage.delays(point.control[None])[0]
 
 
-class Chain:
-    """The stages of runs that share the unknowns in `pooled`, and what they have in common."""
-
-    def __init__(
-        self, runs: Sequence[Run], scales: Scales, pooled: Array, prior: Gaussian | None = None
-    ) -> None:
-        scene = runs[0].scene
-        self.runs, self.scales, self.pooled, self.prior = runs, scales, pooled, prior
-        self.correlation = 0.0
-        self.coordinates, self.skipped = Coordinates(scene), dict[Run, Array]()
-        self.stages: list[Start | Stretch] = []
-        for run in runs:
-            course, owns = Course(run), np.flatnonzero(~pooled | (not self.stages))
-            own = self.coordinates if run.scene is scene else Coordinates(run.scene)
-            measurement, known = Measurement(run, scales, 0, 0), prior and prior.marginal(owns)
-            self.stages.append(Start(course, Opening(run), own, owns, measurement, known))
-            for first, last in zip(run.knots, run.knots[1:], strict=False):
-                span = run.time[last] - run.time[first]
-                self.stages.append(Stretch(course, own, scales, first, last, span))
-        entries = runs[0].state_sizes
-        #: The typical size of each entry of a vector.
-        self.sizes = np.append(np.ones(len(pooled)), np.tile(entries, len(scene.bodies)))
-        #: `[contact, entry]`: whether an impact there changes that entry of a vector at once.
-        self.jolts = np.zeros((len(scene.contacts), len(self.sizes)), np.float32)
-        for jolts, contact in zip(self.jolts, scene.contacts, strict=True):
-            ends = [end for end in contact.ends if end < len(scene.bodies)]
-            moved = np.isin(scene.linkages, scene.linkages[ends])
-            jolts[len(pooled) :] = moved.repeat(len(entries))
-
-    def with_correlation(self, correlation: float) -> "Chain":
-        other = self._changed(lambda stage: replace(stage, correlation=correlation))
-        other.correlation = correlation
-        return other
-
-    def skipping(self, skipped: dict[Run, Array]) -> "Chain":
-        """The chain whose likelihood leaves out each run's `skipped[time, body]`."""
-        counted = {
-            run: replace(run, seen=np.where(mask[..., None], np.nan, run.seen))
-            for run, mask in skipped.items()
-        }
-        other = self._changed(lambda stage: replace(stage, counted=counted.get(stage.course.run)))
-        other.skipped = skipped
-        return other
-
-    def _changed(self, change: Callable[[Stretch], Stretch]) -> "Chain":
-        other = copy(self)
-        other.stages = [change(s) if isinstance(s, Stretch) else s for s in self.stages]
-        return other
-
-
-def through(stages: Sequence[Stage], frames: int) -> list[Stage]:
-    """The stages that cover the first `frames` frames, with the last cut short."""
-    kept: list[Stage] = []
-    for stage in stages:
-        if frames <= 0:
-            break
-        if isinstance(stage, Stretch) and stage.frames > frames:
-            stage = replace(stage, last=stage.first + frames)
-        kept.append(stage)
-        frames -= stage.frames
-    return kept
+def _owners_of_unknowns(dynamics: Dynamics) -> Array:
+    """An unknown of an edge acts through either end, so the first end may own it."""
+    scene, prior = dynamics.run.scene, dynamics.coordinates.prior
+    of_columns = np.full(len(scene.known), -1)
+    for placement in scene.placements:
+        if min(placement.ends) < len(scene.bodies):
+            for columns in placement.columns.values():
+                of_columns[columns] = scene.units[min(placement.ends)]
+    lowest, highest = np.full(len(prior) + 1, len(scene.bodies)), np.full(len(prior) + 1, -1)
+    np.minimum.at(lowest, prior.source, of_columns)
+    np.maximum.at(highest, prior.source, of_columns)
+    return np.where(lowest == highest, lowest, -1)[:-1]

@@ -32,7 +32,8 @@ from scmdyn.learning.changes.mechanisms import (
     mechanisms_of,
 )
 from scmdyn.learning.changes.refitting import refitted
-from scmdyn.model.run import Run, runs_of
+from scmdyn.model.reading import runs_of
+from scmdyn.model.run import Run
 from scmdyn.scm import SCM
 
 _SURE = 0.8

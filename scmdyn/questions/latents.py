@@ -22,7 +22,7 @@ from scmdyn.graph.learned import trained, with_training
 from scmdyn.graph.neural import LATENT_NAME
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.latents import likeliest_values, responding, share_made, unconfoundedness
-from scmdyn.model.run import runs_of
+from scmdyn.model.reading import runs_of
 from scmdyn.scm import SCM
 
 _EPISODES, _FEWEST = 40, 4

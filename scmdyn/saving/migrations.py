@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
+from scmdyn.graph.belief import Belief
+from scmdyn.graph.prior import Prior
 from scmdyn.graph.structure import parts_of
 from scmdyn.saving.container import VERSION
-from scmdyn.saving.values import Record
+from scmdyn.saving.systems import Labels, belief_record, scene_from
+from scmdyn.saving.values import Record, unlabelled
 
 
 def upgraded(kind: str, record: Record, version: int) -> Record:
@@ -30,9 +34,37 @@ def _from_version_1(kind: str, record: Record) -> Record:
         record["interventions"] = _as_it_was_read(record["interventions"])
         for name in ("noise", "model_error"):
             record["settings"][name] = _as_it_was_read(record["settings"][name])
+        for run in record["runs"]:
+            _upgrade_draws(run)
+        if record["carried_prior"] is not None:
+            record["system"]["belief"] = _carried_belief(record)
     if kind == "Forecast":
         record["fates"] = None  # which a forecast can tell from its draws
     return record
+
+
+def _upgrade_draws(run: Record) -> None:
+    """Version 1 kept the first state alone, from which a draw is run without a break."""
+    if run["method"] != "encoder":
+        first = run.pop("initial_state")
+        run["states"] = {name: own.set_dims(("knot", *own.dims)) for name, own in first.items()}
+        run |= {"drift_time": 0.0, "remeasured": []}
+
+
+def _carried_belief(record: Record) -> Record:
+    """Version 1 carried one Gaussian over all scores, those of discrete unknowns too."""
+    scene, saved = scene_from(record["system"]), record["carried_prior"]
+    order, declared = Labels(scene).unknown_order(record["unknowns"]), Prior(scene).chances
+    mean = unlabelled(saved["mean"], unknown=len(order))[order]
+    factor = unlabelled(saved["cholesky"], unknown=len(order), other=len(order))[order]
+    covariance, chances = factor @ factor.T, {}
+    for component, own in declared.items():
+        edges = ndtri(own.cumsum()[:-1])
+        below = ndtr((edges - mean[component]) / np.sqrt(covariance[component, component]))
+        chances[component] = np.diff(below, prepend=0.0, append=1.0).clip(1e-12)[None]
+        mean[component] = covariance[component] = covariance[:, component] = 0.0
+        covariance[component, component] = 1.0
+    return belief_record(scene, Belief(np.ones(1), mean[None], covariance[None], declared, chances))
 
 
 def _upgrade_graph(graph: Record) -> None:

@@ -7,22 +7,28 @@ from typing import Any
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.abduction.abduction import Abduction
-from scmdyn.abduction.anchored.course import AnchoredDraws
-from scmdyn.abduction.anchored.flaws import Flaws
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time
+from scmdyn.inference.anchored.course import AnchoredDraws
+from scmdyn.inference.anchored.flaws import Flaws
+from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws
-from scmdyn.model.gaussians import Gaussian
-from scmdyn.model.initial_state import Opening
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
-from scmdyn.saving.systems import encoder_from, encoder_record
+from scmdyn.saving.systems import Labels, encoder_from, encoder_record
 from scmdyn.saving.values import Record, labelled, unlabelled
 
 _SEED = ("entropy", "spawn_key", "pool_size")
 _SETTINGS = ("draws", "refine", "noise", "model_error", "pool")
+# The arrays that a run may have, with their dimensions and types.
+_OPTIONAL = {
+    "position_sd": ("time body axis", float),
+    "lag": ("time", float),
+    "skipped": ("time body", bool),
+    "unexplained": ("stretch body", bool),
+    "tangled": ("stretch body", bool),
+}
 
 
 def seed_record(seed: np.random.SeedSequence) -> Record:
@@ -36,29 +42,22 @@ def seed_from(record: Record) -> np.random.SeedSequence:
 
 
 def abduction_record(abduction: Abduction) -> Record:
-    carried = abduction.prior and {
-        "mean": labelled("unknown", abduction.prior.mean),
-        "cholesky": labelled("unknown other", abduction.prior.cholesky),
-    }
     return {
         "encoder": encoder_record(abduction.encoder),
         "settings": {name: getattr(abduction, name) for name in _SETTINGS},
-        "carried_prior": carried,
     }
 
 
-def abduction_from(record: Record, order: Array) -> Abduction:
-    """`order` puts the saved unknowns in the scene's order."""
+def abduction_from(record: Record) -> Abduction:
     return Abduction(
         encoder_from(record["encoder"]),
         **{name: record["settings"][name] for name in _SETTINGS},
-        prior=record["carried_prior"] and _carried_from(record["carried_prior"], order),
     )
 
 
 def run_record(run: Run, scene: Scene) -> Record:
     """`scene` is the whole system's, of which the run has one episode's known values."""
-    given = run.position_sd
+    optional = {name: (dims, getattr(run, name)) for name, (dims, _) in _OPTIONAL.items()}
     return {
         "episode": run.episode,
         "values_of": _values_of(run, scene),
@@ -66,7 +65,8 @@ def run_record(run: Run, scene: Scene) -> Record:
         "seen": _state_record(scene, "time", run.seen),
         "present": labelled("time body", run.present),
         "knots": labelled("knot", run.knots),
-    } | ({} if given is None else {"position_sd": labelled("time body axis", given)})
+        "repeats": run.repeats,
+    } | {name: labelled(*each) for name, each in optional.items() if each[1] is not None}
 
 
 def run_from(record: Record, scene: Scene) -> Run:
@@ -74,7 +74,13 @@ def run_from(record: Record, scene: Scene) -> Run:
     knots = unlabelled(record["knots"], int, knot=None)
     if knots[0] != 0 or knots[-1] != len(time) - 1 or (np.diff(knots) <= 0).any():
         raise ValueError("the stretches of a run do not cover it")
-    given, sizes = record.get("position_sd"), {"body": len(scene.bodies), "axis": scene.axes}
+    sizes = {"time": len(time), "body": len(scene.bodies), "axis": scene.axes}
+    sizes["stretch"] = len(knots) - 1
+    optional = {
+        name: unlabelled(record[name], dtype, **{dim: sizes[dim] for dim in dims.split()})
+        for name, (dims, dtype) in _OPTIONAL.items()
+        if name in record
+    }
     return Run(
         scene.of_episode(record["values_of"]),
         time,
@@ -82,7 +88,8 @@ def run_from(record: Record, scene: Scene) -> Run:
         unlabelled(record["present"], bool, time=len(time), body=len(scene.bodies)),
         record["episode"],
         knots,
-        None if given is None else unlabelled(given, time=len(time), **sizes),
+        repeats=int(record.get("repeats", 0)),
+        **optional,
     )
 
 
@@ -92,13 +99,17 @@ def draws_record(draws: Draws | Encoded) -> Record:
         given = {"noise": draws.noise, "model_error": draws.model_error}
         return {"method": "encoder", **record, **given, "seed": seed_record(draws.seed)}
     more: Record = {
-        "initial_state": _state_record(scene, "draw", draws.state),
-        "initial_scores": labelled("draw score", draws.start),
+        "states": _state_record(scene, "draw knot", draws.states),
         "scales": {name: labelled("draw", sds) for name, sds in draws.scales.items()},
         "scale_priors": draws.scale_priors.priors,
         "default_scale_priors": draws.scale_priors.default,
         "log_density": labelled("draw", draws.log_density),
         "noise_correlation": float(draws.correlation),
+        "drift_time": float(draws.drift_time),
+        "remeasured": [
+            {"parameter": Labels(scene).of_columns[column], "values": labelled("draw", values)}
+            for column, values in draws.remeasured.items()
+        ],
     }
     if draws.disturbance is not None:
         more["drift"] = labelled("draw stretch body freedom", draws.disturbance[:, :, 0])
@@ -131,19 +142,26 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
         )
 
     sizes = {"stretch": len(run.knots) - 1, "body": bodies, "freedom": scene.freedoms}
-    state = _state_from(scene, record["initial_state"], draw=count)
+    states = _state_from(scene, record["states"], draw=count, knot=None)
+    if states.shape[1] not in (1, len(run.knots)):
+        raise ValueError("its states are not those of its stretches")
     common = (
         run,
         unknowns,
-        unlabelled(record["initial_scores"], draw=count, score=None),
+        states,
         paired("drift", "kick", 2, **sizes) if "drift" in record else None,
         {name: unlabelled(sds, draw=count) for name, sds in record["scales"].items()},
         Scales.restored(record["scale_priors"], record["default_scale_priors"]),
         unlabelled(record["log_density"], draw=count),
         float(record["noise_correlation"]),
+        float(record["drift_time"]),
+        {
+            Labels(scene).column(each["parameter"]): unlabelled(each["values"], draw=count)
+            for each in record["remeasured"]
+        },
     )
     if record["method"] == "sampled":
-        return _starting_at(state, Draws(*common))
+        return Draws(*common)
     paths = _state_from(scene, record["paths"], path=None, time=len(run.time))
     which = unlabelled(record["path"], int, draw=count)
     if not np.array_equal(np.unique(which), np.arange(len(paths))):
@@ -155,21 +173,6 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
             unlabelled(flaws["gives"], draw=count, body=bodies, axis=scene.axes),
         )
     return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets, flaws=flaws)
-
-
-def _carried_from(record: Record, order: Array) -> Gaussian:
-    mean = unlabelled(record["mean"], unknown=len(order))
-    saved = Gaussian(mean, unlabelled(record["cholesky"], unknown=len(order), other=len(order)))
-    return saved if (np.diff(order) > 0).all() else saved.marginal(order)
-
-
-def _starting_at(state: Array, draws: Draws) -> Draws:
-    """The state is what counts. Its saved scores are kept only while they still lead to it."""
-    opening = Opening(draws.run)
-    if draws.start.shape[1] != len(opening) or not np.allclose(draws.state, state, 1e-9, 0):
-        vars(draws)["start"] = opening.scores_of(state)
-    vars(draws)["state"] = state
-    return draws
 
 
 def _values_of(run: Run, scene: Scene) -> Hashable | None:

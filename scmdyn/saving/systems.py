@@ -106,7 +106,7 @@ def scene_record(scene: Scene) -> Record:
             )
         ],
         "networks": scene.training and _training_record(scene, scene.training),
-        "belief": scene.belief and _belief_record(scene, scene.belief),
+        "belief": scene.belief and belief_record(scene, scene.belief),
     }
     again = scene_from(record)
     pairs = zip(again.unknowns, scene.unknowns, strict=False)
@@ -189,7 +189,7 @@ def _with_learned(scene: Scene, records: Sequence[Record]) -> Scene:
     return replace(scene, unknowns=tuple(unknowns))
 
 
-def _belief_record(scene: Scene, belief: Belief) -> Record:
+def belief_record(scene: Scene, belief: Belief) -> Record:
     chances = [belief.chances.get(component) for component in range(len(belief.mean))]
     return {
         "unknowns": Labels(scene).of_unknowns,

@@ -11,7 +11,8 @@ from scmdyn._errors import InputError
 from scmdyn.graph.labels import key_array
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS, axes_of
-from scmdyn.model.run import Run, runs_of
+from scmdyn.model.reading import runs_of
+from scmdyn.model.run import Run
 
 Pair = tuple[Run, Run]
 

@@ -1,0 +1,163 @@
+"""Long and untidy real recordings: billiards, pucks that stick, five pucks, a double pendulum.
+
+Needs SCMDYN_DATA. Times are processor time, in MuJoCo rollouts of the standard scene.
+"""
+
+import argparse
+import os
+import warnings
+from itertools import combinations, product
+from math import log
+from pathlib import Path
+from time import process_time
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+from double_pendulum import joints, pendulum
+from standard import mujoco_unit
+
+import scmdyn as sd
+
+REAL = Path(os.environ["SCMDYN_DATA"]) / "real"
+
+
+def billiard_table() -> sd.SCM:
+    """Textbook laws, with broad priors. The balls are alike."""
+    sliding = sd.Shared("sliding", dist.LogNormal(log(0.2), 0.3))
+    rolling = sd.Shared("rolling", dist.LogNormal(log(0.008), 0.5))
+    balls = sd.Contact(sd.Shared("bounce", dist.Uniform(0.8, 1.0)), friction=0.05)
+    grip = sd.Shared("grip", dist.Uniform(0.05, 0.4))
+    cushion = sd.Contact(sd.Shared("cushion", dist.Uniform(0.5, 1.0)), friction=grip)
+    walls = {
+        "left": sd.Wall((0.0, 0.0), (1.0, 0.0)),
+        "right": sd.Wall((2.84, 0.0), (-1.0, 0.0)),
+        "near": sd.Wall((0.0, 0.0), (0.0, 1.0)),
+        "far": sd.Wall((0.0, 1.42), (0.0, -1.0)),
+    }
+    graph, bodies = nx.Graph(), (1, 2, 3)
+    graph.add_nodes_from(
+        bodies, part=(sd.Ball(0.03075, 0.21, inertia=0.4), sd.Table(sliding, rolling))
+    )
+    graph.add_nodes_from((name, {"part": wall}) for name, wall in walls.items())
+    graph.add_edges_from(combinations(bodies, 2), part=balls)
+    graph.add_edges_from(product(bodies, walls), part=cushion)
+    return sd.SCM(graph)
+
+
+def billiards(chosen: slice, unit: float) -> None:
+    """See 2 s of a shot, and forecast the next 2 s of the balls that move in them."""
+    scm, shots, rows = billiard_table(), pd.read_csv(REAL / "billiards" / "shots.csv"), []
+    for number in shots.shot.unique()[chosen]:
+        shot = sd.read_tracks(shots[shots.shot == number].drop(columns="shot"))
+        later = shot.position.sel(time=slice(2.01, 4.0))
+        start = process_time()
+        world = scm.abduct(shot.sel(time=slice(0, 2.0)), seed=0)
+        forecast = world.predict(later.time.values, noise=True)
+        seconds, band = process_time() - start, forecast.band().position
+        moves = (later.max("time") - later.min("time")).max("axis") > 0.01
+        later = later.where(moves)
+        miss = np.sqrt(np.square(forecast.median.position - later).sum("axis", skipna=False))
+        inside = ((band[0] <= later) & (later <= band[1])).where(later.notnull())
+        rows.append((float(miss.mean()), float(inside.mean()), not world.diagnostics.ok, seconds))
+    miss, inside, flagged, seconds = np.transpose(rows)
+    print(
+        f"{len(rows)} shots: median error {100 * np.nanmedian(miss):.1f} cm, coverage "
+        f"{np.nanmean(inside):.2f}, flagged {flagged.mean():.0%}, "
+        f"{np.median(seconds) / unit:,.0f} units"
+    )
+
+
+def whole_shots(chosen: slice, unit: float) -> None:
+    scm, shots, rows = billiard_table(), pd.read_csv(REAL / "billiards" / "shots.csv"), []
+    for number in shots.shot.unique()[chosen]:
+        shot, start = (
+            sd.read_tracks(shots[shots.shot == number].drop(columns="shot")),
+            process_time(),
+        )
+        flagged = not scm.abduct(shot, seed=0).diagnostics.ok
+        rows.append((flagged, (process_time() - start) / unit))
+    flagged, units = np.transpose(rows)
+    print(
+        f"{len(rows)} whole shots: flagged {flagged.mean():.0%}, {np.median(units):,.0f} units in "
+        f"the median, {units.max():,.0f} at most"
+    )
+
+
+def sticking(chosen: slice, unit: float) -> None:
+    """Weigh a puck from the way that the stuck pair circles, from 0.1 s after they meet."""
+    folder = REAL / "more-pucks" / "sticking"
+    for row in pd.read_csv(folder / "runs.csv")[chosen].itertuples():
+        graph = nx.Graph()
+        graph.add_node(0, part=sd.Ball(0.025, row.mass_0_kg))
+        graph.add_node(1, part=sd.Ball(0.025, dist.LogNormal(log(row.mass_0_kg), 1.0)))
+        graph.add_edge(0, 1, part=sd.Rod(dist.LogNormal(log(row.distance_m), 0.05)))
+        run = sd.read_tracks(folder / f"{row.run}.csv").sel(
+            time=slice(row.contact_time_s + 0.1, None)
+        )
+        start = process_time()
+        world = sd.SCM(graph).abduct(run, seed=0)
+        ratio = world.posterior.mass.sel(body=1) / row.mass_1_kg
+        print(f"{row.run}: {_summary(ratio)}, {_verdict(world, start, unit)}")
+
+
+def five_pucks(chosen: slice, unit: float) -> None:
+    """Each centre marker is named for its puck's mass in grams. The heaviest is taken as known."""
+    tracks = sd.read_tracks(REAL / "more-pucks" / "five_pucks.tsv").sel(axis=["x", "y"])
+    masses = {b: float(b[1:-1].replace("_", ".")) for b in tracks.body.values if b.endswith("g")}
+    bodies = sorted(masses, key=lambda body: -masses[body])
+    rails = [
+        ((-0.0385, 0.0), (1.0, -0.036)),
+        ((0.6378, 0.0), (-1.0, 0.036)),
+        ((0.0, 0.7821), (-0.035, -1.0)),
+        ((0.0, 0.1038), (0.033, 1.0)),
+    ]
+    graph = nx.Graph()
+    for body, radius in zip(bodies, (0.0395, 0.032, 0.025, 0.025, 0.025), strict=True):
+        mass = masses[body] if body == bodies[0] else dist.LogNormal(log(60.0), 1.0)
+        graph.add_node(body, part=sd.Ball(dist.LogNormal(log(radius), 0.1), mass, inertia=0.5))
+    graph.add_nodes_from((index, {"part": sd.Wall(*rail)}) for index, rail in enumerate(rails))
+    for kind, pairs in (("puck", combinations(bodies, 2)), ("rail", product(bodies, range(4)))):
+        bounce, grip = (
+            sd.Shared(f"{kind} {name}", dist.Uniform(0.0, 1.0)) for name in ("bounce", "grip")
+        )
+        graph.add_edges_from(pairs, part=sd.Contact(bounce, friction=grip))
+    start = process_time()
+    world = sd.SCM(graph).abduct(tracks.sel(body=bodies), seed=0)
+    print(
+        f"Five pucks: {_verdict(world, start, unit)}, {len(world.diagnostics.unexplained)} spells"
+    )
+    for body in bodies[1:]:
+        print(f"{body}: {_summary(world.posterior.mass.sel(body=body) / masses[body])}")
+
+
+def double_pendulum(chosen: slice, unit: float) -> None:
+    for number in (1, 2, 3)[chosen]:
+        table = pd.read_csv(REAL / "pendulum-multiarm" / f"double_{number}.csv")
+        position = joints(table[["theta1", "theta2"]].to_numpy())
+        run, start = sd.trajectory(position, table.time, bodies=["elbow", "tip"]), process_time()
+        print(f"Stretch {number}: {_verdict(pendulum().abduct(run, seed=0), start, unit)}")
+
+
+def _summary(ratio) -> str:
+    low, middle, high = ratio.quantile([0.05, 0.5, 0.95]).values
+    place = "inside" if low <= 1 <= high else "outside"
+    return f"{middle:.3f} of the weighed mass, which is {place} {low:.3f} to {high:.3f}"
+
+
+def _verdict(world: sd.World, start: float, unit: float) -> str:
+    units = (process_time() - start) / unit
+    return f"{'ok' if world.diagnostics.ok else 'flagged'}, {units:,.0f} units"
+
+
+if __name__ == "__main__":
+    parts = {f.__name__: f for f in (billiards, whole_shots, sticking, five_pucks, double_pendulum)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=1000)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore", sd.InferenceWarning)
+    for part in given.parts:
+        parts[part](slice(given.first, given.first + given.count), mujoco_unit())

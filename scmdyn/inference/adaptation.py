@@ -1,0 +1,321 @@
+"""Fits the model's own make-up to a run: its knots, masks, correlations and lengths.
+
+Each choice is made by the Laplace evidence, as in empirical Bayes, and is then part of the model
+that is sampled. Each is tried a fixed number of times, so a run that nothing explains is not slow.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scmdyn.abduction.contact_hypotheses import improved
+from scmdyn.abduction.evidence import Mode, Profiles, tuned
+from scmdyn.abduction.islands import CROWD
+from scmdyn.abduction.riccati import moments, square_root
+from scmdyn.abduction.search import search
+from scmdyn.abduction.smoother import Fit, is_large, smoothed, whole
+from scmdyn.inference import lengths as remeasuring
+from scmdyn.inference.knots import cleared, events_by_run
+from scmdyn.inference.misfit import leaning, misfits, residuals
+from scmdyn.inference.outliers import outliers
+from scmdyn.inference.softness import soft_impacts
+from scmdyn.model.clock import PLAIN, POSSIBLE
+from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.reading import dropped_frames, with_jumps
+from scmdyn.model.state_space import StateSpaceModel
+
+_MOST_MODES = 3
+_NEGLIGIBLE = 6.0  # log evidence below the best
+_CORRELATIONS = (0.3, 0.6, 0.8, 0.9, 0.95, 0.98)
+_DRIFT_TIMES = (1.0, 4.0, 16.0)  # in stretches
+_CLEAR = 0.005  # a model error that is surely above this is no accident
+_MANY, _MEASURED = 5, 4.5  # impacts, and the ratio of the ends of the kicks' interval
+_SYSTEMATIC, _SYSTEMATIC_DOUBT = 2.0, 0.08
+_RELEASES, _DROPS = 3, 3  # the most that are tried after the search
+_RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of a dropped frame
+_CURED = 0.3  # the most of the process noise that is left once the wrong length is found
+_RELEASED = 30.0  # about the log evidence that a fresh state costs, which a plain outlier is worth
+_HINDSIGHT, _LEAST_DOUBT = 4.0, 0.3  # a second search widens the first's posterior; in prior sd
+
+Tick = Callable[[], object]
+
+
+class Explanation(NamedTuple):
+    """The `modes` of the adapted model, the best first, and what is wrong with it."""
+
+    modes: list[Mode]
+    problems: list[str]
+    notes: list[str]
+
+
+class _Candidate(NamedTuple):
+    mode: Mode
+    others: list[Fit]  # with other events
+
+    @property
+    def height(self) -> float:
+        return _height(self.mode)
+
+
+def explained(
+    model: StateSpaceModel, guess: Gaussian | None, rng: np.random.Generator, tick: Tick
+) -> Explanation | None:
+    """None if the motion cannot be integrated near the data."""
+    best = _searched(model, guess, 1, rng, tick)
+    if best is None:
+        return None
+    best, verdict = _with_second_thoughts(model, best, rng, tick)
+    if verdict is None:
+        best = _with_dropped_frames(model, best, rng, tick)
+    problems, notes = misfits(best.mode)
+    if verdict is not None:
+        (problems if verdict.fault else notes).insert(0, verdict.sentence)
+    mode = _with_caution(best.mode)
+    modes = sorted([mode, *_rivals(mode, best.others)], key=lambda each: -each.log_evidence)
+    least = modes[0].log_evidence - _NEGLIGIBLE
+    return Explanation(
+        [modes[0], *(m for m in modes[1:] if m.log_evidence > least)], problems, notes
+    )
+
+
+def _searched(
+    model: StateSpaceModel,
+    guess: Gaussian | None,
+    effort: int,
+    rng: np.random.Generator,
+    tick: Tick,
+) -> _Candidate | None:
+    declared, (model, fit) = model, search(model, guess, effort, rng, tick)
+    if not np.isfinite(fit.cost):
+        return None
+    model, fit = _around_impacts(model, fit)
+    fit, *others = [fit] if is_large(fit.stages) else improved(fit, rng, 1 + effort)
+    mode = tuned(model, fit)
+    if len(model.runs) > 1 and fit.in_pieces:
+        mode = _with_episodes_searched_again(mode, declared, rng, tick)
+    for adapted in (_with_outside_causes, _with_correlation, _with_drift_time):
+        tick()
+        mode = adapted(mode)
+    others = [whole(mode.model, other.estimates(model), mode.fit.sds) for other in others]
+    return _Candidate(mode, others)
+
+
+def _refitted(mode: Mode, model: StateSpaceModel, like: Profiles | None = None) -> Mode:
+    """The mode of a slightly other model."""
+    count = len(model.pooled)
+    estimates = [remeasuring.with_unknowns(each, count) for each in mode.fit.estimates(mode.model)]
+    return tuned(model, smoothed(whole(model, estimates, mode.fit.sds)), like or mode.profiles)
+
+
+def _height(mode: Mode) -> float:
+    """The log evidence, for comparing models. A number that is masked counts as a typical one."""
+    model, fit = mode.model, mode.fit
+    counted = sum(len(stage.measurement) for stage in model.stages)
+    masked = sum(np.isfinite(run.seen).sum() for run in model.runs) - counted
+    groups = np.concatenate([stage.measurement.group for stage in model.stages])
+    log_norm = sum(stage.log_norm for stage in model.stages) - np.log(fit.sds[groups]).sum()
+    outside = sum(run.mask("unexplained").sum() for run in model.runs)
+    height = mode.log_evidence + masked * (log_norm / counted - 0.5) - _RARE * outside
+    return float(np.nan_to_num(height, nan=-np.inf))
+
+
+def _around_impacts(model: StateSpaceModel, fit: Fit) -> tuple[StateSpaceModel, Fit]:
+    """With knots clear of the impacts, and without the frames within those that last."""
+    events, other = events_by_run(fit), model
+    for index, run in enumerate(model.runs):
+        if run in events and model.layout.units < CROWD:  # in a crowd no frame is clear
+            knots, skipped = cleared(run, events[run]["time"]), soft_impacts(run, events[run])
+            other = other.with_run(index, run.changed(splits=knots, skipped=skipped))
+    if other is model:
+        return model, fit
+    moved = smoothed(whole(other, fit.estimates(model), fit.sds), steps=30)
+    return (other, moved) if moved.cost < 1.2 * fit.cost + 10 else (model, fit)
+
+
+def _with_episodes_searched_again(
+    mode: Mode, declared: StateSpaceModel, rng: np.random.Generator, tick: Tick
+) -> Mode:
+    """Among many episodes, some are likely to be misread. The others now tell the unknowns."""
+    doubtful = {release.stage.run for release in outliers(mode)[0]}
+    guess = _hindsight(mode, len(declared.pooled))
+    guess = declared.prior.with_marginal(declared.pooled, guess.mean, guess.covariance)
+    for index, run in enumerate(mode.model.runs):
+        if run in doubtful or run.outside.any():
+            alone, fit = search(declared.alone(index), guess, 2, rng, tick)
+            fit = fit if fit.in_pieces else improved(fit, rng, 3)[0]
+            alone, fit = _around_impacts(alone, fit)
+            model, estimates = (
+                mode.model.with_run(index, alone.runs[0]),
+                mode.fit.estimates(mode.model),
+            )
+            (estimates[index],) = fit.estimates(alone)
+            found = mode._replace(model=model, fit=smoothed(whole(model, estimates, mode.fit.sds)))
+            mode = max(mode, found, key=_height)
+    return tuned(mode.model, mode.fit, mode.profiles) if doubtful else mode
+
+
+def _with_outside_causes(mode: Mode) -> Mode:
+    """A gentle push passes the search as drift, and a misread cluster of impacts as kicks. Both
+    show only at the best scales.
+    """
+    for _ in range(_RELEASES):
+        model, (found, plain) = mode.model, outliers(mode)
+        if not found:
+            break
+        for release in found:
+            model = model.releasing(*release)
+        released = _refitted(mode, model)
+        if not _height(released) > _height(mode) - _RELEASED * len(found) * bool(plain):
+            break
+        mode = released
+    return mode
+
+
+def _with_correlation(mode: Mode) -> Mode:
+    """Raise the correlation of the noise for as long as that raises the evidence."""
+    each = [np.clip([z[1:], z[:-1]], -3, 3).reshape(2, -1) for z in residuals(mode)]
+    pairs = np.concatenate(each, axis=1)
+    now, before = pairs[:, np.isfinite(pairs).all(axis=0)]
+    seen = now @ before / max(now @ now, len(now) / 4, 1)
+    if seen < 0.05 + 2 / np.sqrt(1 + len(now)):
+        return mode
+    for correlation in [c for c in _CORRELATIONS if c > seen - 0.15] or _CORRELATIONS[-1:]:
+        model, sds = replace(mode.model, correlation=correlation), mode.fit.sds.copy()
+        if mode.model.correlation:  # the errors' fresh part stays as it was
+            sds[model.scales.noises] *= np.sqrt(
+                (1 - mode.model.correlation**2) / (1 - correlation**2)
+            )
+        sds = model.scales.sds(model.scales.scores_of(sds))
+        found = _refitted(mode._replace(fit=mode.fit.rescaled(sds)), model)
+        if _height(found) < _height(mode):
+            break
+        mode = found
+    return mode
+
+
+def _with_drift_time(mode: Mode) -> Mode:
+    """Forces that a graph lacks vary slowly, so the drift keeps the longest plausible memory."""
+    scales, run = mode.model.scales, mode.model.runs[0]
+    if scales.exact or mode.bounds(1.0)[0, scales.drift] < _CLEAR / 2:
+        return mode
+    best, stretch = _height(mode), run.duration / (len(run.knots) - 1)
+    for stretches in _DRIFT_TIMES:
+        found = _refitted(mode, replace(mode.model, drift_time=stretches * stretch))
+        if _height(found) < best - 1:
+            break
+        mode, best = found, max(best, _height(found))
+    return mode
+
+
+def _troubled(mode: Mode) -> bool:
+    return any(run.outside.any() for run in mode.model.runs) or bool(misfits(mode)[0])
+
+
+def _with_dropped_frames(
+    model: StateSpaceModel, best: _Candidate, rng: np.random.Generator, tick: Tick
+) -> _Candidate:
+    """Noisy tracks only hint at dropped frames. They are believed if they cure a strained fit."""
+    if is_large(model.stages) or not (leaning(best.mode) or _troubled(best.mode)):
+        return best
+    hints = [
+        (index, jump)
+        for index, run in enumerate(model.runs)
+        if run.speed * run.frame_time < PLAIN * run.noise_guess("position")
+        for jump in dropped_frames(run, POSSIBLE)
+    ]
+    runs, height = list(model.runs), best.height
+    for index, jump in sorted(hints, key=lambda hint: -hint[1].score)[:_DROPS]:
+        runs[index] = with_jumps(runs[index], [jump])
+        found = _searched(StateSpaceModel.of(runs, model.scales, model.pooled), None, 1, rng, tick)
+        if found is None or found.height < height + _RARE:
+            break
+        best, height = best if _troubled(found.mode) else found, found.height
+    return best
+
+
+def _with_second_thoughts(
+    model: StateSpaceModel, best: _Candidate, rng: np.random.Generator, tick: Tick
+) -> tuple[_Candidate, remeasuring.Verdict | None]:
+    """If the fit strains, let the declared lengths move. If it looks wrong, search harder too."""
+    scene, large = model.runs[0].scene, is_large(model.stages)
+    lengths, troubled = remeasuring.declared_lengths(scene), _troubled(best.mode)
+    if troubled and scene.contacts and not large:
+        loose = remeasuring.loosened(model, lengths)
+        effort = 1 + any(run.mask("tangled").any() for run in best.mode.model.runs)
+        second = _searched(loose, _hindsight(best.mode, len(loose.pooled)), effort, rng, tick)
+    elif (
+        lengths
+        and best.mode.fit.hits.any()
+        and (misfits(best.mode)[0] if large else leaning(best.mode))
+    ):
+        second = _Candidate(
+            _refitted(best.mode, remeasuring.loosened(best.mode.model, lengths)), []
+        )
+    else:
+        second = None
+    if second is None:
+        return best, None
+    if lengths:
+        cured = _process_scale(second.mode) < _CURED * _process_scale(best.mode)
+        cured |= not leaning(second.mode)
+        gain = second.height - best.height
+        if verdict := remeasuring.verdict(second.mode, lengths, scene.known, gain):
+            return second, verdict._replace(fault=verdict.fault and cured)
+        if not troubled:
+            return best, None
+        tight = second.mode.model
+        runs = [
+            run.changed(scene=own.scene) for run, own in zip(tight.runs, model.runs, strict=True)
+        ]
+        tight = replace(tight, runs=tuple(runs), dynamics=model.dynamics, pooled=model.pooled)
+        second = _Candidate(_refitted(second.mode, tight), [])
+    return max(best, second, key=lambda each: each.height), None
+
+
+def _process_scale(mode: Mode) -> float:
+    scales = mode.model.scales
+    return float(mode.fit.sds[[scales.drift, scales.kick]].max())
+
+
+def _hindsight(mode: Mode, count: int) -> Gaussian:
+    """What the whole run says about the unknowns, loosely, to guide a search through its start."""
+    first, unknowns = next(moments(mode.fit.policy)), mode.model.layout.unknowns
+    mean, factor = np.zeros(count), np.eye(count)
+    mean[unknowns] = mode.model.stages[0].coordinates.scores(first.next_mean[unknowns])
+    covariance = first.next_covariance[unknowns, unknowns]
+    factor[unknowns, unknowns] = square_root(covariance, np.ones(len(covariance)))
+    return Gaussian(np.nan_to_num(mean), factor).widened(_HINDSIGHT, _LEAST_DOUBT)
+
+
+def _with_caution(mode: Mode) -> Mode:
+    """Data that clearly drift are not exact, so their impacts are not expected to be either.
+
+    And kicks that many impacts clearly show stand for some law that the graph lacks. Its effects do
+    not average out as those of independent kicks do, so they are taken to be larger than they look.
+    """
+    scales, sds, (low, high) = mode.model.scales, mode.fit.sds.copy(), mode.bounds(2.0)
+    kick, drift = scales.kick, scales.drift
+    if not scales.default or not len(mode.fit.hits):
+        return mode
+    if low[kick] > _CLEAR and high[kick] < _MEASURED * low[kick] and mode.fit.hits.sum() >= _MANY:
+        scales = scales.with_kicks(_SYSTEMATIC * sds[kick], _SYSTEMATIC_DOUBT)
+    elif low[drift] > _CLEAR:
+        scales = scales.inexact(sds[drift])
+    else:
+        return mode
+    sds[kick] = max(sds[kick], scales.sds(-np.ones(len(scales.unknown)))[kick])
+    model = replace(mode.model, scales=scales)
+    return tuned(model, mode.fit.rescaled(sds)._replace(stages=model.stages))
+
+
+def _rivals(mode: Mode, others: list[Fit]) -> Iterator[Mode]:
+    """Those of `others` that stay distinct and plausible at the mode's scales."""
+    known = [mode.fit.hits]
+    for other in others[: _MOST_MODES - 1]:
+        fit = smoothed(other.rescaled(mode.fit.sds)._replace(stages=mode.fit.stages), steps=5)
+        new = not any(np.array_equal(fit.hits, hits) for hits in known)
+        if new and mode._replace(fit=fit).log_evidence > mode.log_evidence - 2 * _NEGLIGIBLE:
+            known.append(fit.hits)
+            yield tuned(mode.model, fit, mode.profiles)

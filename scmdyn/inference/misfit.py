@@ -1,0 +1,226 @@
+"""Signs that the declared model cannot produce the data, as sentences."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.stats import chi2
+
+from scmdyn._arrays import Array
+from scmdyn._formats import moment
+from scmdyn.abduction.evidence import Mode
+from scmdyn.abduction.riccati import solve
+from scmdyn.inference.diagnostics import Spell
+from scmdyn.model.errors import KNEE
+from scmdyn.model.run import MAD, Run
+from scmdyn.model.scales import NOISE_NAMES
+from scmdyn.model.transition import Transition
+
+_WINDOW = 7  # frames, of which most must be far off to be more than a tracker's stray points
+_RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
+# Scales beyond these are no longer small corrections to the equations. That of the drift is for
+# the time in which a body crosses the scene.
+_MOST_KICK, _MOST_DRIFT = 0.2, 0.6
+_ODD_KICK = 0.1  # the least size of one kick that is worth a word
+_CROSSING = 4.0  # the scene's width, in sd of the positions
+_LEANING = 3.0  # log evidence
+_TIGHTER, _EXCUSED = 0.1, 0.3  # the share of the scales that is tried; a scale that excuses all
+_MOST_NOISE = 6.0  # times the roughness of the tracks
+_MOST_UNEXPLAINED = 1 / 3  # of a run
+_LEAP = 5.0  # times the steps before and after it: a step of a track that no motion makes
+_MOST_NAMED = 3
+
+
+def misfits(mode: Mode) -> tuple[list[str], list[str]]:
+    """The problems, and what is worth a note."""
+    problems, notes = [], []
+    for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
+        own = [*_leaps(run), *_mostly_unexplained(run), *_strays(run, scores)]
+        own += [*_noises(mode, run, scores), *_large_drift(mode, run)]
+        kicks = list(_odd_kicks(mode, run))
+        problems += [run.label + sentence for sentence in (*own, *(s for s, bad in kicks if bad))]
+        notes += [
+            run.label + sentence
+            for sentence in (*_outside_causes(run), *(s for s, bad in kicks if not bad))
+        ]
+    return problems, notes
+
+
+def spells(run: Run) -> list[Spell]:
+    """The times in which outside causes acted."""
+    edges = np.diff(run.mask("unexplained"), axis=0, prepend=False, append=False)
+    bodies, knots = (each.reshape(-1, 2) for each in np.nonzero(edges.T))
+    times = run.time[run.knots[knots]].tolist()
+    found = [
+        Spell(run.episode, run.scene.bodies[body], *own)
+        for body, own in zip(bodies[:, 0], times, strict=True)
+    ]
+    return sorted(found, key=lambda spell: spell.start)
+
+
+def leaning(mode: Mode, excused: Collection[int] = ()) -> bool:
+    """Whether the data clearly call for the model's error, outside the `excused` stages."""
+    scales, linear = mode.model.scales, list(mode.fit.linear)
+    if scales.exact:
+        return bool(mode.model.correlation)
+    process, sds = [scales.drift, scales.kick], np.tile(np.append(mode.fit.sds, _EXCUSED), (2, 1))
+    sds[1, process] *= _TIGHTER
+    for index in excused:  # their process noise goes to a further group, whose scale is wide
+        groups = linear[index].groups
+        groups = np.where(np.isin(groups, process), sds.shape[1] - 1, groups)
+        linear[index] = replace(linear[index], groups=groups)
+    counts = np.bincount(np.concatenate([each.groups for each in linear]), minlength=sds.shape[1])
+    policy = solve(linear, sds, feedback=False)
+    loose, tight = policy.log_volume - policy.least_cost - np.log(sds) @ counts
+    return bool(loose - tight > _LEANING)
+
+
+def residuals(mode: Mode) -> Iterator[Array]:
+    """For each run, the errors `[time, body, :]` in sd, and NaN where nothing counts."""
+    scores = {run: np.full(run.seen.shape, np.nan) for run in mode.model.runs}
+    for stage, linear in zip(mode.model.stages, mode.fit.linear, strict=True):
+        seen = stage.measurement
+        errors = seen.errors(linear.states[None])[0] / (mode.fit.sds[seen.group] * seen.relative)
+        scores[stage.run][seen.frame, seen.body, seen.entry] = errors
+    yield from scores.values()
+
+
+def _disturbances(mode: Mode, run: Run) -> tuple[list[Transition], Array]:
+    """A run's transitions, and the sizes of their `[stretch, drift or kick, body]`."""
+    own = [(stage, linear.point) for _, stage, linear in mode.fit.transitions if stage.run is run]
+    each = [stage.disturbance(point.vector[None], point.control[None])[0] for stage, point in own]
+    return [stage for stage, _ in own], np.linalg.norm(each, axis=-1)
+
+
+def _outlying(score: float, among: int, run: Run) -> bool:
+    return bool(score**2 > chi2.isf(_RARE / among, run.scene.freedoms))
+
+
+def _leaps(run: Run) -> Iterator[str]:
+    """A push changes a velocity. A track that jumps has gone over to something else."""
+    position, leaps = run.bridged[..., run.scene.position], []
+    noise = _LEAP * run.noise_guess("position")
+    steps = np.linalg.norm(np.diff(position, axis=0), axis=-1) / np.diff(run.time)[:, None]
+    steps = np.pad(steps * run.frame_time, [(2, 2), (0, 0)], mode="edge")
+    around = np.maximum.reduce([steps[:-4], steps[1:-3], steps[3:-1], steps[4:]])
+    leaping = steps[2:-2] > _LEAP * around + noise
+    for stretch, body in np.argwhere(run.outside):
+        first = max(run.knots[stretch] - _WINDOW, 0)
+        leaps += [
+            (first + 1 + f, body)
+            for f in np.flatnonzero(leaping[first : run.knots[stretch + 1], body])
+        ]
+    if leaps:
+        frame = min(leaps)[0]
+        bodies = sorted({body for own, body in leaps if own < frame + _WINDOW})
+        yield (
+            f"The model cannot follow {_bodies(run, bodies)} at t = {moment(run.time[frame])}, "
+            "where the track jumps. Check the tracks there for swapped identities."
+        )
+
+
+def _mostly_unexplained(run: Run) -> Iterator[str]:
+    there = run.modelled[run.knots[:-1]]
+    if run.outside.sum() > _MOST_UNEXPLAINED * there.sum():
+        yield (
+            f"The graph explains only {1 - run.outside.sum() / there.sum():.0%} of the run, and "
+            f"least that of {_bodies(run, [run.outside.sum(axis=0).argmax()])}. Check it for a "
+            "missing force (gravity, drag), wall or contact, and check its units."
+        )
+
+
+def _outside_causes(run: Run) -> Iterator[str]:
+    if found := spells(run):
+        named = [f"on {s.body!r} from t = {moment(s.start)} to {moment(s.end)}" for s in found]
+        more = f", and {len(found) - _MOST_NAMED} times more" * (len(found) > _MOST_NAMED)
+        yield (
+            "Something that the graph lacks, such as a hand or a wall, acted "
+            f"{', '.join(named[:_MOST_NAMED])}{more}. A forecast repeats that where a body is on "
+            "its factual path, and nowhere else. diagnostics.unexplained lists the times."
+        )
+    for stretch in np.flatnonzero(run.mask("tangled").any(axis=1))[:1]:
+        yield (
+            f"After t = {moment(run.time[run.knots[stretch]])}, impacts of "
+            f"{_bodies(run, np.flatnonzero(run.mask('tangled')[stretch]))} come too fast for the "
+            "frames to tell apart. Such impacts teach nothing, and a forecast takes their outcome "
+            "from the tracks."
+        )
+
+
+def _strays(run: Run, scores: Array) -> Iterator[str]:
+    far = (np.abs(scores) > 1.5 * KNEE).any(axis=2)
+    lasting = (uniform_filter1d(far.astype(float), _WINDOW, axis=0, mode="constant") > 0.7) & far
+    if lasting.any():
+        frame = int(np.argmax(lasting.any(axis=1)))
+        bodies = np.flatnonzero(lasting[frame : frame + _WINDOW].any(axis=0))
+        yield (
+            f"The model cannot follow {_bodies(run, bodies)} from about t = "
+            f"{moment(run.time[frame])}. Check the tracks there for swapped identities, and the "
+            "graph for a missing wall or contact or a wrong radius."
+        )
+
+
+def _noises(mode: Mode, run: Run, scores: Array) -> Iterator[str]:
+    scales = mode.model.scales
+    for field, entries in run.fields.items():
+        name, own = NOISE_NAMES[field], scores[..., entries]
+        if not np.isfinite(own).any():
+            continue
+        sd, size = mode.fit.sds[scales.group[name]], np.nanmedian(np.abs(own)) / MAD
+        worst = _bodies(run, [np.argmax(np.nansum(np.minimum(own**2, KNEE**2), axis=(0, 2)))])
+        if name not in scales.unknown and size > 1.3 + 3 / np.sqrt(np.isfinite(own).sum()):
+            yield (
+                f"The {field} is off by about {sd * size:.2g}, most for {worst}, but the noise was "
+                f"given as {sd:.2g}. Leave noise out to have it inferred, or check the graph."
+            )
+        fresh = sd * np.sqrt(1 - mode.model.correlation**2)
+        rough, spread = _MOST_NOISE * run.noise_guess(field), run.sizes[field]
+        large = fresh > max(rough, 0.003 * spread) or sd > max(rough, 0.02 * spread)
+        if name in scales.unknown and large:
+            yield (
+                f"The {field} is off by about {sd:.2g}, most for {worst}, though the tracks are "
+                f"smooth to {run.noise_guess(field):.1g}. Check the graph's known values and "
+                "units, or allow more model_error."
+            )
+
+
+def _large_drift(mode: Mode, run: Run) -> Iterator[str]:
+    scales = mode.model.scales
+    if scales.exact:
+        return
+    share = min(_CROSSING * run.extent / (run.speed * run.duration), 1.0)
+    drifts = np.sqrt(np.square(_disturbances(mode, run)[1][:, 0]).mean(axis=0))
+    if drifts.max() * np.sqrt(share) > _MOST_DRIFT:
+        yield (
+            "A force that the graph does not explain acts throughout, most on "
+            f"{_bodies(run, [drifts.argmax()])}. Check for a missing force "
+            "(gravity, drag), wall or contact, and check the units."
+        )
+
+
+def _odd_kicks(mode: Mode, run: Run) -> Iterator[tuple[str, bool]]:
+    """The impact that departs most, and whether that is a fault of the graph."""
+    scales = mode.model.scales
+    if scales.exact:
+        return
+    stages, sizes = _disturbances(mode, run)
+    kicks, sd = sizes[:, 1], mode.fit.sds[scales.kick]
+    stretch, body = np.unravel_index(kicks.argmax(), kicks.shape)
+    size, struck = kicks[stretch, body], np.sum(kicks > 1e-6 * sd)
+    throughout = min(sd, size) > _MOST_KICK and scales.default
+    if throughout or (size > _ODD_KICK and _outlying(size / sd, struck, run)):
+        first, last = stages[stretch].time[[0, -1]]
+        sentence = (
+            f"An impact on {_bodies(run, [body])} between t = {moment(first)} and {moment(last)} "
+            f"departs from the contact law by {size:.0%} of its impulse. Check the known masses, "
+            "radii and restitution, and whether the contact needs friction and the ball an inertia."
+        )
+        # Among many impacts, one odd one has little pull.
+        yield sentence, bool(throughout or struck < 40)
+
+
+def _bodies(run: Run, indices: Iterable[Any]) -> str:
+    names = [repr(run.scene.bodies[index]) for index in indices]
+    return f"body {names[0]}" if len(names) == 1 else f"the bodies {', '.join(names)}"

@@ -1,0 +1,149 @@
+"""Recordings as they really are: odd clocks, hands, undeclared rails and slow forces."""
+
+import re
+import warnings
+
+import networkx as nx
+import numpy as np
+import pyro.distributions as dist
+import pytest
+from scenes import covers, relay, three_balls
+
+import scmdyn as sd
+
+pytestmark = pytest.mark.filterwarnings("error::scmdyn.InferenceWarning")
+
+SCM = three_balls()
+TIME = np.arange(100) * 0.01
+
+
+def assert_teaches(world, run, widest=0.06):
+    assert world.diagnostics.ok, world.diagnostics
+    assert covers(world.posterior.mass, run.mass) and covers(world.posterior.bounce, run.bounce)
+    assert np.log(world.posterior.mass).std(("chain", "draw")).max() < widest
+
+
+@pytest.mark.parametrize(("clock", "place"), [(1.7e9, 0.0), (0.0, 1e6), (-1e7, -5e5)])
+def test_the_origins_of_the_clock_and_of_space_change_nothing(clock, place):
+    def answer(clock, place):
+        graph = SCM.graph
+        for _, attributes in graph.nodes(data=True):
+            if isinstance(wall := attributes["part"], sd.Wall):
+                attributes["part"] = sd.Wall(tuple(np.add(wall.point, place)), wall.normal)
+        run = sd.trajectory(relay(SCM, TIME).position.values + place, TIME + clock)
+        world = sd.SCM(graph).abduct(run, seed=0)
+        assert world.diagnostics.ok, world.diagnostics
+        forecast = world.do(mass={2: 3.0}, at=clock + 0.3).predict()
+        return forecast.draws.position.values[:, [0, 50, -1]] - place
+
+    expected, found = answer(0.0, 0.0), answer(clock, place)
+    assert (abs(found.mean(axis=0) - expected.mean(axis=0)) < 0.3 * expected.std(axis=0)).all()
+    np.testing.assert_allclose(found.std(axis=0), expected.std(axis=0), rtol=0.25)
+
+
+@pytest.mark.parametrize("fresh_noise", [0.0, 2e-4])
+def test_frames_that_repeat_the_one_before(fresh_noise):
+    run, frames = relay(SCM, TIME), np.arange(100)
+    frames[5::5] -= 1
+    seen = run.position.values[frames]
+    seen += np.random.default_rng(0).normal(0, fresh_noise, seen.shape)
+    world = SCM.abduct(sd.trajectory(seen, TIME), seed=0)
+    assert_teaches(world, run)
+    assert re.match("1[6-9] frames show the one before", world.diagnostics.notes[0])
+    band = world.predict().band().position
+    assert ((band[0] <= run.true_position) & (run.true_position <= band[1])).mean() > 0.8
+
+
+def test_a_film_that_was_raised_to_a_higher_frame_rate():
+    run = relay(SCM, TIME[:80] * 1.25, noise=5e-4)
+    world = SCM.abduct(
+        sd.trajectory(run.position.values[np.arange(99) * 4 // 5], TIME[:99]), seed=0
+    )
+    assert_teaches(world, run)
+    assert abs(world.posterior.initial_velocity.sel(body=0, axis="x").mean() - 0.8) < 0.015
+
+
+@pytest.mark.parametrize(("noise", "lost"), [(3e-4, [38]), (3e-4, [12, 13, 70]), (0.0015, [38])])
+def test_dropped_frames_are_named_and_no_force_is_blamed(noise, lost):
+    run = relay(SCM, TIME, noise=noise)
+    kept = np.delete(run.position.values, lost, axis=0)
+    seen = sd.trajectory(kept, TIME[: len(kept)])
+    world = SCM.abduct(seen, seed=0)
+    assert_teaches(world, run)
+    assert "dropped frames" in " ".join(world.diagnostics.notes)
+    assert world.diagnostics.unexplained.empty
+    assert abs(world.predict().mean.position - seen.position).max() < 5 * noise
+
+
+def pushed(strength, noise):
+    """A hand speeds up ball 0 from t = 0.1 to 0.2, before it strikes ball 1, and that ball 2."""
+    start = {"position": [[0.12, 0.3], [0.5, 0.35], [0.8, 0.55]], "velocity": np.zeros((3, 2))}
+    start["velocity"][0, 0] = 0.8 - strength
+    graph, true = SCM.graph, {"mass": {1: 1.5, 2: 0.7}, "shared": {"bounce": 0.8}}
+    pieces = []
+    for first, last, pull in ((0, 10, 0.0), (10, 20, 10 * strength), (20, 99, 0.0)):
+        free = sd.SCM(graph).simulate(TIME[first : last + 1], **start, **true)
+        since = TIME[first : last + 1] - TIME[first]
+        free.position.values[:, 0, 0] += pull * since**2 / 2
+        free.velocity.values[:, 0, 0] += pull * since
+        start = {name: free[name].values[-1] for name in start}
+        pieces.append(free.position.values[bool(first) :])
+    seen = np.concatenate(pieces) + np.random.default_rng(0).normal(0, noise, (100, 3, 2))
+    return sd.trajectory(seen, TIME), free
+
+
+@pytest.mark.parametrize(("strength", "noise"), [(0.8, 0.002), (0.8, 1e-4), (0.2, 3e-4)])
+def test_a_push_is_listed_and_repeated_and_the_rest_still_teaches(strength, noise):
+    seen, truth = pushed(strength, noise)
+    world = SCM.abduct(seen, seed=0)
+    assert_teaches(world, truth)
+    (spell,) = world.diagnostics.unexplained.itertuples()
+    assert spell.body == 0 and spell.start <= 0.13 and 0.17 <= spell.end <= 0.32
+    assert abs(world.predict().mean.position - seen.position).max() < 5 * noise
+    heavier = world.do(mass={0: 2.0}).predict().mean.position
+    assert abs(heavier - seen.position).sel(time=slice(0, 0.3)).max() < 5 * noise
+    assert abs(heavier - seen.position).max() > 0.05
+
+
+def test_an_undeclared_rail(tmp_path):
+    graph, run = SCM.graph, relay(SCM, np.arange(120) * 0.01)
+    graph.remove_node("right")
+    sd.SCM(graph).abduct(run, seed=0).save(tmp_path / "world")
+    world = sd.load(tmp_path / "world")
+    assert_teaches(world, run)
+    struck = SCM.abduct(run, draws=4, seed=0).predict().contacts.query("b == 'right'")
+    spells = world.diagnostics.unexplained.set_index("body")
+    first = struck.groupby("a").time.first()[spells.index]
+    assert sorted(spells.index) == [1, 2] and ((spells.start < first) & (first < spells.end)).all()
+    assert abs(world.predict().mean.position - run.true_position).max() < 0.008
+    with pytest.warns(sd.InferenceWarning, match="off its factual path"):
+        world.do(mass={2: 10.0}).predict()
+
+
+def test_a_force_that_varies_slowly_widens_the_band():
+    """Each puck's force is an Ornstein–Uhlenbeck process that remembers for 2 s."""
+    graph = nx.Graph()
+    graph.add_node(0, part=sd.Ball(0.03, 1.0))
+    time, held = np.arange(300) * 0.01, []
+    covariance = 0.02**2 * np.exp(-abs(time - time[:, None]) / 2.0)
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        force = rng.multivariate_normal(np.zeros(300), covariance, 2, method="cholesky").T
+        true = ((0.3 + force.cumsum(axis=0) * 0.01).cumsum(axis=0) * 0.01)[:, None]
+        seen = sd.trajectory(true[:200] + rng.normal(0, 1e-4, (200, 1, 2)), time[:200])
+        with warnings.catch_warnings(action="ignore"):
+            band = sd.SCM(graph).abduct(seen, draws=200, seed=0).predict(time[-1:]).band().position
+        held += ((band[0] <= true[-1]) & (true[-1] <= band[1])).values.ravel().tolist()
+    assert 0.75 < np.mean(held) < 0.99
+
+
+def test_a_stuck_pair_of_real_pucks_is_weighed_by_its_circling(data_folder):
+    """Two pucks that stick are a rod from then on, and the air table's force varies slowly."""
+    run = sd.read_tracks(data_folder / "real" / "more-pucks" / "sticking" / "run11.csv")
+    graph = nx.Graph()
+    graph.add_node(0, part=sd.Ball(0.025, 0.0822))
+    graph.add_node(1, part=sd.Ball(0.025, dist.LogNormal(-2.5, 1.0)))
+    graph.add_edge(0, 1, part=sd.Rod(dist.LogNormal(np.log(0.0645), 0.05)))
+    world = sd.SCM(graph).abduct(run.sel(time=slice(0.7, None)), draws=200, seed=0)
+    mass = world.posterior.mass.sel(body=1)
+    assert covers(mass, 0.0824, 0.99) and mass.std() < 0.005

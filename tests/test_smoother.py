@@ -1,0 +1,75 @@
+"""The numerical core of abduction, against closed forms and plain calculations."""
+
+from types import SimpleNamespace
+
+import arviz as az
+import numpy as np
+import pyro.distributions as dist
+import pytest
+from scipy.linalg import solve_discrete_are
+from scipy.signal import lfilter
+from scipy.sparse import csr_array
+
+import scmdyn as sd
+from scmdyn.abduction.jacobians import Jacobian
+from scmdyn.abduction.mixing import mixing
+from scmdyn.abduction.riccati import Linear, linearised, solve
+from scmdyn.model.reading import runs_of
+from scmdyn.model.scales import Scales
+from scmdyn.model.stage import Point
+from scmdyn.model.state_space import StateSpaceModel
+
+
+def jacobian(matrix):
+    rows = csr_array(matrix)
+    indices = rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
+    return Jacobian(np.zeros(len(matrix)), *indices, rows.data)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_feedback_along_a_long_chaotic_run_is_that_of_the_algebraic_riccati_equation(seed):
+    dynamics, eye = np.random.default_rng(seed).standard_normal((4, 4)), np.eye(4)
+    point, groups = Point(np.zeros(4), np.zeros(4)), np.zeros(8, np.intp)
+    transition = jacobian(np.hstack([eye, dynamics]))
+    stage = Linear(SimpleNamespace(width=4), point, jacobian(np.eye(8)), groups, transition, [], [])
+    feedback = solve([stage] * 300, np.ones((1, 1))).matrices[0][0, :, :4]
+    value = solve_discrete_are(dynamics, eye, eye, eye)
+    assert np.allclose(feedback, -np.linalg.solve(eye + value, value @ dynamics))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_islands_give_the_slopes_of_one_nudge_at_a_time(seed):
+    graph = sd.systems.bouncing_balls(
+        14,
+        radius=0.07,
+        mass=dist.LogNormal(0.0, 0.5),
+        restitution=dist.Uniform(0.5, 1.0),
+        friction=sd.Shared("grip", dist.Uniform(0.1, 0.3)),
+        inertia=0.5,
+        gravity=(0.0, dist.Normal(-1.0, 0.1)),
+    ).graph
+    graph.edges[0, 1]["part"] = sd.Spring(dist.LogNormal(2.0, 0.1), 0.3)
+    scm = sd.SCM(graph)
+    runs = runs_of(scm._scene, scm.simulate(np.arange(100) * 0.01, seed=seed))
+    model = StateSpaceModel.of(runs, Scales(runs), np.ones(len(scm._scene.unknowns), bool))
+    stage, known = model.stages[1], len(model.pooled)
+    vector = np.append(np.zeros(known), runs[0].seen[0].ravel())
+    linear = linearised(stage, Point(vector, np.zeros(stage.width)))
+    count = stage.width + len(vector)
+    inputs = np.append(linear.point.control, vector) + 1e-7 * np.eye(count + 1, count)
+    controls, vectors = np.hsplit(inputs, [stage.width])
+    step = stage.step(vectors, stage.coordinates.values(vectors[:, :known]), controls)
+    assert linear.hits.sum() >= 3
+    for found, outputs in ((linear.transition, step.vector), (linear.residuals, step.residuals)):
+        plain = (outputs[:-1] - outputs[-1]).T / 1e-7
+        np.testing.assert_allclose(found.dense(count), plain, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.8])
+def test_r_hat_and_the_effective_size_are_those_of_arviz(memory):
+    noise = np.random.default_rng(0).standard_normal((4, 250, 3))
+    values = np.exp(lfilter([1], [1, -memory], noise, axis=1))
+    r_hat, effective = mixing(values)
+    for index in range(3):
+        assert r_hat[index] == pytest.approx(az.rhat(values[..., index]), abs=1e-6)
+        assert effective[index] == pytest.approx(az.ess(values[..., index]), rel=0.03)
