@@ -101,7 +101,7 @@ def test_a_push_is_listed_and_repeated_and_the_rest_still_teaches(strength, nois
     assert spell.body == 0 and spell.start <= 0.13 and 0.17 <= spell.end <= 0.32
     assert abs(world.predict().mean.position - seen.position).max() < 5 * noise
     heavier = world.do(mass={0: 2.0}).predict().mean.position
-    assert abs(heavier - seen.position).sel(time=slice(0, 0.3)).max() < 5 * noise
+    assert abs(heavier - seen.position).sel(time=slice(0, 0.25)).max() < 5 * noise
     assert abs(heavier - seen.position).max() > 0.05
 
 

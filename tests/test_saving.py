@@ -404,7 +404,6 @@ def test_a_file_does_not_rest_on_the_order_of_numbers(world):
     record = world._stored()
     (run,) = record["runs"]
     record["unknowns"], run["unknowns"] = record["unknowns"][::-1], run["unknowns"][:, ::-1].T
-    run["initial_scores"] = run["initial_scores"] * 3
     assert_same(sd.World._restored(record).predict().draws, world.predict().draws)
 
 

@@ -15,12 +15,13 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.sinking import vanished
+from scmdyn.graph.sinking import sunk_in, vanished
 from scmdyn.model.draws import Draws
 from scmdyn.model.dynamics import Dynamics, persistence
 from scmdyn.model.run import Run
 
 _NUMBERS_IN_A_FRAME = 500  # about, for all draws, so that an absurd time is refused
+_ROUNDING = 1e-11  # of a typical size
 _VISIBLE = 0.3  # sd of the noise
 
 
@@ -96,8 +97,8 @@ def twin_rollout(
                     motion = _advance(dynamics, setting, frame, piece, forcing, record)
                     ends = motion.states[:, -1], foretold[:, -1]
                     follows &= _closeness(run, *ends) > noise.thresholds
-                    happened = _with_surprise(motion.states, foretold, happened, follows)
-                motion = motion._replace(states=happened)
+                    happened = _with_surprise(run, motion.states, foretold, happened, follows)
+                motion = _with_sinkings(setting, motion, happened, end)
             for slots, found in _readings(dynamics, setting, frame, piece, motion, forcing, time):
                 states[:, slots] = _left(setting, found) if vanish else found
             impacts.append(motion.impacts[motion.impacts["time"] <= time[-1]])
@@ -213,13 +214,32 @@ def _end_at(run: Run, states: Array, end: Array) -> None:
     states[:, -1] = end
 
 
-def _with_surprise(states: Array, foretold: Array, happened: Array, follows: Array) -> Array:
+def _with_sinkings(setting: Setting, motion: Motion, states: Array, time: float) -> Motion:
+    """`motion` with other `states`. A ball is listed as sunk if those sink it, and only then."""
+    scene, impacts = setting.scene, motion.impacts
+    for index, contact in enumerate(scene.contacts if scene.sinks else ()):
+        if contact.ends[1] in scene.sinks and scene.acts(contact):
+            first, last = sunk_in(scene, contact, setting.values, states[:, [0, -1]]).T
+            impacts = impacts[(impacts["contact"] != index) | last[impacts["draw"]]]
+            unlisted = np.flatnonzero(last & ~first & (motion.hits[:, index] == 0))
+            rows = np.array([(draw, time, index, 0.0) for draw in unlisted], IMPACT)
+            impacts = np.append(impacts, rows)
+    return Motion(states, motion.hits, impacts)
+
+
+def _with_surprise(
+    run: Run, states: Array, foretold: Array, happened: Array, follows: Array
+) -> Array:
     """Give the bodies that follow their twins what the equations did not foretell for those."""
     # In this order, a body that nothing reached gets the factual state to the last bit.
-    surprised = np.subtract(states, foretold, out=foretold)
-    surprised += happened
+    apart = np.subtract(states, foretold, out=foretold)
+    surprised, sizes = happened + apart, run.state_sizes
     draws, bodies = np.nonzero(~follows | np.isnan(happened[:, -1, :, 0]))
-    surprised[draws, :, bodies] = states[draws, :, bodies]
+    # The others too keep their twins' path, up to the frame in which something reaches them.
+    reached = ~(np.abs(apart[draws, :, bodies]) <= _ROUNDING * sizes).all(axis=-1, keepdims=True)
+    surprised[draws, :, bodies] = np.where(
+        reached, states[draws, :, bodies], surprised[draws, :, bodies]
+    )
     return surprised
 
 

@@ -118,7 +118,8 @@ def episodes_in(arguments: Mapping[str, Any]) -> int | None:
 def first_states(
     scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None = None
 ) -> Array:
-    if not (given.states or scene.placed(Rod) or scene.start in ARRANGEMENTS):
+    stated = given.states or given.frame is not None
+    if not (stated or scene.placed(Rod) or scene.start in ARRANGEMENTS):
         return draw_states(scene, values, drawing.rng, time=time)  # which leaves nothing to mend
     poses = ("position", "orientation")
     placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]

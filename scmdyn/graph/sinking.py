@@ -3,7 +3,7 @@
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.scene import Scene
+from scmdyn.graph.scene import Placement, Scene
 
 #: Engines stop a sunk ball this share of the fixture's radius inside its rim, and take a ball that
 #: is half as deep to be sunk already. So a state alone tells, even after a small nudge, and a path
@@ -16,11 +16,16 @@ def sunk(scene: Scene, values: Array, position: Array) -> Array:
     """`[draw, time, body]`, for `values[draw, column]` and `position[draw, time, body, axis]`."""
     found = np.zeros(position.shape[:-1], bool)
     for contact in (c for c in scene.contacts if c.ends[1] in scene.sinks and scene.acts(c)):
-        body, roles = contact.ends[0], scene.fixture(contact.ends[1]).roles
-        span = position[:, :, body] - values[:, None, roles["place"]]
-        rim = values[:, roles["radius"]] * (1 - DEPTH / 2)
-        found[:, :, body] |= np.einsum("dta,dta->dt", span, span) < rim**2
+        found[:, :, contact.ends[0]] |= sunk_in(scene, contact, values, position)
     return found
+
+
+def sunk_in(scene: Scene, contact: Placement, values: Array, states: Array) -> Array:
+    """`[draw, time]`: whether the ball of one contact lies in its sink."""
+    roles = scene.fixture(contact.ends[1]).roles
+    span = states[:, :, contact.ends[0], scene.position] - values[:, None, roles["place"]]
+    rim = values[:, roles["radius"]] * (1 - DEPTH / 2)
+    return np.einsum("dta,dta->dt", span, span) < rim**2
 
 
 def left_by_sinking(scene: Scene, values: Array, time: Array, seen: Array, present: Array) -> Array:

@@ -68,7 +68,7 @@ class Unknowns:
         """With each discrete unknown at its nearest level."""
         coordinates = coordinates.copy()
         for component, levels in self.levels.items():
-            level = self._declared.nearest(component, coordinates[..., component])
+            level = levels.nearest(coordinates[..., component])
             coordinates[..., component] = levels.coordinates[level]
         return coordinates
 

@@ -124,6 +124,9 @@ class Dynamics:
         """
         run, seconds = self.run, np.zeros((len(delays), len(self.run.scene.nodes)))
         seconds[:, bodies] = delays * (run.radius / run.speed)
+        if run.scene.sinks:  # a sunk ball stays where it fell in
+            for contact in np.flatnonzero(np.isin(self.ends[:, 1], list(run.scene.sinks))):
+                seconds[motion.hits[:, contact] > 0, self.ends[contact, 0]] = 0.0
         _delay(motion.states, motion.hits, self.ends, seconds, run.scene.axes, run.scene.freedoms)
 
     def advance(

@@ -17,6 +17,7 @@ from scmdyn.graph.tracks import field_slices
 MAD = 0.6745  # the median size of a standard normal
 _STRETCH, _LONGEST_STRETCH = 10, 50  # frames
 _HELD = 5  # of the frames in which a tracker holds a position, one in this many counts
+_ENOUGH = 50  # points, to tell the noise from
 _SIZES = ("radius", "duration", "frame_time", "extent", "speed", "spin", "rough_noise")
 #: The least noise, as a share of a variable's size. Engines' own errors stay well below it.
 LEAST_NOISE = 3e-5
@@ -231,10 +232,11 @@ class Run:
                 apart = (times[:, :, None] - times[:, None, :]) / self.duration + np.eye(5)
                 weights = 1 / apart.prod(axis=2)  # those of the fourth divided difference
                 values = values - values[:, :1]
-                own = (weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1)
-                # A value that is held says nothing of the noise, unless all are.
-                scores.append(own[values.any(axis=1)] if values.any() else own[:1])
+                scores.append((weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1))
         found = np.abs(np.concatenate(scores))
+        # A position that is held says nothing of the noise, if enough others do.
+        if entries == self.scene.position and np.count_nonzero(found) >= _ENOUGH:
+            found = found[found > 0]
         return float(np.median(found)) / MAD if len(found) else 0.01 * size
 
 

@@ -23,7 +23,7 @@ from scmdyn.model.stage import Layout, Point, Residuals, Step
 EVENT = np.dtype([("time", "f8"), ("kind", "i8"), ("strength", "f8")])
 # The log probabilities that a ball which left the run beside a sink was still in play then, since
 # a tracker may lose it early, and that it was never sunk.
-_LOST_EARLY, _NEVER_SUNK = -8.0, -20.0
+_LOST_EARLY, _NEVER_SUNK = -12.0, -25.0
 
 
 @dataclass(frozen=True, eq=False)
