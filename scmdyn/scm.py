@@ -18,9 +18,7 @@ from scmdyn._errors import InputError
 from scmdyn._plain import plain
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.calibration import Calibration, calibrate
-from scmdyn.counterfactual.program import Program, parameters
 from scmdyn.encoders.amortized import Encoder
-from scmdyn.encoders.guide import guide
 from scmdyn.engines.pairs import simulate_pairs
 from scmdyn.engines.probing import probes_of
 from scmdyn.engines.rigid.limits import check_served
@@ -40,9 +38,9 @@ from scmdyn.learning.fitting import fit
 from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
-from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.reading import runs_of
-from scmdyn.model.scales import Scales
+from scmdyn.program.program import parameters
+from scmdyn.program.programs import Declared
 from scmdyn.saving.files import write_record
 from scmdyn.saving.forces import forces_from, forces_record
 from scmdyn.saving.memories import memory_from, memory_record
@@ -74,6 +72,7 @@ class SCM:
     def _start(self, scene: Scene) -> None:
         self._scene, self._graph, self._axes = scene, scene.graph, declared_axes(scene.graph)
         self._encoder: Encoder | None = None
+        self._last_declared: tuple[Scene, Declared] | None = None
         self._fitted: Fitted | None = None
         self._intervention: dict[str, Any] | None = None
         self._memories = {"fit": Memory(), "amortize": Memory()}
@@ -263,26 +262,54 @@ class SCM:
         return calibrate(abduction, runs, count, do, time, seed_sequence(seed), executor)
 
     def model(
-        self, factual: xr.Dataset | None = None, *, noise: Any = None, model_error: Any = None
+        self,
+        factual: xr.Dataset | None = None,
+        *,
+        noise: Any = None,
+        model_error: Any = None,
+        pool: bool | Iterable[str] = False,
+        time: ArrayLike | None = None,
+        at: ArrayLike = (),
     ) -> Tensor:
-        """The Pyro program of one run. It returns the true states `[..., time, body, :]`.
+        """The Pyro program of some runs. It returns the true states `[..., time, body, :]`.
 
         It has a site for each unknown ("mass[2]", or a Shared's name), and the sites "start",
         "noise", "drift", "model_error" and "disturbance". "parameters", "initial_state" and
-        "states" follow from those, and "position" is observed. Without a run it stops at
+        "states" follow from those, and "position" is observed. Episodes lie along the plate
+        "episode", and so do the unknowns that `pool` does not name. Without a run it stops at
         "parameters", and returns them.
+
+        With `time` it returns the site "forecast": the run's twin at those times. Pyro's `do` then
+        acts on the twin alone, at "parameters", "initial_state", "removed" and "cut", and for each
+        time t in `at` at "parameters@t", "state@t", "removed@t" and "cut@t".
         """
         if factual is None:
             return parameters(self._scene)
-        return self._program(factual, noise, model_error)()
+        return self._declared(factual, noise, model_error, pool).program(time, at)
 
-    def guide(self, factual: xr.Dataset, *, noise: Any = None, model_error: Any = None) -> None:
-        """The trained encoder as a Pyro guide for `model`."""
-        if self._encoder is None:
-            raise InputError("The guide is the trained encoder. Call scm.amortize(factual) first.")
-        program = self._program(factual, noise, model_error)
-        (mean,), (cholesky,) = self._encoder.posterior([program.run])
-        guide(program, Gaussian(mean, cholesky))
+    def guide(
+        self,
+        factual: xr.Dataset,
+        *,
+        noise: Any = None,
+        model_error: Any = None,
+        pool: bool | Iterable[str] = False,
+        time: ArrayLike | None = None,
+        at: ArrayLike = (),
+        smoother: bool | None = None,
+    ) -> None:
+        """A Pyro guide for `model`, which takes the same arguments.
+
+        It is the trained encoder, if there is one. Otherwise, or with `smoother=True`, it is the
+        Kalman smoother's Laplace approximation, which is close enough for `Importance`.
+        """
+        declared = self._declared(factual, noise, model_error, pool)
+        if self._encoder is None if smoother is None else checked_flag("smoother", smoother):
+            declared.smoother()
+        elif self._encoder is None:
+            raise InputError("smoother=False needs an encoder. Call scm.amortize(factual) first.")
+        else:
+            declared.encoded(self._encoder)
 
     def fit(
         self,
@@ -407,13 +434,13 @@ class SCM:
             f"unknown: {unknown or 'nothing'}; encoder: {self._encoder and self._encoder.kind})"
         )
 
-    def _program(self, factual: xr.Dataset, noise: Any, model_error: Any) -> Program:
-        run, *more = runs_of(self._scene_of(factual), factual)
-        if more:
-            raise InputError(
-                "The model and the guide take one run. Pick one with .isel(episode=0)."
-            )
-        return Program(run, Scales([run], plain(noise), model_error))
+    def _declared(self, factual: xr.Dataset, *settings: Any) -> Declared:
+        axes_of(factual)
+        last = self._last_declared
+        if last is None or last[0] is not self._scene or not last[1].is_for(factual, *settings):
+            declared = Declared(self._scene_of(factual), factual.copy(deep=True), *settings)
+            self._last_declared = last = self._scene, declared
+        return last[1]
 
     def _scene_in(self, axes: int | None) -> Scene:
         if self._axes or axes is None or axes == self._scene.axes:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from scmdyn._arguments import check_room, checked_draws, checked_flag, seed_sequence
 from scmdyn._arrays import Array
@@ -36,6 +37,9 @@ from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
 from scmdyn.model.reading import runs_of
 from scmdyn.model.run import Run
+from scmdyn.program.program import Program
+from scmdyn.program.programs import adapted
+from scmdyn.program.smoother_guide import SmootherGuide
 from scmdyn.saving.files import write_record
 from scmdyn.saving.forces import forces_from, forces_record
 from scmdyn.saving.runs import (
@@ -218,6 +222,26 @@ class World:
         """
         rng = np.random.default_rng(self._seed)
         return inference_data(self._draws, self._episodes, rng)
+
+    def model(self, time: ArrayLike | None = None, at: ArrayLike = ()) -> Tensor:
+        """The Pyro program that `abduct` sampled: `SCM.model`, with all that it adapted to the run.
+
+        That is its knots and masks, the correlations of noise and drift, and the scales' priors.
+        It is the factual run's, whatever `do` has done.
+        """
+        return self._program(time, at)
+
+    def guide(self, time: ArrayLike | None = None, at: ArrayLike = ()) -> None:
+        """The Kalman smoother's Laplace approximation, as a Pyro guide for `model`."""
+        self._smoother()
+
+    @cached_property
+    def _program(self) -> Program:
+        return adapted(self._draws, self._abduction.pool, self._episodes is not None)
+
+    @cached_property
+    def _smoother(self) -> SmootherGuide:
+        return SmootherGuide(self._program, self._draws)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the world, with its data, system and interventions, to one file, for `sd.load`."""

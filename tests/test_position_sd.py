@@ -1,5 +1,7 @@
 """Runs that say how sure each position is."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyro
 import pytest
@@ -8,11 +10,12 @@ from scenes import relay, three_balls
 from scipy.stats import multivariate_normal
 
 import scmdyn as sd
-from scmdyn.counterfactual.program import Program
 from scmdyn.model.errors import LOG_AREA
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.reading import runs_of
 from scmdyn.model.scales import Scales
+from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.program.program import Program
 
 
 def uneven(scm, **values):
@@ -53,7 +56,10 @@ def test_both_likelihoods_are_the_gaussian_with_those_sds(correlation):
     assert -np.sum(scores**2 / 2 + np.log(0.015 * seen.shrink) + LOG_AREA) == pytest.approx(exact)
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        site = pyro.poutine.trace(Program(run, scales, correlation)).get_trace().nodes["position"]
+        model = replace(
+            StateSpaceModel.of([run], scales, np.ones(3, bool)), correlation=correlation
+        )
+        site = pyro.poutine.trace(Program(model, False)).get_trace().nodes["position"]
     assert site["fn"].log_prob(site["fn"].true + torch.tensor(errors)) == pytest.approx(exact)
 
 

@@ -13,10 +13,9 @@ import pytest
 import torch
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from pyro import poutine
+from pyro.infer import EmpiricalMarginal, Importance
 
 import scmdyn as sd
-from scmdyn.counterfactual.program import sites_of
 
 R, NOISE, TIME = 0.03, 0.001, np.arange(80) / 40
 TRUTH = {"sliding": 0.25, "rolling": 0.02, "cushion": 0.8}
@@ -210,10 +209,13 @@ def test_calibration_keeps_the_scenes_in_which_a_ball_sinks_at_another_time():
     assert len(scm.calibrate(like, scenes=6, draws=40, seed=0).flagged) == 6
 
 
-def test_the_pyro_program_explains_the_run(scm, run, world):
-    sites = {name: value[0] for name, value in sites_of(world._draws[0]).items()}
-    trace = poutine.trace(poutine.condition(scm.model, sites)).get_trace(run)
-    assert torch.isfinite(trace.log_prob_sum())
+def test_the_pyro_program_explains_the_run(run, world):
+    torch.manual_seed(0)
+    found = Importance(world.model, world.guide, num_samples=60).run()
+    states = EmpiricalMarginal(found, "states").mean.numpy()
+    assert abs(states[..., :2] - run.true_position).max() < 2 * NOISE
+    for name, truth in TRUTH.items():
+        assert EmpiricalMarginal(found, name).mean.item() == pytest.approx(truth, rel=0.15)
 
 
 def test_questions_about_sinking(world):

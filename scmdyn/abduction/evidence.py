@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import softmax
-from scipy.stats import qmc
+from scipy.stats import norm, qmc
 
 from scmdyn._arrays import Array
 from scmdyn.abduction.riccati import Policy, solve
@@ -94,8 +94,8 @@ def atoms(mode: Mode, policy: Policy, count: int, rng: np.random.Generator) -> t
     shares = qmc.Sobol(len(scores), seed=rng).random(count).T
     cells = np.sum(density.cumsum(axis=1)[:, None, :-1] < shares[..., None], axis=-1)
     drawn, proposal = (np.take_along_axis(table, cells, 1) for table in (scores, density))
-    spacing = np.ptp(scores, axis=1)[:, None] + 1e-300
-    log_prior = -(drawn**2 / 2 + np.log(proposal / spacing)).sum(axis=0)
+    spacing = np.ptp(scores, axis=1)[:, None] / (len(_FINE) - 1) + 1e-300
+    log_prior = (norm.logpdf(drawn) - np.log(proposal / spacing)).sum(axis=0) - np.log(count)
     return _at_scales(mode.model.scales, policy, drawn.T, True), log_prior
 
 

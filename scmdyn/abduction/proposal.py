@@ -62,7 +62,8 @@ class Proposal:
         # Flattened, as the Laplace evidence of a mode that hangs on a graze is rough.
         shares = softmax([mode.log_evidence / 2 for mode in modes])
         log_chances = np.concatenate(np.log(shares)[:, None] + evidence)
-        self._chances, self._log_ratio = softmax(log_chances), np.concatenate(priors) - log_chances
+        #: The probability of each atom, and the log of its prior weight over that.
+        self.chances, self.log_ratio = softmax(log_chances), np.concatenate(priors) - log_chances
         self._each = len(log_chances) // len(modes)
         self._hits = np.array([mode.fit.hits for mode in modes])
         self._limit = max(mode.fit.cost for mode in modes) * 1.5 + 2 * self.width + 100
@@ -82,7 +83,7 @@ class Proposal:
         return atom // self._each
 
     def draw_atoms(self, count: int, rng: np.random.Generator) -> Array:
-        return rng.choice(len(self._chances), count, p=self._chances)
+        return rng.choice(len(self.chances), count, p=self.chances)
 
     def particles(self, atom: Array, normals: Array) -> Particles:
         unknowns, weight = np.empty((len(atom), self.unknown.sum())), np.empty(len(atom))
@@ -91,7 +92,7 @@ class Proposal:
             unknowns[rows] = self.unknowns(paths)
             density[rows], weight[rows] = (
                 own,
-                self._log_ratio[atom[rows]] + own - paths.log_proposal,
+                self.log_ratio[atom[rows]] + own - paths.log_proposal,
             )
             if len(self._policies) > 1:
                 nearest = np.abs(paths.hits[:, None] - self._hits).sum(axis=2).argmin(axis=1)

@@ -12,6 +12,7 @@ from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
+from scmdyn.counterfactual.sites import intervened
 from scmdyn.counterfactual.twin_rollout import Act, Rollout, Setting, twin_rollout
 from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
@@ -175,7 +176,9 @@ class Counterfactual:
             state = resolved(
                 cast, values, state, slack=slack, warn=warn, measured=measured, time=time
             )
-        return Setting(scene, values, state)
+        return intervened(
+            old, Setting(scene, values, state), time if time > self.draws.run.time[0] else None
+        )
 
 
 def add_noise(draws: Draws, states: Array, time: Array, rng: np.random.Generator) -> None:

@@ -24,7 +24,7 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
         raise InputError(f"{what} needs a Pyro or torch distribution, not {distribution!r}.")
     if not distribution.event_shape and (listed := listed_values(distribution)):
         return _steps(*listed, domain, f"{what} has the distribution {distribution}")
-    if distribution.event_shape or _support(distribution).is_discrete:
+    if distribution.event_shape or support_of(distribution).is_discrete:
         raise InputError(
             f"{what} has the distribution {distribution}, but it needs independent components "
             f"that are continuous, such as {domain.example}, or have a few values, as sd.OneOf has."
@@ -65,7 +65,7 @@ def _steps(values: Array, probs: Array, domain: Domain, what: str) -> Array:
     return np.array(rows)
 
 
-def _support(distribution: Distribution) -> constraints.Constraint:
+def support_of(distribution: Distribution) -> constraints.Constraint:
     support = distribution.support or constraints.real
     return getattr(support, "base_constraint", support)  # a mixture wraps that of its components
 
@@ -73,16 +73,16 @@ def _support(distribution: Distribution) -> constraints.Constraint:
 def _reaches(distribution: Distribution, bound: float) -> bool:
     """Whether the distribution has density at `bound` or below it."""
     edge = torch.tensor(bound)
-    if getattr(_support(distribution), "lower_bound", None) is None:
+    if getattr(support_of(distribution), "lower_bound", None) is None:
         return True
     return bool(
-        _support(distribution).check(edge).any() and distribution.log_prob(edge).exp().any()
+        support_of(distribution).check(edge).any() and distribution.log_prob(edge).exp().any()
     )
 
 
 def _integrated(distribution: Distribution) -> Array:
     """The table of a distribution with no inverse CDF, by integrating its density."""
-    transform = biject_to(_support(distribution))
+    transform = biject_to(support_of(distribution))
     with torch.random.fork_rng(devices=[]):  # samples only place the grid
         torch.default_generator.manual_seed(0)  # torch.manual_seed would reseed every GPU too
         free = transform.inv(distribution.sample(torch.Size([512])).double())
@@ -90,7 +90,7 @@ def _integrated(distribution: Distribution) -> Array:
     steps = torch.linspace(-6.0, 6.0, 24001).double().sinh()
     grid = middle + (high - low) * steps.reshape(-1, *[1] * middle.ndim)
     values = transform(grid)
-    inside = _support(distribution).check(values) & values.isfinite()
+    inside = support_of(distribution).check(values) & values.isfinite()
     values = torch.where(inside, values, transform(middle))
     log_density = distribution.log_prob(values) + transform.log_abs_det_jacobian(grid, values)
     density = torch.where(inside, log_density.exp(), 0.0).nan_to_num(0.0, 0.0)

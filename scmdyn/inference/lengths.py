@@ -82,13 +82,13 @@ def verdict(mode: Mode, lengths: list[Length], declared: Array, gain: float) -> 
     pull = precision @ first.next_mean[own]
     # That of this mode's own events, with the lengths as declared, over the best mode's.
     gain += (np.linalg.slogdet(precision)[1] - pull @ first.next_mean[own]) / 2
-    best = (_SURE - min(gain, 0.0), "", np.zeros(0))
+    best: tuple[float, str, Array] = (_SURE - min(gain, 0.0), "", np.zeros(0))
     for words, direction in _changes(lengths):
         curvature = direction @ (precision - np.eye(len(pull))) @ direction + 1
         step = direction @ pull / curvature
         evidence = (curvature * step**2 - np.log(np.maximum(curvature, 1.0))) / 2
         if evidence > best[0] and abs(step) * _DOUBT > _LEAST:
-            best = evidence, words, step * direction
+            best = float(evidence), words, step * direction
     _, words, change = best
     if not words:
         return None

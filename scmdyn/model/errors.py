@@ -22,16 +22,19 @@ def cost(squares: Array) -> Array:
     return (np.minimum(squares, KNEE**2) + KNEE**2 * np.log(np.maximum(squares / KNEE**2, 1))) / 2
 
 
-def errors_at(shares: Array, carried: Array) -> Array:
-    """Errors `[..., time, body, component]` in sd, from uniform `shares`.
+def errors_at(shares: Array, carried: Array | None = None) -> Array:
+    """Errors in sd, from uniform `shares`.
 
-    Each keeps the share `carried[time, body, component]` of the one before.
+    Over `[..., time, body, component]`, each may keep the share `carried` of the one before.
     """
     area = np.minimum(shares, 1 - shares) * (_CORE + _TAILS)  # beyond the error
     core = -ndtri(ndtr(-KNEE) + np.maximum(area - _TAILS / 2, 0.0) / sqrt(2 * pi))
     tail = KNEE * (np.maximum(area, 1e-30) / (_TAILS / 2)) ** (-1 / (KNEE**2 - 1))
     errors = np.where(area < _TAILS / 2, tail, core) * np.sign(shares - 0.5)
-    for frame in np.flatnonzero(carried.any(axis=(1, 2))):
-        errors[..., frame, :, :] *= np.sqrt(1 - carried[frame] ** 2)
-        errors[..., frame, :, :] += carried[frame] * errors[..., frame - 1, :, :]
+    if carried is None or not carried.any():
+        return errors
+    for frame in range(1, carried.shape[-3]):
+        kept = carried[..., frame, :, :]
+        errors[..., frame, :, :] *= np.sqrt(1 - kept**2)
+        errors[..., frame, :, :] += kept * errors[..., frame - 1, :, :]
     return errors

@@ -7,44 +7,46 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.poutine.runtime import InferDict
-from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.counterfactual.program import Program, as_one_event
 from scmdyn.encoders.levels import Levelled
 from scmdyn.graph.prior import Prior
 from scmdyn.model.gaussians import Gaussian
+from scmdyn.program.distributions import OneEvent
+from scmdyn.program.program import Program
 
 _NOISE_DOUBT = 0.15  # the relative error of the noise that the tracks' roughness gives
 
 
-def guide(program: Program, proposal: Gaussian) -> None:
+def encoder_guide(program: Program, proposal: Gaussian) -> None:
     """Unknowns come from the encoder, the first state from a line through the first frames, the
     noise from the tracks' roughness, and the model's error from its prior.
     """
-    scene, scales, opening = program.run.scene, program.scales, program.opening
+    (start,), scales = program.starts, program.model.scales
+    scene, initial = start.run.scene, start.initial
     prior = Prior(scene)
     if len(prior):
         scores = _scores(Levelled(prior, proposal), len(prior))
         slopes = torch.from_numpy(np.where(prior.discrete, 1.0, prior.slope(scores)))
         values = torch.from_numpy(prior.at(scores))
         for unknown, at in zip(scene.unknowns, prior.sites.values(), strict=True):
-            shape = as_one_event(unknown.distribution).event_shape
+            shape = OneEvent(unknown.distribution).event_shape
             value = values[..., at].reshape((*values.shape[:-1], *shape))
             pyro.sample(unknown.site, dist.Delta(value, -slopes[..., at].log().sum(-1), len(shape)))
-    line = dist.Normal(torch.from_numpy(opening.guess), torch.from_numpy(opening.doubt))
+    line = dist.Normal(torch.from_numpy(initial.guess), torch.from_numpy(initial.doubt))
     pyro.sample("start", line.to_event(1))
-    sds: dict[str, Tensor] = {}
-    guesses = scales.guesses(program.run)
-    for name, known in scales.priors.items():
-        if name not in scales.unknown:
-            sds[name] = torch.tensor(known, dtype=torch.float64)
-        elif name in guesses:
-            sds[name] = pyro.sample(name, _near(guesses[name], *scales.bounds(name)))
-        else:
-            sds[name] = pyro.sample(name, as_one_event(scales.unknown[name]))
-    if not scales.exact:
-        pyro.sample("disturbance", program.disturbances(sds))
+    sds, guesses = (
+        list(torch.from_numpy(scales.sds(np.zeros(len(scales.unknown))))),
+        scales.guesses(start.run),
+    )
+    for name in scales.unknown:
+        site = (
+            _near(guesses[name], *scales.bounds(name))
+            if name in guesses
+            else program.scale_prior(name)
+        )
+        sds[scales.group[name]] = pyro.sample(name, site)
+    program.disturbances(torch.stack(torch.broadcast_tensors(*sds), -1)[..., None, :])
 
 
 def _scores(posterior: Levelled, count: int) -> Array:

@@ -18,7 +18,7 @@ def numerically(function: Callable[[Array], Array], inputs: Tensor, sizes: Array
     `sizes` are the entries' typical sizes. Those of size zero get no gradient.
     """
     flat = _Numerical.apply(inputs.reshape(-1, inputs.shape[-1]).double(), function, sizes)
-    return flat.reshape(*inputs.shape[:-1], *flat.shape[1:])
+    return flat.reshape((*inputs.shape[:-1], *flat.shape[1:]))
 
 
 class _Numerical(torch.autograd.Function):

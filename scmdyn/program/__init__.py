@@ -1,0 +1,1 @@
+"""The state-space model as a Pyro program, and its guides."""
