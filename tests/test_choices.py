@@ -14,8 +14,8 @@ from scipy import stats
 import scmdyn as sd
 from scmdyn.encoders.levels import Levelled
 from scmdyn.graph.prior import Prior
-from scmdyn.inference.anchored.smoothing import _fitted
 from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.smoothing import _fitted
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 

@@ -1,6 +1,7 @@
 """The three steps and the six laws, with boxes and cylinders."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,8 +11,10 @@ import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import pytest
+import torch
 import xarray as xr
 from numpy.testing import assert_allclose
+from pyro import poutine
 from scipy import stats
 from test_rigid import on_floor, rotations
 
@@ -97,6 +100,13 @@ def test_locality(world, factual, name, factor):
     assert apart.sel(body=2).max() == 0
     assert apart.sel(body=1, time=slice(0, 0.24)).max() == 0
     assert apart.sel(body=1).max(("time", "axis")).median() > 0.02
+
+
+def test_locality_between_frames(world):
+    factual, changed = (
+        each.predict([0.11, 0.71]).draws.position for each in (world, world.do(mass={0: 0.5}))
+    )
+    assert abs(changed - factual).sel(body=2).max() == 0 < abs(changed - factual).max()
 
 
 @pytest.mark.parametrize(("body", "at"), [(0, None), (1, 0.21)])
@@ -189,7 +199,12 @@ def test_a_model_that_cannot_produce_the_data_is_flagged(fault):
     else:
         run.position.values[20:, :2] = run.position.values[20:, 1::-1]
     problems = sd.SCM(graph).abduct(run, draws=8, seed=0).diagnostics.problems
-    assert any(("swapped" if fault == "swapped" else "body 1") in problem for problem in problems)
+    said = " ".join(problems)
+    if fault != "swapped":
+        assert "keeps missing body 1" in said
+        return
+    first, last = re.search(r"follow body [01] between t = ([\d.]+) and ([\d.]+),", said).groups()
+    assert float(first) < TIME[20] < float(last) + 1e-3 < float(first) + 0.3
 
 
 def test_pictures_and_films(world, factual, tmp_path):
@@ -225,15 +240,89 @@ def test_a_pile_is_in_doubt_only_near_its_tipping_point(pile, overhang, model_er
     assert least <= forecast.probability(lambda d: d.position[:, -1, 1, 2] < 1.4) <= most
 
 
-def test_the_flaws_of_solids_are_saved_and_may_be_lacking(pile, tmp_path):
+def test_a_saved_pile_topples_alike(pile, tmp_path):
     world = pile[0].abduct(pile[1], draws=8, seed=0).do(position={1: (0.6, 0, 1.5)})
     world.save(tmp_path / "world.scmdyn")
-    expected = world.predict().draws
-    xr.testing.assert_equal(sd.load(tmp_path / "world.scmdyn").predict().draws, expected)
-    record = world._stored()
-    del record["runs"][0]["flaws"]
-    older = sd.World._restored(record).predict().draws.position
-    assert (older[:, -1, 1, 2] < 1).all() and not older.equals(expected.position)
+    xr.testing.assert_equal(
+        sd.load(tmp_path / "world.scmdyn").predict().draws, world.predict().draws
+    )
+
+
+def sliding(friction=0.2, noise=NOISE, **options):
+    """A cube slides for a third of a second, and never stops."""
+    scm = on_floor(sd.Box(1.0, 1.0), contact=sd.Contact(0.0, dist.Uniform(0.05, 0.6)))
+    start = {"position": (0, 0, 0.5), "velocity": (3, 1, 0), "friction": friction}
+    run = scm.simulate(TIME[:12], noise=noise, seed=0, **start, **options)
+    return scm, run[["position", "orientation"]]
+
+
+def test_arviz_sees_that_draws_repeat():
+    scm, run = sliding()
+    world = scm.abduct(run, draws=1000, seed=0)
+    friction = world.posterior.friction.values.reshape(4, -1)
+    assert az.ess(friction) == pytest.approx(world.diagnostics.ess, rel=0.05)
+    assert az.rhat(friction) == pytest.approx(world.diagnostics.r_hat, abs=1e-3)
+    assert 40 < world.diagnostics.ess < 1.2 * len(np.unique(friction)) < 500
+
+
+def test_position_sd_counts():
+    scm, run = sliding(noise=0.0)
+    sds = xr.DataArray(np.where(np.arange(12) % 3 == 2, 0.05, 0.0005), {"time": run.time})
+    run["position"] = run.position + sds * run.position.copy(
+        data=np.random.default_rng(0).standard_normal(run.position.shape)
+    )
+    told, untold = (
+        scm.abduct(each, draws=100, seed=0).posterior.friction
+        for each in (run.assign(position_sd=sds), run)
+    )
+    assert abs(told.mean() - 0.2) < 3 * told.std() < untold.std()
+
+
+@pytest.mark.parametrize(
+    "grip", [0.2, sd.Shared("grip", dist.Uniform(0.1, 0.3))], ids=["enumerated", "tempered"]
+)
+def test_a_carried_posterior_keeps_its_modes(grip):
+    """A collision shows that two masses are equal, but not whether both are light or heavy."""
+    graph = nx.Graph(gravity=(0, 0, -10))
+    graph.add_nodes_from((body, {"part": sd.Box(1.0, sd.OneOf([1, 3, 9]))}) for body in (0, 1))
+    graph.add_node("floor", part=sd.Wall((0, 0, 0), (0, 0, 1)))
+    graph.add_edges_from(list(nx.non_edges(graph)), part=sd.Contact(0.5, grip))
+    scm, start = sd.SCM(graph), {"position": [(0, 0, 0.5), (1.5, 0, 0.5)], "mass": 3, "seed": 0}
+    hit, apart = (
+        scm.simulate(TIME[:12], velocity=[(speed, 0, 0), (0, 0, 0)], **start) for speed in (4, -4)
+    )
+    first = scm.abduct(hit, draws=200, seed=0)
+    mass = first.abduct(apart, seed=0).posterior.mass
+    assert first.diagnostics.ok
+    assert (mass.sel(body=0) == mass.sel(body=1)).mean() > 0.95
+    assert all((mass == level).mean() > 0.1 for level in (1, 3, 9))
+
+
+def test_the_samplers_density_is_that_of_the_pyro_program():
+    scm, runs = sliding(episodes=2)
+    first = scm.abduct(runs.isel(episode=0), draws=40, seed=0)
+    world = first.abduct(runs, pool=True, seed=0)
+    posterior = world.posterior.isel(episode=0).stack(each=("chain", "draw"))
+    scales = ["noise", "orientation_noise", "shape_error", "drift", "model_error"]
+    found = []
+    for draw in (posterior.isel(each=index) for index in range(0, 40, 8)):
+        sites = {name: draw[name].item() for name in scales}
+        sites["friction[0-floor]"] = friction = draw.friction.item()
+        sites = {name: torch.tensor(value, dtype=torch.float64) for name, value in sites.items()}
+        trace = poutine.trace(poutine.condition(world.model, sites)).get_trace()
+        # The sampler's is over the friction's normal score, and is given the scales.
+        score = stats.norm.ppf(stats.uniform(0.05, 0.55).cdf(friction))
+        found.append(trace.log_prob_sum(lambda name, _: name not in sites) - score**2 / 2)  # noqa: B023
+    sampled = world.to_arviz().sample_stats.lp.isel(episode=0).values.ravel()[::8]
+    assert np.ptp(sampled) > 1 and np.ptp(sampled - found) < 0.01
+
+
+def test_the_pyro_program_forecasts_beside_the_track():
+    scm, run = sliding()
+    model = poutine.condition(scm.model, {"friction[0-floor]": torch.tensor(0.2)})
+    assert_allclose(model(run, time=TIME[:12])[..., :3], run.position, atol=4 * NOISE)
+    with pytest.raises(sd.InputError, match="Importance with no guide"):
+        scm.guide(run)
 
 
 @pytest.mark.parametrize(("orientation", "width"), [((1, 0, 0, 0), 1), ((2, 0, 0, 2), 3)])

@@ -386,6 +386,17 @@ def test_the_samples_of_version_1_give_the_closed_form():
         assert_allclose(each.contacts["time"], 0.5, atol=0.01)
 
 
+def test_a_tower_of_version_1_forecasts():
+    """It stood, and was then asked about a tilt of gravity that friction and its base withstand."""
+    pytest.importorskip("mujoco")
+    world = sd.load(FOLDER / "tower-1.scmdyn")
+    assert "do(gravity=(1, 0, -9.8))" in repr(world) and world.posterior.mass.mean() == 5.5
+    standing = world.predict().median.position[-1]
+    assert_allclose(standing, [(0.036, -0.162, 0.5), (-0.123, -0.2, 1.5)], atol=0.01)
+    falling = world.do(remove=[0]).predict([0.0, 0.1]).mean.position.sel(body=1, axis="z")
+    assert falling[0] - falling[1] == pytest.approx(9.8 * 0.1**2 / 2, abs=0.003)
+
+
 def test_version_1_is_read_as_it_was_meant_then(path):
     """A Series went by position, and False was a number."""
 

@@ -22,7 +22,7 @@ from scmdyn.abduction.proposal import Particles, Proposal
 
 CHAINS = 4
 _EACH = 64  # particles in a chain
-_FIRST = 3  # times as many first draws as particles
+FIRST = 3  # times as many first draws as particles
 _KEPT = 0.4  # the share of the particles that a rise in temperature leaves effective
 _ACCEPTED = 0.3
 _ENOUGH, _FEWEST = 400, 100  # effective draws at which sampling stops, at first and at last
@@ -64,7 +64,7 @@ def sample(
     It gives up early if tempering shows that the budget of `sweeps` cannot be enough.
     """
     count = CHAINS * _EACH
-    atoms = proposal.draw_atoms(_FIRST * count, rng)
+    atoms = proposal.draw_atoms(FIRST * count, rng)
     first = proposal.particles(atoms, rng.standard_normal((len(atoms), proposal.width)))
     if not np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
         return None
@@ -75,7 +75,7 @@ def sample(
         population.temper(finish=population.sweeps >= sweeps / 2)
         for _ in range(0 if population.power == 1 and not (population.sweeps and sweeps) else 3):
             population.sweep()
-    rounds, gap, tempered = max(-(-draws // count), 2), 1.0, population.sweeps
+    rounds, gap, warmed = max(-(-draws // count), 2), 1.0, population.sweeps
     size, history = max(rounds / 4, 1), [population.particles]
     # A particle's draws lie side by side, as do its copies, so that the diagnostics see them.
     order = np.arange(rounds * count).reshape(rounds, count).T.ravel()
@@ -91,7 +91,7 @@ def sample(
         watched = np.concatenate([_watched(proposal, each) for each in history])[order]
         r_hat, effective = mixing(watched.reshape(CHAINS, rounds * _EACH, -1))
         # The longer it takes, the less is asked.
-        slack = np.clip((population.sweeps - tempered) / (_QUICK * size), 1.0, _ENOUGH / _FEWEST)
+        slack = np.clip((population.sweeps - warmed) / (_QUICK * size), 1.0, _ENOUGH / _FEWEST)
         asked = matter / slack
         mixed = effective > _ENOUGH * min(rounds / 4, 1) * asked
         mixed &= r_hat < 1 + _AGREED / np.sqrt(asked)
@@ -99,6 +99,22 @@ def sample(
             particles = _joined(history).rows(order)
             return Sample(particles, r_hat, effective, pareto_k(first.log_weight))
         gap *= 1.3
+
+
+def tempered(
+    log_weight: Array, power: float, each: int, rng: np.random.Generator, finish: bool = False
+) -> tuple[Array, float]:
+    """Raise the `power` of the weights. Gives `each` resampled rows a chain, and the power."""
+    most = 1 - power
+    rise = most if finish else _rise(log_weight, most, _KEPT * CHAINS * each)
+    weights = softmax(rise * log_weight.reshape(CHAINS, -1), axis=1)
+    rows = [chain * len(own) + resampled(own, each, rng) for chain, own in enumerate(weights)]
+    return np.concatenate(rows), 1.0 if rise == most else power + rise
+
+
+def resampled(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling. Its rows are in order, so copies lie side by side."""
+    return np.searchsorted(weights.cumsum()[:-1], (np.arange(count) + rng.random()) / count)
 
 
 def pareto_k(log_weights: Array) -> float:
@@ -133,17 +149,9 @@ class _Population:
         self._moved[_Move.REST], self._moved[_Move.UNKNOWNS] = ~proposal.unknown, proposal.unknown
 
     def temper(self, finish: bool) -> None:
-        """Raise the power, and resample each chain systematically."""
-        log_weight, most = self.particles.log_weight, 1 - self.power
-        rise = most if finish else _rise(log_weight, most, _KEPT * CHAINS * _EACH)
-        weights = softmax(rise * log_weight.reshape(CHAINS, -1), axis=1)
-        places = (np.arange(_EACH) + self._rng.random((CHAINS, 1))) / _EACH
-        chosen = [
-            chain * weights.shape[1] + np.searchsorted(own.cumsum()[:-1], place)
-            for chain, (own, place) in enumerate(zip(weights, places, strict=True))
-        ]
-        self.particles = self.particles.rows(np.concatenate(chosen))
-        self.power = 1.0 if rise == most else self.power + rise
+        log_weight = self.particles.log_weight
+        rows, self.power = tempered(log_weight, self.power, _EACH, self._rng, finish)
+        self.particles = self.particles.rows(rows)
 
     def sweep(self) -> None:
         """One Metropolis step for each particle. Step sizes adapt between sweeps."""

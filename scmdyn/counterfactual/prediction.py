@@ -13,6 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
 from scmdyn.counterfactual.sites import intervened
+from scmdyn.counterfactual.solids import add_shape_errors
 from scmdyn.counterfactual.twin_rollout import Act, Rollout, Setting, twin_rollout
 from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
@@ -97,9 +98,14 @@ class Counterfactual:
         own = (time >= run.time[0] - margin) & ((time <= run.time[-1] + margin) | (not within))
         asked = time[own] if own.any() else run.time[:1]
         setting, acts = self._script(warn=False)
+        rough = self.draws.tracked and run.scene.rigid
+        scores = (
+            rng.standard_normal(setting.state[..., run.scene.position].shape) if rough else None
+        )
         motion = self._rolled_out(setting, acts, asked, rng, True)
         self._warn_of_straying(motion.strayed)
-        self.draws.finish(motion.states, setting.state, asked)
+        if scores is not None:
+            add_shape_errors(self.draws, motion.states, setting.state, asked, scores)
         if noise:
             add_noise(self.draws, motion.states, asked, rng)
         if own.all():

@@ -5,6 +5,7 @@ its twin's path, and the further it has strayed, the more its disturbances are f
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from scipy.special import ndtr
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
+from scmdyn.counterfactual import solids
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import sunk_in, vanished
 from scmdyn.model.draws import Draws
 from scmdyn.model.dynamics import Dynamics, persistence
 from scmdyn.model.run import Run
+from scmdyn.model.solids import SolidDynamics, Traced
 
 _NUMBERS_IN_A_FRAME = 500  # about, for all draws, so that an absurd time is refused
 _ROUNDING = 1e-11  # of a typical size
@@ -76,7 +79,8 @@ def twin_rollout(
     strayed = np.zeros(setting.state.shape[:2], bool)
     for stretch, (first, last) in enumerate(pairwise(knots)):
         frames, frame = grid[first : last + 1], min(first, len(run.time) - 1)
-        kept = _closeness(run, setting.state, twin.setting.state)
+        kept = _closeness(dynamics, setting.state, twin.setting.state)
+        dynamics = noise.dynamics(kept)
         own, forcing = noise.next(stretch, frames[-1] - frames[0], kept if changed else None)
         follows = kept > noise.thresholds
         for pushed in run.mask("unexplained")[stretch : stretch + 1]:
@@ -87,19 +91,28 @@ def twin_rollout(
         for start, end in pairwise(cuts):
             setting = _acted(setting, acts, stops == start, frame)
             piece = np.union1d(frames[(start < frames) & (frames < end)], [start, end])
+            twins = None
             if own is None:
                 motion = _advance(dynamics, setting, frame, piece, forcing, record)
             else:
-                motion, happened = twin.advance(stretch, piece, own, record and not changed)
+                needed = np.delete(follows, sorted(setting.scene.removed), axis=1).any(axis=1)
+                motion, happened = twin.advance(stretch, piece, own, record and not changed, needed)
                 if changed:
                     forcing = forcing._replace(seen=motion.hits > 0)
-                    foretold = motion.states
+                    foretold = motion
                     motion = _advance(dynamics, setting, frame, piece, forcing, record)
-                    ends = motion.states[:, -1], foretold[:, -1]
-                    follows &= _closeness(run, *ends) > noise.thresholds
-                    happened = _with_surprise(run, motion.states, foretold, happened, follows)
+                    ends = motion.states[:, -1], foretold.states[:, -1]
+                    follows &= _closeness(dynamics, *ends) > noise.thresholds
+                    paths = motion.states, foretold.states, happened, follows
+                    if isinstance(motion, Traced) and isinstance(foretold, Traced):
+                        unreached = twin.unreached(setting, piece, motion, foretold)
+                        twins = partial(twin.beside, frame, own, happened, unreached)
+                        happened = solids.with_surprise(run.scene, *paths, unreached)
+                    else:
+                        happened = _with_surprise(run, *paths)
                 motion = _with_sinkings(setting, motion, happened, end)
-            for slots, found in _readings(dynamics, setting, frame, piece, motion, forcing, time):
+            readings = _readings(dynamics, setting, frame, piece, motion, forcing, time, twins)
+            for slots, found in readings:
                 states[:, slots] = _left(setting, found) if vanish else found
             impacts.append(motion.impacts[motion.impacts["time"] <= time[-1]])
             final = _left(setting, motion.states[:, -1:]) if vanish else motion.states[:, -1:]
@@ -124,6 +137,15 @@ class _Noise:
         self._met: Array | None = None  # that which each body met last
         #: How close to its twin a body must be, in each draw, to meet the same outside causes.
         self.thresholds = ndtr(rng.standard_normal((len(draws), 1)))
+        if isinstance(draws.dynamics, SolidDynamics):
+            self._imbalance = solids.imbalance(draws, rng)
+
+    def dynamics(self, kept: Array) -> Dynamics:
+        """The equations, in which solids are off balance as far as they have strayed."""
+        dynamics = self._draws.dynamics
+        if not isinstance(dynamics, SolidDynamics):
+            return dynamics
+        return dynamics.unbalanced(self._imbalance * np.sqrt(1 - kept**2)[..., None])
 
     def next(
         self, stretch: int, span: float, kept: Array | None
@@ -137,6 +159,10 @@ class _Noise:
         if earlier is not None and (share := persistence(span, draws.drift_time)):
             fresh[:, 0] = share * earlier + np.sqrt(1 - share**2) * fresh[:, 0]
         self._drift = self._met = fresh[:, 0]
+        if draws.tracked and stretch < len(draws.run.knots) - 1:
+            # The twins meet these too, and their states make up for them.
+            forcing = dynamics.forcing(fresh, span, draws.drift_time, fresh[:, 1])
+            return forcing, forcing
         if draws.disturbance is None or not abducted:
             return None, dynamics.forcing(fresh, span, draws.drift_time)
         met = draws.disturbance[:, stretch]
@@ -153,6 +179,7 @@ class _Twin:
 
     A body on which an outside cause acts follows its track. And each stretch ends in the abducted
     state, which holds the delays of its impacts, and keeps rounding from growing in a chaotic run.
+    Draws that are `tracked` have such a state at every frame.
     """
 
     def __init__(self, draws: Draws) -> None:
@@ -160,9 +187,14 @@ class _Twin:
         self.setting = Setting(draws.run.scene, draws.values, draws.state)
 
     def advance(
-        self, stretch: int, time: Array, forcing: Disturbance, record: bool
+        self, stretch: int, time: Array, forcing: Disturbance, record: bool, needed: Array
     ) -> tuple[Motion, Array]:
-        """What the equations alone foretell through `time`, and what happened."""
+        """What the equations alone foretell through `time`, and what happened.
+
+        The first may be NaN for a draw in which it is not `needed`.
+        """
+        if self._draws.tracked:
+            return self._along_track(self._run.knots[stretch], time, forcing, record, needed)
         draws, run, setting, outside = (
             self._draws,
             self._run,
@@ -178,6 +210,44 @@ class _Twin:
             happened[:, 1:, outside] = self._on_track(stretch, time[1:])[:, :, outside]
         if time[-1] == run.time[last] and stretch + 1 < draws.states.shape[1]:
             _end_at(run, happened, draws.states[:, stretch + 1])
+        self.setting = setting._replace(state=happened[:, -1])
+        return foretold, happened
+
+    def unreached(self, setting: Setting, time: Array, motion: Traced, foretold: Traced) -> Array:
+        """`[draw, time, body]`: whether no intervention can have come to a solid yet."""
+        differs = setting.values != self.setting.values
+        astray = (setting.state != foretold.states[:, 0]).any(axis=-1)
+        touched = np.minimum(motion.touched, foretold.touched)
+        return time[:, None] <= solids.reach_times(setting.scene, differs, astray, touched)[:, None]
+
+    def beside(
+        self,
+        frame: int,
+        forcing: Disturbance,
+        happened: Array,
+        unreached: Array,
+        index: int,
+        time: Array,
+        states: Array,
+    ) -> None:
+        """Between the frame `index` of a piece and the next, give unreached solids their twins'."""
+        setting = self.setting._replace(state=happened[:, index])
+        own = _advance(self._draws.dynamics, setting, frame, time, forcing, False).states
+        np.copyto(states, own, where=unreached[:, index + 1, None, :, None])
+
+    def _along_track(
+        self, frame: int, time: Array, forcing: Disturbance, record: bool, needed: Array
+    ) -> tuple[Motion, Array]:
+        """Between two frames, the equations lead on from the first."""
+        dynamics, setting = self._draws.dynamics, self.setting
+        wanted = setting._replace(state=np.where(needed[:, None, None], setting.state, np.nan))
+        foretold = _advance(dynamics, wanted, frame, time, forcing, record)
+        before = np.searchsorted(self._run.time, time, "right") - 1
+        happened = self._draws.states[:, before]
+        happened[:, 0] = setting.state
+        if self._run.time[before[-1]] != time[-1]:
+            last = setting._replace(state=happened[:, -2])
+            happened[:, -2:] = _advance(dynamics, last, frame, time[-2:], forcing, False).states
         self.setting = setting._replace(state=happened[:, -1])
         return foretold, happened
 
@@ -244,10 +314,13 @@ def _with_surprise(
 
 
 @np.errstate(over="ignore")  # a draw that flew off keeps nothing
-def _closeness(run: Run, state: Array, factual: Array) -> Array:
+def _closeness(dynamics: Dynamics, state: Array, factual: Array) -> Array:
     """`[draw, body]`. What the model misses depends on where a body is and how it moves. It is
     taken to change over a diameter, and over half the typical speed.
     """
+    if isinstance(dynamics, SolidDynamics):
+        return solids.closeness(dynamics, state, factual)
+    run = dynamics.run
     scene, weights = run.scene, np.zeros(state.shape[-1])
     weights[scene.position], weights[scene.velocity] = (2 * run.radius) ** -2, (run.speed / 2) ** -2
     apart = np.square(state - factual) @ weights
@@ -304,8 +377,12 @@ def _readings(
     motion: Motion,
     forcing: Disturbance,
     time: Array,
+    twins: Callable[[int, Array, Array], None] | None,
 ) -> Iterator[tuple[Array | slice, Array]]:
-    """The wanted times within `piece`, short of its end, with their states."""
+    """The wanted times within `piece`, short of its end, with their states.
+
+    `twins` may put the factual states into a branch between two frames.
+    """
     slots = np.flatnonzero((piece[0] <= time) & (time < piece[-1]))
     if np.array_equal(time[slots], piece[:-1]):  # slices spare two copies
         yield slice(slots[0], slots[-1] + 1), _masked(setting.scene, motion.states[:, :-1])
@@ -317,6 +394,8 @@ def _readings(
         own, start = slots[between & (before == index)], motion.states[:, index]
         times = np.append(piece[index], time[own])
         branch = _advance(dynamics, setting._replace(state=start), frame, times, forcing, False)
+        if twins is not None:
+            twins(index, times, branch.states)
         yield own, _masked(setting.scene, branch.states[:, 1:])
 
 

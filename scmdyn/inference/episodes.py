@@ -19,15 +19,15 @@ from scmdyn.encoders.encoded import Encoded
 from scmdyn.encoders.levels import Levelled
 from scmdyn.engines.choice import engine_for
 from scmdyn.graph.prior import Prior, pooled_components
-from scmdyn.inference.anchored.refinement import anchored
 from scmdyn.inference.diagnostics import Diagnostics, blamed, combined
 from scmdyn.inference.ignorance import ignorance
 from scmdyn.inference.refinement import refined
+from scmdyn.inference.solids import refined_solids
 from scmdyn.model.draws import Draws
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
-from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.model.shooting import ShootingModel, model_of
 
 _CAUTION = 2.0  # the search widens the encoder's posterior by this much
 
@@ -148,11 +148,11 @@ class Abduction:
         run, scales = task.runs[0], Scales(task.runs, self.noise, self.model_error)
         guess = None if task.novelty else task.proposal and task.proposal.widened(_CAUTION)
         rng = np.random.default_rng(task.seed)
-        problem, count = (task.runs, scales, task.pooled), self.draws * sampled
-        if run.scene.rigid:
-            draws, diagnostics = anchored(*problem, count, guess, rng, tick)
+        model, count = model_of(task.runs, scales, task.pooled), self.draws * sampled
+        if isinstance(model, ShootingModel):
+            draws, diagnostics = refined_solids(model, count, rng, tick)
         else:
-            draws, diagnostics = refined(StateSpaceModel.of(*problem), count, guess, rng, tick)
+            draws, diagnostics = refined(model, count, guess, rng, tick)
         more = [_with_mixing(diagnostics, draws)]
         if task.novelty:
             note = f"{run.label}{task.novelty} This answer does not rely on the encoder."

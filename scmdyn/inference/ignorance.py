@@ -13,6 +13,7 @@ from scmdyn.model.run import Run
 _UNTAUGHT = 0.8  # of the prior's sd, in the best-known direction
 _ENOUGH_DRAWS = 100
 _MOST_NAMED = 6
+_RIDGE = 1e-9  # the variance of what the draws fix exactly, such as a ratio of discrete masses
 
 
 def ignorance(run: Run, scores: Array) -> Diagnostics:
@@ -22,7 +23,7 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
     prior = Prior(run.scene)
     # The spread that is left given all the others, so that a known ratio counts as taught.
     spare = (len(scores) - 1) / max(len(scores) - scores.shape[1], 1)
-    precision = np.linalg.pinv(np.atleast_2d(np.cov(scores.T)), hermitian=True)
+    precision = np.linalg.inv(np.cov(scores.T) + _RIDGE * np.eye(len(prior)))
     kept = (precision.diagonal() * _UNTAUGHT**2 < spare) & (scores.std(axis=0) > _UNTAUGHT)
     kept &= np.abs(scores.mean(axis=0)) < 0.5
     for unknown in run.scene.unknowns:  # earlier runs may have taught it, through `fit`

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pyro.distributions as dist
 import xarray as xr
 
 from scmdyn._arrays import Array
@@ -14,7 +15,10 @@ from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelle
 from scmdyn.graph.prior import Prior
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.run import Run
-from scmdyn.model.scales import Learned, Scales
+from scmdyn.model.scales import NOISE_NAMES, Learned, Scales
+from scmdyn.model.solids import SolidDynamics
+
+_RUN_TO_RUN = 0.3  # the sd of the log of the model's error between runs of the same objects
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +27,10 @@ class Draws:
 
     `unknowns[draw, component]` are values. `states[draw, knot, body, :]` are the true states at
     the run's knots, or at the first alone, and `disturbance[draw, stretch, 2, body, freedom]` the
-    drifts and kicks, if they were inferred. `correlation` is that of the noise in neighbouring
-    frames, and `drift_time` the drift's correlation time. `remeasured` has draws for the columns
-    of `values` whose declared length the data contradict.
+    drifts and kicks, if they were inferred. Where they were integrated out, the states are those
+    of every frame. `correlation` is that of the noise in neighbouring frames, and `drift_time` the
+    drift's correlation time. `remeasured` has draws for the columns of `values` whose declared
+    length the data contradict.
     """
 
     run: Run
@@ -56,7 +61,13 @@ class Draws:
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.run)
+        solids = self.tracked and self.run.scene.rigid
+        return SolidDynamics(self.run) if solids else Dynamics(self.run)
+
+    @property
+    def tracked(self) -> bool:
+        """Whether the states are those of every frame, and stand in for the disturbance."""
+        return self.disturbance is None and self.states.shape[1] > 1
 
     @cached_property
     def values(self) -> Array:
@@ -72,11 +83,17 @@ class Draws:
 
     @property
     def learned(self) -> Learned | None:
-        """What a later run should take from these about the model's error, if anything."""
-        return None
+        """What a later run of solids takes from these about the model's error.
 
-    def finish(self, states: Array, start: Array, time: Array) -> None:
-        """Add to predicted `states` any error of the model that does not act on the motion."""
+        One of free flight would say nothing of contacts.
+        """
+        names = [name for name in self.scales if name not in NOISE_NAMES.values()]
+        if not (self.tracked and set(names) <= set(self.scale_priors.unknown)):
+            return None
+        logs = {name: np.log(self.scales[name]) for name in names}
+        return Learned(
+            {k: dist.LogNormal(v.mean(), np.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()}
+        )
 
     @property
     def chains(self) -> int:

@@ -224,15 +224,20 @@ class Run:
 
     def _roughness(self, entries: slice, size: float) -> float:
         scores = [np.zeros(0)]
-        for time, track in self._tracks(entries):
+        clock = self.taken(self.time) - self.time[0]
+        relative = self.relative_noise[..., entries].reshape(len(clock), -1).T
+        for (time, track), own in zip(self._tracks(entries), relative, strict=True):
             if len(time) >= 5:
-                times, values = (
-                    np.lib.stride_tricks.sliding_window_view(a, 5) for a in (time, track)
+                columns = time, track, np.interp(time, clock, own)
+                times, values, sds = (
+                    np.lib.stride_tricks.sliding_window_view(a, 5) for a in columns
                 )
                 apart = (times[:, :, None] - times[:, None, :]) / self.duration + np.eye(5)
                 weights = 1 / apart.prod(axis=2)  # those of the fourth divided difference
                 values = values - values[:, :1]
-                scores.append((weights * values).sum(axis=1) / np.linalg.norm(weights, axis=1))
+                scores.append(
+                    (weights * values).sum(axis=1) / np.linalg.norm(weights * sds, axis=1)
+                )
         found = np.abs(np.concatenate(scores))
         # A position that is held says nothing of the noise, if enough others do.
         if entries == self.scene.position and np.count_nonzero(found) >= _ENOUGH:

@@ -9,6 +9,9 @@ normal, and all others have the distribution of `scmdyn.model.errors`.
 
 Each control, residual and entry of the vector also has an owner: a unit of the system, which acts
 on others through events alone. What belongs to no one unit has the owner -1.
+
+Where the process noise is integrated out, as in `scmdyn.model.shooting`, a stage has one more term
+of the log density, which depends on the scales: `log_marginal(step, sds[..., group])`.
 """
 
 from typing import NamedTuple, Protocol

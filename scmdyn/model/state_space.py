@@ -101,8 +101,7 @@ class StateSpaceModel:
         """The stages of each run."""
         found, shared = [], (self.layout, self.scales)
         for index, (run, dynamics) in enumerate(zip(self.runs, self.dynamics, strict=True)):
-            owns = np.flatnonzero(~self.pooled | (index == 0))
-            owns = owns[np.argsort(dynamics.coordinates.prior.discrete[owns], kind="stable")]
+            owns = self.owned(index)
             gaussian = None if run.scene.belief is None else self.prior.marginal(owns)
             first = Measurement(run, self.scales, 0, 0)
             transitions = [
@@ -111,6 +110,12 @@ class StateSpaceModel:
             ]
             found.append((Start(dynamics, run, self.layout, first, owns, gaussian), transitions))
         return found
+
+    def owned(self, index: int) -> Array:
+        """The unknowns that a run's start draws, with the discrete ones last."""
+        owns = np.flatnonzero(~self.pooled | (index == 0))
+        discrete = self.dynamics[index].coordinates.prior.discrete
+        return owns[np.argsort(discrete[owns], kind="stable")]
 
     @cached_property
     def stages(self) -> list[Start | Transition]:

@@ -83,7 +83,7 @@ class Program:
             if time is None:
                 values = self._each(derived("parameters", self.own(values), 1))
                 state = self._each(derived("initial_state", self.own(state, 2), 2), 2)
-            inputs = _side_by_side([values, state.flatten(-2), controls])
+            inputs = side_by_side([values, state.flatten(-2), controls])
             states = self._observed(inputs, sds)
             return states if time is None else self._forecast(inputs, sds, *self._checked(time, at))
 
@@ -137,7 +137,7 @@ class Program:
         values, states, split = [], [], [len(self._value_sizes)]
         for index, start in enumerate(self.starts):
             values.append(_filled(start.run.scene, unknowns[..., index, :]))
-            inputs = _side_by_side([values[-1], scores[..., index, : len(start.initial)]])
+            inputs = side_by_side([values[-1], scores[..., index, : len(start.initial)]])
             sizes = np.append(self._value_sizes, np.ones(len(start.initial)))
             state = start.initial.state
             states.append(numerically(lambda x, f=state: f(*np.hsplit(x, split)), inputs, sizes))  # type: ignore[misc]
@@ -164,18 +164,23 @@ class Program:
         states = facing(run.scene, self._path(index, inputs).states, run.seen)
         return np.where(run.modelled[..., None], states, np.nan)
 
+    @cached_property
+    def _input_sizes(self) -> Array:
+        layout, controls = self.model.layout, np.ones(self.groups.shape[1])
+        return np.concatenate([self._value_sizes, layout.sizes[layout.state], controls])
+
     def _observed(self, inputs: Tensor, sds: Tensor) -> Tensor:
-        model, runs = self.model, self.model.runs
-        sizes = [
-            self._value_sizes,
-            model.layout.sizes[model.layout.state],
-            np.ones(self.groups.shape[1]),
-        ]
         each = [
-            numerically(partial(self._states, index), own, np.concatenate(sizes))
+            numerically(partial(self._states, index), own, self._input_sizes)
             for index, own in enumerate(inputs.unbind(-2))
         ]
         states = derived("states", self.own(torch.stack(each, -4), 3), 3)
+        self._weigh(inputs, states, sds)
+        return states
+
+    def _weigh(self, inputs: Tensor, states: Tensor, sds: Tensor) -> None:
+        """The sites at which the data enter."""
+        model, runs = self.model, self.model.runs
         if any(run.sunk.any() for run in runs):
             rows = inputs.detach().reshape(-1, *inputs.shape[-2:]).numpy()
             factors = np.stack([self._path(i, rows[:, i]).log_factor for i in range(len(runs))], -1)
@@ -199,7 +204,6 @@ class Program:
                 states[..., at], sd * relative[..., at], carried[..., at], name == "angle"
             )
             pyro.sample(name, errors, obs=seen[..., at])
-        return states
 
     def _forecast(self, inputs: Tensor, sds: Tensor, time: Array, at: Sequence[float]) -> Tensor:
         """The twin of the factual run, on which alone `do` then acts. It has no gradient."""
@@ -257,7 +261,7 @@ def _unknowns(scene: Scene, pooled: Array, plate: AbstractContextManager[Any]) -
         with nullcontext() if pooled[components].all() else plate:
             value = pyro.sample(unknown.site, prior)
         drawn.append(value.reshape(*value.shape[: value.ndim - prior.event_dim], -1))
-    return _side_by_side(drawn)
+    return side_by_side(drawn)
 
 
 def _weigh_by_belief(
@@ -281,6 +285,6 @@ def _filled(scene: Scene, unknowns: Tensor) -> Tensor:
     return torch.where(source >= 0, with_none[..., source], values)
 
 
-def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
+def side_by_side(parts: Sequence[Tensor]) -> Tensor:
     batch = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
     return torch.cat([part.double().expand(*batch, -1) for part in parts], -1)

@@ -22,10 +22,11 @@ from scmdyn.model.draws import Draws
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.reading import runs_of
 from scmdyn.model.scales import Scales
-from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.model.shooting import model_of
 from scmdyn.program.encoder_guide import encoder_guide
 from scmdyn.program.program import Program
-from scmdyn.program.smoother_guide import SmootherGuide
+from scmdyn.program.shooting import program_of
+from scmdyn.program.smoother_guide import SmootherGuide, check_smooth
 
 _DRAWS = 16  # that are abducted to find the mode
 
@@ -50,11 +51,12 @@ class Declared:
     @cached_property
     def program(self) -> Program:
         runs, pooled = runs_of(self.scene, self.data), pooled_components(self.scene, self.pool)
-        model = StateSpaceModel.of(runs, Scales(runs, plain(self.noise), self.model_error), pooled)
-        return Program(model, "episode" in self.data["position"].dims)
+        model = model_of(runs, Scales(runs, plain(self.noise), self.model_error), pooled)
+        return program_of(model, "episode" in self.data["position"].dims)
 
     @cached_property
     def smoother(self) -> SmootherGuide:
+        check_smooth(self.scene)
         abduction = Abduction(None, _DRAWS, True, plain(self.noise), self.model_error, self.pool)
         found, _ = abduction(self.program.model.runs, np.random.SeedSequence(0), quiet=True)
         return SmootherGuide(self.program, [each for each in found if isinstance(each, Draws)])
@@ -78,8 +80,8 @@ def adapted(runs: Sequence[Draws], pool: bool | Iterable[str], plated: bool) -> 
     if any(not np.array_equal(each.run.time, first.run.time) for each in runs):
         raise InputError("A plate needs episodes with the same frames. Abduct one of them.")
     pooled = pooled_components(first.run.scene, pool)
-    model = StateSpaceModel.of([each.run for each in runs], first.scale_priors, pooled)
+    model = model_of([each.run for each in runs], first.scale_priors, pooled)
     model = replace(model, correlation=first.correlation, drift_time=first.drift_time)
     if first.remeasured:
         model = loosened(model, declared_lengths(first.run.scene))
-    return Program(model, plated)
+    return program_of(model, plated)

@@ -14,7 +14,7 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.structure import parts_of
 from scmdyn.saving.container import VERSION
 from scmdyn.saving.systems import Labels, belief_record, scene_from
-from scmdyn.saving.values import Record, unlabelled
+from scmdyn.saving.values import Record, labelled, unlabelled
 
 
 def upgraded(kind: str, record: Record, version: int) -> Record:
@@ -49,6 +49,18 @@ def _upgrade_draws(run: Record) -> None:
         first = run.pop("initial_state")
         run["states"] = {name: own.set_dims(("knot", *own.dims)) for name, own in first.items()}
         run |= {"drift_time": 0.0, "remeasured": []}
+    if run["method"] == "anchored":  # there the draws shared a few paths through all frames
+        which, paths = unlabelled(run["path"], int, draw=None), run["paths"]
+        if ((which < 0) | (which >= paths["position"].sizes["path"])).any():
+            raise ValueError("its draws and its paths do not match")
+        run["method"] = "sampled"
+        run["states"] = {
+            name: labelled(
+                "draw knot body axis",
+                unlabelled(own, path=None, time=None, body=None, axis=None)[which],
+            )
+            for name, own in paths.items()
+        }
 
 
 def _carried_belief(record: Record) -> Record:

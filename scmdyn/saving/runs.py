@@ -10,8 +10,6 @@ from scmdyn._arrays import Array
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time
-from scmdyn.inference.anchored.course import AnchoredDraws
-from scmdyn.inference.anchored.flaws import Flaws
 from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws
 from scmdyn.model.run import Run
@@ -114,18 +112,7 @@ def draws_record(draws: Draws | Encoded) -> Record:
     if draws.disturbance is not None:
         more["drift"] = labelled("draw stretch body freedom", draws.disturbance[:, :, 0])
         more["kick"] = labelled("draw stretch body freedom", draws.disturbance[:, :, 1])
-    if not isinstance(draws, AnchoredDraws):
-        return {"method": "sampled", **record, **more}
-    more["paths"] = _state_record(scene, "path time", draws.paths)
-    more["path"] = labelled("draw", draws.which)
-    more["shape_offset"] = labelled("draw body axis", draws.offsets[:, 0])
-    more["balance_offset"] = labelled("draw body axis", draws.offsets[:, 1])
-    if draws.flaws is not None:
-        more["flaws"] = {
-            "grips": labelled("draw contact", draws.flaws.grips),
-            "gives": labelled("draw body axis", draws.flaws.gives),
-        }
-    return {"method": "anchored", **record, **more}
+    return {"method": "sampled", **record, **more}
 
 
 def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | Encoded:
@@ -135,21 +122,17 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
     if record["method"] == "encoder":
         seed = seed_from(record["seed"])
         return Encoded(run, unknowns, record["noise"], record["model_error"], seed)
-
-    def paired(first: str, second: str, place: int, **sizes: int) -> Array:
-        return np.stack(
-            [unlabelled(record[k], draw=count, **sizes) for k in (first, second)], place
-        )
-
     sizes = {"stretch": len(run.knots) - 1, "body": bodies, "freedom": scene.freedoms}
     states = _state_from(scene, record["states"], draw=count, knot=None)
-    if states.shape[1] not in (1, len(run.knots)):
+    kinds = [name for name in ("drift", "kick") if "drift" in record]
+    disturbance = [unlabelled(record[name], draw=count, **sizes) for name in kinds]
+    if states.shape[1] not in (1, len(run.knots if disturbance else run.time)):
         raise ValueError("its states are not those of its stretches")
-    common = (
+    return Draws(
         run,
         unknowns,
         states,
-        paired("drift", "kick", 2, **sizes) if "drift" in record else None,
+        np.stack(disturbance, axis=2) if disturbance else None,
         {name: unlabelled(sds, draw=count) for name, sds in record["scales"].items()},
         Scales.restored(record["scale_priors"], record["default_scale_priors"]),
         unlabelled(record["log_density"], draw=count),
@@ -160,19 +143,6 @@ def draws_from(record: Record, run: Run, order: Array, count: int) -> Draws | En
             for each in record["remeasured"]
         },
     )
-    if record["method"] == "sampled":
-        return Draws(*common)
-    paths = _state_from(scene, record["paths"], path=None, time=len(run.time))
-    which = unlabelled(record["path"], int, draw=count)
-    if not np.array_equal(np.unique(which), np.arange(len(paths))):
-        raise ValueError("its draws and its paths do not match")
-    offsets = paired("shape_offset", "balance_offset", 1, body=bodies, axis=scene.axes)
-    if (flaws := record.get("flaws")) is not None:
-        flaws = Flaws(
-            unlabelled(flaws["grips"], draw=count, contact=len(scene.contacts)),
-            unlabelled(flaws["gives"], draw=count, body=bodies, axis=scene.axes),
-        )
-    return AnchoredDraws(*common, paths=paths, which=which, offsets=offsets, flaws=flaws)
 
 
 def _values_of(run: Run, scene: Scene) -> Hashable | None:

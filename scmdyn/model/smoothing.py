@@ -1,4 +1,4 @@
-"""The states behind a run's measurements, from parabolas that stop short of impacts."""
+"""The states behind a run of solids, from parabolas that stop short of impacts."""
 
 from typing import NamedTuple
 
@@ -63,18 +63,17 @@ def _struck(run: Run, path: Smoothed) -> Array:
 def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
     scene, radii = run.scene, run.scene.radii(run.typical_values)
     mean, sd = np.full((2, *run.seen.shape), np.nan)
-    turning = "orientation" if scene.rigid else "angle"
     for body in range(len(scene.bodies)):
         frames = np.flatnonzero(run.present[:, body])
         if not len(frames):
             mean[:, body], sd[:, body] = 0.0, 0.0
             continue
-        time, seen = run.time[frames], run.seen[frames, body]
+        time, seen = run.taken(run.time[frames]), run.seen[frames, body]
         legs = struck[frames, body].cumsum()
         own, error = np.full((2, *seen.shape), np.nan)
-        for pose, rate in (("position", "velocity"), (turning, "angular_velocity")):
+        for pose, rate in (("position", "velocity"), ("orientation", "angular_velocity")):
             place, pace = getattr(scene, pose), getattr(scene, rate)
-            track = _continuous(pose, seen[:, place])
+            track = unwound(seen[:, place]) if pose == "orientation" else seen[:, place]
             relative = run.relative_noise[frames, body, place]
             if pose in run.fields and (fit := _fitted(time, track, noise[pose] * relative, legs)):
                 vague = fit.sd[:, 0] > _VAGUE * (radii[body] if pose == "position" else 1.0)
@@ -95,16 +94,6 @@ def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
         held = np.clip(np.arange(len(run.time)) - frames[0], 0, len(frames) - 1)
         mean[:, body], sd[:, body] = own[held], error[held]
     return Smoothed(mean, sd)
-
-
-def _continuous(name: str, track: Array) -> Array:
-    if name == "orientation":
-        return unwound(track)
-    track = track.copy()
-    if name == "angle":
-        known = np.isfinite(track).all(axis=1)
-        track[known] = np.unwrap(track[known], axis=0)
-    return track
 
 
 def _nearest(time: Array, track: Array) -> Array:

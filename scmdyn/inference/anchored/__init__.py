@@ -1,1 +1,0 @@
-"""Abduction that restarts the equations from the measured path, and needs no derivatives."""

@@ -1,0 +1,192 @@
+"""The state-space model of solids, in the form of multiple shooting.
+
+Each stretch starts on the smoothed track, and its process noise is the jump from where the
+equations lead to where the track goes (Zimmer and Sahle 2015). So no error is carried from one
+stretch to the next, tumbling does not make a needle of the likelihood, and a sampler needs no
+derivatives. Drifts, kicks and the track's errors are integrated out, and so are not controls.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.parts import Ball, Rod
+from scmdyn.graph.rotations import turned
+from scmdyn.model.measurement import Measurement
+from scmdyn.model.run import Run
+from scmdyn.model.scales import NOISE_NAMES, Scales
+from scmdyn.model.solids import PLACE, POSE, RATES, TURN, SolidDynamics, at_the_rim, difference
+from scmdyn.model.stage import Step
+from scmdyn.model.start import Start
+from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.model.track import STILL, Track
+from scmdyn.model.transition import Transition
+
+_TAILS = 3.0  # degrees of freedom of the jumps' Student t distribution
+# A body's jumps of position, velocity, turn and spin mostly repeat each other. They count as half
+# as many independent numbers, and at most this many.
+_INDEPENDENT = 2.0
+_ROCKING = 0.02  # of gravity: the acceleration with which a pile that stands may rock
+_ROUGHNESS = 1.5  # the sd of the log of a noise that is read off a track, times √ its length
+_FLOWN_OFF = 1e6  # radii: the jump of a draw that cannot be integrated
+_TERCILE = 0.43  # of a standard normal
+
+
+class TrackedState:
+    """The track's first state. Standard normal `scores[draw, :]` give what it does not tell.
+
+    A body at rest has one of its axes upright. One that moves may be turned any way.
+    """
+
+    def __init__(self, track: Track) -> None:
+        self._track, scene = track, track.run.scene
+        unknown, cornered = np.isnan(track.mean[0]), [type(p) is not Ball for p, _ in scene.shapes]
+        self._unturned = np.flatnonzero(unknown[:, scene.angle].any(axis=1) & cornered)
+        self._unspun = np.flatnonzero(unknown[:, scene.angular_velocity].any(axis=1))
+        #: Whose each score is.
+        self.bodies = np.append(self._unturned, self._unspun).repeat(scene.spins)
+        self.guess, self.doubt = np.zeros(len(self)), np.ones(len(self))
+
+    def __len__(self) -> int:
+        return len(self.bodies)
+
+    def state(self, values: Array, scores: Array) -> Array:
+        track, scene = self._track, self._track.run.scene
+        state = np.tile(np.nan_to_num(track.mean[0]), (len(scores), 1, 1))
+        scores = scores.reshape(len(scores), len(self) // scene.spins, scene.spins)
+        turns, spins = np.split(scores, [len(self._unturned)], axis=1)
+        tipped = np.pi / 2 * np.eye(3)[np.digitize(turns[..., 0], [-_TERCILE, _TERCILE])]
+        upright = turned(tipped, np.pi * turns[..., 1:2] * np.eye(3)[2])
+        resting = track.speeds[0, self._unturned, None] < 0.1 * track.run.speed
+        anyhow = turned(np.zeros(3), 2 * turns)
+        state[:, self._unturned, scene.angle] = np.where(resting, upright, anyhow)
+        rates = (track.speeds[0] / track.radii)[self._unspun, None]
+        state[:, self._unspun, scene.angular_velocity] = rates * spins
+        return state
+
+
+@dataclass(frozen=True, eq=False)
+class TrackedStart(Start):
+    track: Track = field(kw_only=True)
+    scales: Scales = field(kw_only=True)
+
+    @cached_property
+    def initial(self) -> TrackedState:  # type: ignore[override]
+        return TrackedState(self.track)
+
+    def log_marginal(self, step: Step, sds: Array) -> Array:
+        """The roughness of the tracks tells their noise."""
+        found = np.zeros(np.broadcast_shapes(sds.shape[:-1], (len(step.vector),)))
+        for name, entries in self.run.fields.items():
+            ratio = sds[..., self.scales.group[NOISE_NAMES[name]]] / self.track.noise[name]
+            count = np.isfinite(self.run.seen[..., entries]).sum()
+            found -= count * np.square(np.log(ratio) / _ROUGHNESS) / 2
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Shot(Transition):
+    """Its `states` are those that the equations give. Its vector is put back on the track."""
+
+    dynamics: SolidDynamics
+    track: Track = field(kw_only=True)
+
+    @cached_property
+    def kinds(self) -> int:
+        return 0
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        return _unmeasured(self.run, self.scales)
+
+    def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
+        return self.traced(vector, values, record)[0]
+
+    def traced(self, vector: Array, values: Array, record: bool = False) -> tuple[Step, Array]:
+        """The step, and whether each `[draw, contact]` carried a force in it."""
+        state = vector[:, self.layout.state].reshape(len(vector), *self.run.seen.shape[1:])
+        if self.scene.placed(Rod):  # the engine undoes overlaps by itself
+            state = self.dynamics.geometry(self.scene).settle(values, state)
+        motion = self.dynamics.moved(self.scene, values, state, self._engine_time, None, record)
+        vector, end = vector.copy(), self.track.mean[self.last]
+        end = np.where(np.isnan(end), motion.states[:, -1], end)
+        vector[:, self.layout.state] = end.reshape(len(vector), -1)
+        step = Step(vector, values, np.zeros((len(vector), 0)), *motion)
+        return step, np.isfinite(motion.touched)
+
+    def jumps(self, step: Step) -> Array:
+        """`[draw, body, 4]`: the lengths, at the rim, by which the equations miss the track."""
+        track = self.track
+        jump = difference(self.scene, step.states[:, -1], track.mean[self.last])
+        lengths = at_the_rim(self.scene, jump, track.radii)
+        if track.rests(self.first, self.last) and track.gravity.any():
+            lengths = np.maximum(lengths - self._rocking(jump, lengths), 0.0)
+        lengths = np.where(track.counts[self.stretch] > 0, lengths, 0.0)
+        return np.nan_to_num(lengths, nan=_FLOWN_OFF * track.radii.max())
+
+    def log_marginal(self, step: Step, sds: Array) -> Array:
+        """Up to a constant. One heavy tail serves for all of a body's jump."""
+        scales, counts = self.scales.named(sds), self.track.counts[self.stretch]
+        variances = self.track.variances(self.stretch, scales["drift"], scales["model_error"])
+        total = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
+        independent = np.minimum(counts.sum(axis=-1, keepdims=True) / 2, _INDEPENDENT)
+        precisions = independent / (total * variances * (_TAILS - 2))
+        distances = np.einsum("...bi,...bi->...b", self.jumps(step) ** 2, precisions, optimize=True)
+        log_volume = (np.log(variances) * counts * independent / total).sum(axis=(-2, -1))
+        return -(np.log1p(distances) @ (_TAILS + independent[:, 0]) + log_volume) / 2
+
+    def _rocking(self, jump: Array, lengths: Array) -> Array:
+        """How much of `lengths` a pile that stands may show in the engine.
+
+        MuJoCo carries a box on four of the up to eight corners of its overlap with another, and
+        changes them as it tips. So a pile near its limit rocks, which says nothing of its masses.
+        Heights count beyond what that explains, since they tell the sizes.
+        """
+        gravity, allowed = self.track.gravity, np.empty(lengths.shape)
+        speed = _ROCKING * np.linalg.norm(gravity) * self._span
+        allowed[..., RATES] = speed
+        allowed[..., POSE] = np.minimum(speed * self._span / 2, STILL * self.track.radii)[:, None]
+        level = np.cross(jump[..., self.scene.position], gravity / np.linalg.norm(gravity))
+        rocked = np.linalg.norm(level, axis=-1) + np.nan_to_num(lengths[..., TURN])
+        allowed[..., PLACE] = np.minimum(allowed[..., PLACE], rocked)
+        return allowed
+
+
+@dataclass(frozen=True, eq=False)
+class ShootingModel(StateSpaceModel):
+    """A `TrackedStart` and then a `Shot` for each stretch, for each run's track in turn."""
+
+    tracks: tuple[Track, ...] = field(kw_only=True)
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "ShootingModel":
+        tracks = tuple(Track(run, scales) for run in runs)
+        cut = tuple(track.run for track in tracks)
+        return cls(cut, tuple(map(SolidDynamics, cut)), scales, pooled, tracks=tracks)
+
+    @cached_property
+    def episodes(self) -> list[tuple[TrackedStart, list[Shot]]]:  # type: ignore[override]
+        found, layout, scales = [], self.layout, self.scales
+        for index, (track, dynamics) in enumerate(zip(self.tracks, self.dynamics, strict=True)):
+            assert isinstance(dynamics, SolidDynamics)
+            run, owns = track.run, self.owned(index)
+            start = TrackedStart(
+                dynamics, run, layout, _unmeasured(run, scales), owns, track=track, scales=scales
+            )
+            stretches = range(len(run.knots) - 1)
+            shots = [Shot(dynamics, run, layout, scales, each, track=track) for each in stretches]
+            found.append((start, shots))
+        return found
+
+
+def model_of(runs: Sequence[Run], scales: Scales, pooled: Array) -> StateSpaceModel:
+    """In the form that the runs' scene needs."""
+    return (ShootingModel if runs[0].scene.rigid else StateSpaceModel).of(runs, scales, pooled)
+
+
+def _unmeasured(run: Run, scales: Scales) -> Measurement:
+    """That of no frames. The data enter through the track."""
+    return Measurement(run, scales, 1, 0)

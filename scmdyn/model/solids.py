@@ -1,0 +1,91 @@
+"""The states of solids, whose angles are orientations, and their equations with process noise."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.engines.interface import Disturbance, Motion
+from scmdyn.graph.rotations import turn_between, turned
+from scmdyn.graph.scene import Scene
+from scmdyn.model.dynamics import Dynamics
+from scmdyn.model.run import Run
+
+#: With kicks of sd s, contacts act about s × this share of a radius from where they should.
+OFF_CENTRE = 0.5
+#: The places of the four lengths that `at_the_rim` gives.
+PLACE, TURN, POSE, RATES = 0, 1, slice(0, 2), slice(2, 4)
+
+
+def difference(scene: Scene, state: Array, origin: Array) -> Array:
+    change, at = state - origin, scene.orientation
+    change[..., at] = turn_between(origin[..., at], state[..., at])
+    return change
+
+
+def shifted(scene: Scene, state: Array, change: Array) -> Array:
+    """The inverse of `difference`."""
+    result, at = state + change, scene.orientation
+    result[..., at] = turned(state[..., at], change[..., at])
+    return result
+
+
+def at_the_rim(scene: Scene, entries: Array, radii: Array) -> Array:
+    """`[..., body, 4]`: the lengths of position, angle, velocity and spin, each times its lever."""
+    fields = (scene.position, scene.angle, scene.velocity, scene.angular_velocity)
+    lengths = [np.sqrt(np.einsum("...a,...a->...", *[entries[..., at]] * 2)) for at in fields]
+    return np.stack(lengths, axis=-1) * radii[..., None] ** np.array([0, 1, 0, 1])
+
+
+class Traced(Motion):
+    """A motion, with the time at which each `[draw, contact]` first `touched`, or infinity."""
+
+    touched: Array
+
+
+class SolidDynamics(Dynamics):
+    """A drift of sd s changes a body's velocity by s × its own speed in a stretch.
+
+    So what rests stays at rest, and the engine can put it to sleep.
+    """
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.radii = run.scene.radii(run.typical_values)
+        self._off_centre: Array | None = None
+
+    def unbalanced(self, off_centre: Array) -> Self:
+        """With each centre of mass moved within its body, by `off_centre[draw, body, axis]`."""
+        other = copy(self)
+        other._off_centre = off_centre
+        return other
+
+    def speeds(self, state: Array) -> Array:
+        """`[..., body]`: that of the fastest point of the rim."""
+        return at_the_rim(self.run.scene, state, self.radii)[..., RATES].sum(axis=-1)
+
+    def drift_unit(self, span: float, drift_time: float) -> Array:
+        return np.full(self.run.scene.freedoms, 1 / span)
+
+    def moved(
+        self,
+        scene: Scene,
+        values: Array,
+        state: Array,
+        engine_time: Array,
+        forcing: Disturbance | None,
+        record: bool = False,
+    ) -> Traced:
+        if forcing is not None:
+            drift = forcing.drift * self.speeds(state)[..., None]
+            drift[..., scene.angle] /= self.radii[:, None]
+            forcing = forcing._replace(drift=drift)
+        engine: Any = self.engine(scene)
+        found, touched = engine.trace(
+            values, state, engine_time, forcing, record=record, off_centre=self._off_centre
+        )
+        motion, waiting = Traced(*found), sorted(scene.removed)
+        motion.states[:, :, waiting] = state[:, None, waiting]
+        motion.touched = self.run.shown(touched + self.origin)
+        return motion
