@@ -45,6 +45,7 @@ nav:
   - How to:
       - installing.md
       - declaring.md
+      - own-forces.md
       - data.md
       - three-steps.md
       - checking.md

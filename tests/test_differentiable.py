@@ -246,30 +246,3 @@ def test_a_float32_module_runs_in_float64_and_is_left_as_it_was(wrapped):
     assert_allclose(weight.grad[0, 0], np.sin(1) / 8, rtol=1e-4)
     assert module.weight is weight
     assert weight.dtype == module.turn.dtype == torch.float32
-
-
-@pytest.mark.parametrize(
-    ("function", "words"),
-    [
-        (lambda state: state.position.sum(-1), "returned the shape"),
-        (lambda state: state.mass, "returned the shape"),
-        (lambda state: (0.0, 1.0), "returned .*tuple"),
-        (lambda state: state.velocity / state.velocity.norm(dim=-1, keepdim=True), "returned NaN"),
-    ],
-)
-def test_a_bad_force_is_named(function, words):
-    ball, force = sd.Ball(0.1, 1.0), sd.Force(function)
-    for scene, place in (
-        (scene_of({"a": ball, "b": (ball, force)}), "node 'b'"),
-        (scene_of({"a": ball, "b": ball}, {("a", "b"): force}), r"edge \('a', 'b'\)"),
-    ):
-        with pytest.raises(sd.InputError, match=f"{place} {words}"):
-            advanced(scene, np.zeros((2, 4)), [0, 1])
-
-
-def test_a_draw_that_blows_up_is_nan_and_spares_the_others():
-    scene = scene_of({0: (sd.Ball(0.1, 1.0), sd.Force(lambda state: state.velocity**3))}, axes=1)
-    state = state_of(scene, [[[0]], [[0]]], [[[0.5]], [[5.0]]])
-    final = DifferentiableEngine(scene).advance(known(scene, 2), state, np.arange(2.0)).states[:, 1]
-    assert_allclose(final[0, 0, 1], 0.5 / np.sqrt(0.5), rtol=1e-5)
-    assert np.isnan(final[1]).all()

@@ -1,6 +1,5 @@
 """Every engine gives the same motion wherever the clock and the coordinates start."""
 
-import networkx as nx
 import numpy as np
 import pytest
 import torch
@@ -82,12 +81,12 @@ def test_draws_far_from_each_other_each_keep_their_digits(engine):
     assert_allclose(final[1, :, 2:], final[0, :, 2:], rtol=0, atol=1e-13)
 
 
-def test_a_force_sees_the_true_clock_and_place():
+@pytest.mark.parametrize("engine", ENGINES.values())
+def test_a_force_sees_the_true_clock_and_place(engine):
     def force(state):
         return (state.time - EPOCH) - (state.position - torch.tensor(FAR[:2]))
 
-    graph = nx.Graph()
-    graph.add_node(0, part=(sd.Ball(0.1, 1.0), sd.Force(force)))
-    found = sd.SCM(graph).simulate(EPOCH + TIME, position=tuple(FAR[:2]), velocity=(0, 0))
+    scene = scene_of({0: (sd.Ball(0.1, 1.0), sd.Force(force))})
+    found = run(engine, scene, state_of(scene, [FAR[:2]]), EPOCH + TIME)
     expected = np.outer(TIME - np.sin(TIME), (1, 1))
-    assert_allclose(found.position.values[:, 0] - FAR[:2], expected, atol=1e-7)
+    assert_allclose(found.states[:, 0, :2] - FAR[:2], expected, atol=1e-7)

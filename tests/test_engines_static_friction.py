@@ -143,14 +143,13 @@ def test_a_puck_holds_until_a_pushed_spring_overcomes_it(engine):
     assert_allclose(moved, speed * (since - np.sin(frequency * since) / frequency), atol=1e-4)
 
 
-def test_a_puck_holds_a_force_that_changes_below_its_limit():
+def test_a_puck_holds_a_force_that_changes_below_its_limit(engine):
     def shove(state):
         return 0.9 * 0.3 * G * torch.sin(9 * state.time) * torch.tensor(ALONG)
 
-    graph = nx.Graph()
-    graph.add_node(0, part=(*puck(0.3), sd.Force(shove)))
-    found = sd.SCM(graph).simulate(np.linspace(0, 0.4, 3), position=(0, 0), velocity=(0, 0))
-    assert_array_equal(found.position, 0.0)
+    scene = scene_of({0: (*puck(0.3), sd.Force(shove))})
+    found = run(engine, scene, state_of(scene, [[0, 0]]), np.linspace(0, 0.4, 3))
+    assert_array_equal(found.states[..., scene.position], 0.0)
 
 
 def test_pucks_on_a_rod_slow_down_together_and_then_hold(engine):

@@ -191,12 +191,13 @@ def test_the_differentiable_engine_finds_the_same(options):
     assert found[0] == pytest.approx(0.6, abs=0.03)
 
 
-def test_fits_the_unknowns_of_a_users_force():
+@pytest.mark.parametrize("solver", [None, "fast"], ids=["compiled", "torch"])
+def test_fits_the_unknowns_of_a_users_force(solver):
     def drag(state, k):
         return -k * state.velocity.abs() * state.velocity
 
     scm = beads(sd.Force(drag, parameters={"k": dist.LogNormal(0.0, 1.0)}))
-    scm.fit(coasts(4, noise=1e-4).isel(time=slice(12)), seed=0)
+    scm.fit(coasts(4, noise=1e-4).isel(time=slice(12)), solver=solver, seed=0)
     assert quantile(scm.fitted.priors["force_k[0]"], 0.5) == pytest.approx(0.8, rel=0.02)
 
 

@@ -1,15 +1,17 @@
 """Picks the engine that a scene needs."""
 
+import warnings
+
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.interface import Engine
 from scmdyn.engines.rigid.limits import check_installed, check_served
+from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.graph.learned import trained
-from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Scene
 
 
 def engine_for(scene: Scene) -> Engine:
-    """The compiled engine, unless the scene has a box, a cylinder or a user's function."""
+    """The compiled engine, unless the scene has a box, a cylinder or an untraceable `Force`."""
     if scene.rigid:
         check_served(scene)
         check_installed()
@@ -18,8 +20,20 @@ def engine_for(scene: Scene) -> Engine:
         return RigidEngine(scene)
     if scene.networks:
         trained(scene)
-    if scene.placed(Force):
-        from scmdyn.engines.differentiable.engine import DifferentiableEngine
+    if (engine := compiled_engine(scene)) is not None:
+        return engine
+    from scmdyn.engines.differentiable.engine import DifferentiableEngine
 
-        return DifferentiableEngine(scene)
-    return CompiledEngine(scene)
+    return DifferentiableEngine(scene)
+
+
+def compiled_engine(scene: Scene) -> CompiledEngine | None:
+    """None if a `Force` has to run in torch. Scenes that share their `traces` warn of that once."""
+    try:
+        return CompiledEngine(scene)
+    except Untraceable as error:
+        message, traces = str(error), {} if scene.traces is None else scene.traces
+    if message not in traces:
+        traces[message] = None
+        warnings.warn(message, stacklevel=2)
+    return None

@@ -26,6 +26,18 @@ STUCK = 1e-6
 CRUSHED = 0.05
 # Along an axis where all bodies are more radii than this from the origin, engines move the origin.
 FAR = 1e3
+# Under a `Force`, a step's estimated error may be this share of the acceleration. An oscillator
+# then turns through 0.1 radians in a step.
+SMOOTH = 3e-4
+# Where such a force flips back and forth, a step may misplace a body by this many radii.
+CHATTER = 1e-7
+
+# Where the arguments of a compiled `Force` lie in its flat input. Vectors are padded to three axes.
+TIME_AT = 0
+POSITION_AT, VELOCITY_AT = 1, 4
+OTHER_POSITION_AT, OTHER_VELOCITY_AT = 7, 10
+MASS_AT, OTHER_MASS_AT = 13, 14
+PARAMETERS_AT = 15  # in the order of their names
 
 
 class Disturbance(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from scmdyn._arrays import Array
-from scmdyn.engines.differentiable.user_forces import Casting, State
+from scmdyn.engines.calling import Casting, State
 from scmdyn.graph.parts import Force
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Placement, Scene

@@ -17,7 +17,7 @@ def detached(scene: Scene) -> Scene:
     if "gravity" in scene.graph.graph:
         scene.graph.graph["gravity"] = copied(scene.graph.graph["gravity"], memo)
     unknowns = (replace(u, distribution=copied(u.distribution, memo)) for u in scene.unknowns)
-    return replace(scene, unknowns=tuple(unknowns))
+    return replace(scene, unknowns=tuple(unknowns), traces={})
 
 
 def with_functions(scene: Scene, functions: Mapping[Force, Callable[..., Any]]) -> Scene:
@@ -38,4 +38,4 @@ def _with_parts(scene: Scene, changed: Callable[[Any], Any]) -> Scene:
         several = isinstance(held, tuple | list)
         attributes["part"] = type(held)(map(changed, held)) if several else changed(held)
     placements = tuple(replace(p, part=changed(p.part)) for p in scene.placements)
-    return replace(scene, graph=graph, placements=placements)
+    return replace(scene, graph=graph, placements=placements, traces=None)

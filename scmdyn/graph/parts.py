@@ -255,6 +255,9 @@ class Force(Part):
     `state` has `time`, `position`, `velocity` and `mass`. On an edge, `state.other` is the far
     end, which gets the opposite force. A parameter `k` is called `force_k` in `do`, `simulate`
     and the posterior.
+
+    The function, which may be an `nn.Module`, is traced and compiled. One that leaves torch, or
+    uses Python's `if` on a tensor, runs far more slowly, and a warning names its line.
     """
 
     function: Callable[..., Tensor]

@@ -104,6 +104,8 @@ class Scene:
     mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
     routes: Mapping[int, Route] = field(default_factory=dict)  # of the nodes that follow one
     belief: Belief | None = None  # the unknowns' joint prior, where they are not independent
+    #: What engines made of each `Force`'s function. None while the user can still change those.
+    traces: dict[Hashable, Any] | None = None
     graph: nx.Graph = field(kw_only=True)  # as declared, which is what is saved
 
     @cached_property

@@ -1,5 +1,6 @@
 """Many variants of many windows, through whichever engine the scene and the user call for."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._threads import in_threads
+from scmdyn.engines.choice import compiled_engine
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Scene
 
 _BATCH = 4096  # draws in one call of the differentiable engine
 
 
 class Rollouts:
-    """The compiled engine, unless there is a `Force`, or a `solver` or a `device` is named."""
+    """The compiled engine, unless a `Force` is untraceable or a `solver` or `device` is named."""
 
     def __init__(self, scene: Scene, solver: str | None, device: Any) -> None:
         if scene.rigid:
@@ -27,7 +28,8 @@ class Rollouts:
                 "Use scm.abduct(runs, pool=True) for what its runs share."
             )
         self.scene = scene
-        self._compiled = solver is None and device is None and not scene.placed(Force)
+        self._compiled = solver is None and device is None
+        self._traced = replace(scene, traces={})  # so that all masks share one trace of a `Force`
         self._solver = "fast" if solver is None else solver
         self._device = checked_device(device)
         self._engines: dict[bytes, tuple[CompiledEngine | DifferentiableEngine, Geometry]] = {}
@@ -56,11 +58,10 @@ class Rollouts:
 
     def _engine(self, present: Array) -> tuple[CompiledEngine | DifferentiableEngine, Geometry]:
         if present.tobytes() not in self._engines:
-            scene = self.scene.without(bodies=np.flatnonzero(~present).tolist())
+            scene = self._traced.without(bodies=np.flatnonzero(~present).tolist())
+            compiled = compiled_engine(scene) if self._compiled else None
             self._engines[present.tobytes()] = (
-                CompiledEngine(scene)
-                if self._compiled
-                else DifferentiableEngine(scene, solver=self._solver),
+                compiled or DifferentiableEngine(scene, solver=self._solver),
                 Geometry(scene),
             )
         return self._engines[present.tobytes()]

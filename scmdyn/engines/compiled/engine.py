@@ -18,8 +18,10 @@ from scmdyn.engines.compiled.loading import (
 from scmdyn.engines.compiled.networks import load_networks
 from scmdyn.engines.compiled.records import Draw, Extras, Tables, World, tables
 from scmdyn.engines.compiled.stepping import flow_frame, step_frame
+from scmdyn.engines.compiled.traced import load_arguments
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
+from scmdyn.engines.traced_forces import gave_nan, traced_forces
 from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 100_000  # body-frames, a millisecond or two
@@ -28,11 +30,15 @@ _IMPACTS = 4  # the first guess of how many a body has
 
 
 class CompiledEngine:
-    """The `Engine` behind simulation, inference and bands."""
+    """The `Engine` behind simulation, inference and bands.
+
+    Making one raises `Untraceable` if the function of a `Force` cannot be compiled.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._tables = tables(scene)
+        self._forces = traced_forces(scene)  # they own the code that the tables point to
+        self._tables = tables(scene, self._forces)
         self._idle: list[Tables] = []  # copies that no thread is working in
         self._modes = np.zeros((1, 0))
         if (training := scene.training) is not None:
@@ -99,6 +105,8 @@ class CompiledEngine:
         while True:
             impacts = np.zeros(room, IMPACT)
             count = _roll(*own, delassus, impacts, modes, time, elapsed, *by_draw)
+            if (fault := own.settings["fault"][0]) >= 0:
+                raise gave_nan(self._scene, self._forces[fault].placement, own.memory)
             if not record or count <= room:
                 break
             room, hits[...] = count, 0
@@ -130,6 +138,9 @@ def _roll(
     mobility: Array,
     gram: Array,
     weights: Array,
+    traced: Array,
+    memory: Array,
+    sources: Array,
     delassus: Array,
     impacts: Array,
     modes: Array,
@@ -144,7 +155,7 @@ def _roll(
     states: Array,
     hits: Array,
 ) -> int:
-    """Move each draw in turn, and return the number of impacts."""
+    """Move each draw in turn, and return the number of impacts. A `fault` ends the work."""
     world = World(
         settings,
         nodes,
@@ -159,14 +170,17 @@ def _roll(
         delassus,
         impacts,
         hits,
+        traced,
+        memory,
     )
     extras, now = Extras(grounds, movers, pieces, paths, contact_of), settings[0]
-    now.recorded = 0
+    now.recorded, now.fault = 0, -1
     for draw in range(len(state)):
         clock = draw if len(time) > 1 else 0
         now.draw, now.epoch, now.near = draw, time[clock, 0], True
         load_state(world, values[draw], state[draw])
         load_values(world, values[draw])
+        load_arguments(memory, sources, values[draw])
         if len(layers):
             load_networks(world, values[draw], modes, weights)
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
@@ -178,6 +192,8 @@ def _roll(
             for entry in range(state.shape[2]):
                 states[draw, 0, body, entry] = state[draw, body, entry]
         _move(world, extras, Draw(values[draw], seen[draw]), elapsed[clock], states[draw])
+        if now.fault >= 0:
+            break
     return now.recorded
 
 

@@ -7,6 +7,7 @@ from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.linkage import constrain, factor_rods, yield_freely
 from scmdyn.engines.compiled.networks import neural_rate, push_neural
 from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.traced import push_traced
 from scmdyn.engines.compiled.vectors import (
     Record,
     Vec,
@@ -33,6 +34,9 @@ def accelerate(world: World, elapsed: float) -> None:
         _pull(spring, nodes[spring.a], nodes[spring.b])
     if settings.forces:
         push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
+    if len(world.traced):
+        time = settings.epoch + (settings.clock + elapsed)
+        push_traced(settings, nodes, world.traced, world.memory, time)
     if len(world.rods):
         factor_rods(world)
         if settings.grounded:
@@ -100,6 +104,25 @@ def begin_step(world: World) -> None:
         if settings.spins:
             put(body.angle0, get(body.angle))
             put(body.spin0, get(body.spin))
+
+
+@inline
+def rewind(world: World) -> None:
+    """Put the bodies back in the state that `begin_step` kept."""
+    settings = world.settings[0]
+    for i in range(settings.bodies):
+        body = world.nodes[i]
+        put(body.x, get(body.x0))
+        put(body.v, get(body.v0))
+        if settings.spins:
+            put(body.angle, get(body.angle0))
+            put(body.spin, get(body.spin0))
+
+
+@inline
+def has_varying_forces(world: World) -> bool:
+    """Whether some part's force changes as the bodies move."""
+    return len(world.rods) + len(world.springs) + len(world.traced) + world.settings[0].forces > 0
 
 
 @kernel

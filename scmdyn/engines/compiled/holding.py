@@ -6,7 +6,7 @@ the step (Moreau's time stepping), by projected Gauss–Seidel sweeps from the l
 """
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.forces import begin_step, integrate
+from scmdyn.engines.compiled.forces import begin_step, has_varying_forces, integrate, rewind
 from scmdyn.engines.compiled.ground import set_roll, slip_of
 from scmdyn.engines.compiled.impulses import apply_pushes, assemble, deliver, revise, solve
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
@@ -26,7 +26,7 @@ _CONVERGED = 1e-8  # of the strongest friction
 def couple(world: World, grounds: Array) -> bool:
     """Mark the coupled balls, and take the last step's friction off them. True if there are any."""
     settings, nodes = world.settings[0], world.nodes
-    changing, found = len(world.rods) + len(world.springs) + settings.forces > 0, False
+    changing, found = has_varying_forces(world), False
     for ground in grounds:
         body = nodes[ground.body]
         body.coupled, body.held = body.linked, False
@@ -88,13 +88,7 @@ def share_loads(world: World, grounds: Array, h: float) -> None:
         if body.coupled:
             _steady(ground, body, STUCK * settings.grip * h)
             settings.holding |= body.held
-    for i in range(settings.bodies):
-        body = nodes[i]
-        put(body.x, get(body.x0))
-        put(body.v, get(body.v0))
-        if settings.spins:
-            put(body.angle, get(body.angle0))
-            put(body.spin, get(body.spin0))
+    rewind(world)
     carry(world, 0.0)
     begin_step(world)
 

@@ -3,6 +3,7 @@
 from math import inf
 
 from scmdyn._arrays import Array
+from scmdyn.engines.compiled.forces import has_varying_forces
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.linkage import invert_masses
 from scmdyn.engines.compiled.records import Draw, Extras, World
@@ -28,7 +29,7 @@ def load_values(world: World, values: Array) -> None:
     """After `load_state`. The contacts wait until they are needed."""
     settings, nodes = world.settings[0], world.nodes
     put(settings.gravity, read(values, settings.gravity_at, settings.axes))
-    settings.ballistic = len(world.rods) + len(world.springs) + settings.forces == 0
+    settings.ballistic = not has_varying_forces(world)
     for i in range(settings.bodies):
         body = nodes[i]
         body.radius, body.drag = values[body.radius_at], values[body.drag_at]

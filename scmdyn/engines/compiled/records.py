@@ -4,6 +4,7 @@ A field that ends in `_at` is the column of `values` that holds that parameter. 
 such column are worked out for each draw.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.vectors import VECTOR
+from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT
+from scmdyn.engines.traced_forces import TracedForce
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
 from scmdyn.graph.parts import Joint, Rod, Spring
@@ -31,10 +34,11 @@ def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int,
 
 SETTINGS = _record(
     "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
-    "recorded absorbing moving grounded rolls holding",
+    "recorded absorbing moving grounded rolls holding fault",
     # The time at the start of the step, and the ground's strongest friction. Kernels count time
-    # from the `epoch`, and space from the `origin`.
-    "clock grip epoch",
+    # from the `epoch`, and space from the `origin`. Under a `Force`, `stride` is the next step to
+    # try, and `fault` is the call that gave NaN, or -1.
+    "clock grip epoch stride",
     "gravity origin",
 )
 NODE = _record(
@@ -84,6 +88,11 @@ LAYER = _record(
     spread=(FEATURES,),
     units=(POWER, WIDTH),
 )
+# The call of a compiled `Force` on a node (`b` is -1) or an edge. `code` and `weights` are
+# addresses. `inputs`, `outputs` and `watched` are places in `memory`. The last holds `watches`
+# values, and then those that they had at the start of the step.
+TRACED = _record("a b code weights inputs outputs watched watches", "")
+SOURCE = _record("place column", "")  # an input in `memory`, and its column of `values`
 # A contact in the problem being solved. Its frame is the normal and two tangents.
 TOUCHING = _record(
     "contact",
@@ -111,6 +120,9 @@ class Tables(NamedTuple):
     mobility: Array
     gram: Array
     weights: Array  # of the networks, in one draw
+    traced: Array
+    memory: Array  # starts with the state that gave the `fault`
+    sources: Array
 
 
 class World(NamedTuple):
@@ -129,6 +141,8 @@ class World(NamedTuple):
     delassus: Array  # [contact, direction, contact]: a unit impulse's change of velocity
     impacts: Array
     hits: Array
+    traced: Array
+    memory: Array
 
 
 class Extras(NamedTuple):
@@ -148,7 +162,7 @@ class Draw(NamedTuple):
     seen: Array
 
 
-def tables(scene: Scene) -> Tables:
+def tables(scene: Scene, forces: Sequence[TracedForce]) -> Tables:
     settings = np.zeros(1, SETTINGS)
     settings["axes"], settings["spins"] = scene.axes, scene.spins
     settings["bodies"], settings["stepped"] = len(scene.bodies), scene.timing == "step"
@@ -173,7 +187,29 @@ def tables(scene: Scene) -> Tables:
         mobility=np.empty((len(nodes), len(nodes))),
         gram=np.empty((len(rods), len(rods))),
         weights=np.empty(0 if scene.training is None else scene.training.weights.size),
+        **_calls(scene, forces),
     )
+
+
+def _calls(scene: Scene, forces: Sequence[TracedForce]) -> dict[str, Array]:
+    traced, sources, end = np.zeros(len(forces), TRACED), [], MASS_AT
+    masses = scene.of_bodies("mass")
+    for call, (placement, compiled) in zip(traced, forces, strict=True):
+        call["a"], call["b"] = (*placement.ends, -1)[:2]
+        call["code"], call["weights"] = compiled.address, compiled.weights.ctypes.data
+        call["inputs"], call["outputs"] = end, end + compiled.inputs
+        call["watched"] = call["outputs"] + compiled.outputs
+        call["watches"] = compiled.watches
+        for place, node in enumerate(placement.ends, end + MASS_AT):
+            if node < len(masses):
+                sources.append((place, masses[node]))
+        columns = [column for _, own in sorted(placement.columns.items()) for column in own]
+        sources += enumerate(columns, end + PARAMETERS_AT)
+        end = call["watched"] + 2 * compiled.watches
+    memory = np.zeros(end)
+    for call in traced:
+        memory[call["inputs"] + OTHER_MASS_AT] = np.inf  # a pivot's; a body's is loaded over it
+    return {"traced": traced, "memory": memory, "sources": np.array(sources, SOURCE)}
 
 
 def _coasting(scene: Scene, contacts: Array) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from math import ceil, inf, isfinite, nan, sqrt
 
 from scmdyn.engines.compiled.absorbing import absorb
-from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate
+from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate, rewind
 from scmdyn.engines.compiled.ground import resist
 from scmdyn.engines.compiled.holding import couple, share_loads
 from scmdyn.engines.compiled.impacts import collide, collide_overlaps
@@ -13,6 +13,7 @@ from scmdyn.engines.compiled.linkage import restore_rods
 from scmdyn.engines.compiled.movers import carry, crushes, steer
 from scmdyn.engines.compiled.records import Extras, World
 from scmdyn.engines.compiled.resting import enlist_resting, pin, support
+from scmdyn.engines.compiled.step_control import controlled_step
 from scmdyn.engines.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
 from scmdyn.engines.interface import TOUCH
 
@@ -35,6 +36,7 @@ def step_frame(world: World, start: float, end: float) -> None:
 def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
+    settings.stride = left
     for _ in range(100 * _CROWDED):
         settings.clock, straight = end - left, inf
         if settings.moving:
@@ -54,7 +56,14 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
         if not isfinite(rate):
             break
         h = left / ceil(left * rate) if left * rate > 1 else left
-        h = min(h, straight)
+        h, taken = min(h, straight), False
+        if len(world.traced):
+            h = controlled_step(world, h, left, end - start)
+            if h == 0:
+                break
+            taken = settings.touching + settings.grounded + settings.moving + len(world.rods) == 0
+            if not taken:
+                rewind(world)
         if settings.grounded:
             coupled = couple(world, extras.grounds)
             h = resist(world.nodes, extras.grounds, h)
@@ -62,7 +71,7 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
                 share_loads(world, extras.grounds, h)
         if settings.ballistic and settings.touching == 0 and not settings.moving:
             glide(world, h)  # the common case, kept free of calls
-        else:
+        elif not taken:
             while not _trial(world, h):
                 h /= 2
         time, index = _first_impact(world, h)
@@ -72,6 +81,7 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
         settings.near = index >= 0 or settings.touching > 0
         left -= h
         if not left > 0:
+            settings.fault = -1  # only a trial that was too long can have met NaN
             return
     for i in range(settings.bodies):
         put(world.nodes[i].x, (nan, nan, nan))

@@ -1,16 +1,19 @@
 """The motion between contacts, as an ODE. States are `[draw, body, 2 × freedoms]`."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torchdiffeq import odeint
 
-from scmdyn.engines.differentiable.bodies import Bodies, norm, ratio
+from scmdyn.engines.differentiable.bodies import Bodies, norm
 from scmdyn.engines.differentiable.forces import Drag, built_in_terms
+from scmdyn.engines.differentiable.halving import halved
 from scmdyn.engines.differentiable.networks import neural_terms
 from scmdyn.engines.differentiable.rods import Rods
 from scmdyn.engines.differentiable.user_forces import user_terms
-from scmdyn.graph.parts import Rod
+from scmdyn.graph.parts import Force, Rod
 
 # Each yields the `Term`s of one kind of part.
 _TERMS = (built_in_terms, user_terms, neural_terms)
@@ -28,6 +31,9 @@ class Flight:
         self.scene = scene = bodies.scene
         self.rods = Rods(bodies) if scene.placed(Rod) else None
         self._terms = [term for terms in _TERMS for term in terms(bodies)]
+        self._radius = None  # which sets the accuracy of steps that are sized by their error
+        if scene.timing == "event" and scene.placed(Force):
+            self._radius = bodies.scalars(bodies.balls, "radius")
         self._unit = bodies.values.new_tensor([0.0, 1.0])
         self._steady = bodies.gravity.expand(-1, bodies.count, -1).contiguous()
         self._steady_spin = self._steady.new_zeros(len(bodies.values), bodies.count, scene.spins)
@@ -57,16 +63,27 @@ class Flight:
     def step(
         self, time: Tensor, state: Tensor, span: Tensor, extra: Tensor | None = None
     ) -> Tensor:
-        """One Runge–Kutta step that ignores contact."""
-        stretch = span[:, None, None]
+        """One Runge–Kutta step that ignores contact. Under a `Force` it is split as needed."""
         if self._decay is not None:
-            return self._coast(time, state, stretch, self._decay, extra)
+            return self._coast(time, state, span[:, None, None], self._decay, extra)
+        attempt = partial(self._runge_kutta, extra=extra)
+        if self._radius is None:
+            return attempt(time, state, span)[0]
+        return halved(attempt, time, state, span, self._radius)
+
+    def _runge_kutta(
+        self, time: Tensor, state: Tensor, span: Tensor, extra: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The new state, and the acceleration at each stage."""
+        stretch, stages = span[:, None, None], []
 
         # torchdiffeq has one clock for a batch, so it runs from 0 to 1 over each draw's own span.
         def slope(share: Tensor, now: Tensor) -> Tensor:
-            return stretch * self.derivative(torch.addcmul(time, share, span), now, extra)
+            change = self.derivative(torch.addcmul(time, share, span), now, extra)
+            stages.append(change.detach()[..., self.scene.velocity])
+            return stretch * change
 
-        return odeint(slope, state, self._unit, method="rk4")[1]
+        return odeint(slope, state, self._unit, method="rk4")[1], stages
 
     def _coast(
         self, time: Tensor, state: Tensor, span: Tensor, decay: Tensor, extra: Tensor | None
@@ -150,5 +167,6 @@ class Flight:
         gained = ahead[:, None, None] * free
         moved = ahead[:, None, None] * (velocity + gained / 2)
         later = self._unconstrained(time + ahead, position + moved, velocity + gained)
-        squared = ratio(norm((later - free).flatten(1)), norm(moved.flatten(1)))
+        distance = norm(moved.flatten(1)).clamp_min(torch.finfo(moved.dtype).tiny)
+        squared = norm((later - free).flatten(1)) / distance
         return torch.minimum(squared.sqrt(), TURN / ahead)

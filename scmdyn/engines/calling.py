@@ -1,0 +1,97 @@
+"""How the function of a `Force` is called in torch, and what is said when it fails."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from scmdyn._errors import InputError
+from scmdyn.graph.parts import Force
+from scmdyn.graph.scene import Placement, Scene
+
+
+@dataclass(frozen=True)
+class State:
+    """What a force sees: `position` and `velocity` are `[..., axis]`, the rest `[..., 1]`.
+
+    On an edge `other` is the far end. A pivot is at rest and has infinite mass.
+    """
+
+    time: Tensor
+    position: Tensor
+    velocity: Tensor
+    mass: Tensor
+    other: "State | None" = None
+
+
+def force_groups(placements: Iterable[Placement]) -> list[tuple[Force, list[Placement]]]:
+    """The placements of `Force` parts that one call of a function can serve, with one such part."""
+    groups: dict[Any, tuple[Force, list[Placement]]] = {}
+    for p in placements:
+        if isinstance(p.part, Force):
+            sizes = frozenset((name, len(columns)) for name, columns in p.columns.items())
+            key = id(p.part.function), len(p.ends), sizes
+            groups.setdefault(key, (p.part, []))[1].append(p)
+    return list(groups.values())
+
+
+def force_name(scene: Scene, placement: Placement) -> str:
+    ends = tuple(scene.nodes[end] for end in placement.ends)
+    return f"The Force on node {ends[0]!r}" if len(ends) == 1 else f"The Force on edge {ends!r}"
+
+
+def called(part: Force, state: State, parameters: Mapping[str, Tensor], name: str) -> Tensor:
+    """The force, in the shape and the precision of `state.position`."""
+    position = state.position
+    with Casting(position.dtype):
+        force = part.function(state, **parameters)
+    if isinstance(force, Tensor) and force.shape in (position.shape, position.shape[-1:]):
+        return force.to(position).expand_as(position)
+    found = f"the shape {tuple(force.shape)}" if isinstance(force, Tensor) else type(force)
+    raise InputError(
+        f"{name} returned {found}. Return a torch tensor with the shape of "
+        f"state.position, here {tuple(position.shape)}. Index axes as [..., i], and sum over "
+        "them with keepdim=True."
+    )
+
+
+def returned_nan(
+    name: str, time: float, position: Sequence[float], velocity: Sequence[float]
+) -> InputError:
+    return InputError(
+        f"{name} returned NaN at time {time:g}, position {position} and velocity {velocity}. "
+        "Look for 0/0, as in the direction of a zero velocity, or for a root or logarithm of a "
+        "negative number."
+    )
+
+
+class Casting(TorchFunctionMode):
+    """Runs a network in the engine's precision by casting its weights as they are read.
+
+    Unlike swapping a module's weights, this changes nothing that the user owns, and it reaches
+    a network that a plain function closes over.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        try:
+            return self._call(func, args, kwargs or {}, nn.Parameter)
+        except RuntimeError:
+            # Other tensors are cast only when they must be, as a write to a copy would be lost.
+            return self._call(func, args, kwargs or {}, Tensor)
+
+    def _call(self, func: Callable[..., Any], args: Any, kwargs: Any, kind: type[Tensor]) -> Any:
+        def cast(x: Any) -> Any:
+            if type(x) in (list, tuple):
+                return type(x)(map(cast, x))
+            return x.to(self._dtype) if isinstance(x, kind) and x.is_floating_point() else x
+
+        return func(*map(cast, args), **{name: cast(x) for name, x in kwargs.items()})

@@ -1,0 +1,88 @@
+"""Calls the machine code of `Force` parts. It comes as an address, so no kernel depends on it."""
+
+from math import isnan
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from scmdyn._arrays import Array
+from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.vectors import Record, Vec, add, get, plus, read, write
+from scmdyn.engines.interface import (
+    MASS_AT,
+    OTHER_POSITION_AT,
+    OTHER_VELOCITY_AT,
+    POSITION_AT,
+    TIME_AT,
+    VELOCITY_AT,
+)
+
+_BLOWN_UP = 1e77  # beyond this, a fourth power overflows
+
+
+@intrinsic
+def _call(typing: Any, code: Any, weights: Any, memory: Any, inputs: Any, outputs: Any) -> Any:
+    """`code(&memory[inputs], weights, &memory[outputs])`, where the first two are addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        code, weights, memory, inputs, outputs = arguments
+        data = context.make_array(signature.args[2])(context, builder, memory).data
+        kind = ir.FunctionType(ir.VoidType(), [data.type] * 3)
+        pointers = [
+            builder.gep(data, [inputs]),
+            builder.inttoptr(weights, data.type),
+            builder.gep(data, [outputs]),
+        ]
+        builder.call(builder.inttoptr(code, kind.as_pointer()), pointers)
+        return context.get_dummy_value()
+
+    return types.none(code, weights, memory, inputs, outputs), generate
+
+
+@spliced
+def load_arguments(memory: Array, sources: Array, values: Array) -> None:
+    """Copy one draw's masses and parameters to where the functions read them."""
+    for source in sources:
+        memory[source.place] = values[source.column]
+
+
+@inline
+def push_traced(settings: Record, nodes: Array, traced: Array, memory: Array, time: float) -> None:
+    """Add the forces to the nodes' `push`. The functions are given the true time and place."""
+    origin = get(settings.origin)
+    for index in range(len(traced)):
+        call = traced[index]
+        a, inputs = nodes[call.a], call.inputs
+        if a.sunk and call.b < 0:
+            continue
+        memory[inputs + TIME_AT] = time
+        write(memory, inputs + POSITION_AT, 3, plus(origin, 1.0, get(a.x)))
+        write(memory, inputs + VELOCITY_AT, 3, get(a.v))
+        if call.b >= 0:
+            write(memory, inputs + OTHER_POSITION_AT, 3, plus(origin, 1.0, get(nodes[call.b].x)))
+            write(memory, inputs + OTHER_VELOCITY_AT, 3, get(nodes[call.b].v))
+        _call(call.code, call.weights, memory, inputs, call.outputs)  # type: ignore[call-arg]
+        force = read(memory, call.outputs, 3)
+        if _has_nan(force):
+            _note_fault(settings, memory, inputs, index)
+        add(a.push, 1.0, force)
+        if call.b >= 0:
+            add(nodes[call.b].push, -1.0, force)
+
+
+@inline
+def _has_nan(a: Vec) -> bool:
+    return isnan(a[0]) or isnan(a[1]) or isnan(a[2])
+
+
+@kernel
+def _note_fault(settings: Record, memory: Array, inputs: int, index: int) -> None:
+    """Keep the state that gave NaN, unless it had blown up, which is not the function's fault."""
+    for i in range(MASS_AT):
+        if not abs(memory[inputs + i]) < _BLOWN_UP:
+            return
+    settings.fault = index
+    for i in range(MASS_AT):
+        memory[i] = memory[inputs + i]
