@@ -57,6 +57,7 @@ class FixedLag:
         self._most_sds = _MOST_INFLATION * sds
         self._earlier: list[Fit] = []
         self._process_cost, self._patience = 0.0, _PATIENCE * effort
+        self._eventful = bool(len(model.layout.event_owners))  # else there is no wrong turn
 
     def opened(self, start: Start, end: int) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
@@ -67,7 +68,7 @@ class FixedLag:
         point = Point(vector, np.append(start.initial.guess, vector[start.owns]))
         blind = around([start], [point], self.sds).policy._replace(linear=[])
         found: list[tuple[float, Fit, StateSpaceModel, list[Fit]]] = []
-        anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and len(layout.event_owners)]
+        anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and self._eventful]
         for anchor in anchors or [0]:
             self.model = model
             normals = self.rng.standard_normal((count, len(spread)))
@@ -107,6 +108,7 @@ class FixedLag:
         """`fit`, extended up to the frame `end`."""
         usual = max(int(np.median(np.diff(self.model.runs[0].knots))) // 2, 2 * _LEAST_STRIDE)
         stride = 2 * usual + 1 if self._reach(fit) >= _TRIAL else usual
+        restarts = _RESTARTS * self.effort if self._eventful else 1
         while (done := self._reach(fit)) < end:
             stride = min(stride, end - done)
             window = self._window(done + stride)
@@ -114,16 +116,17 @@ class FixedLag:
             if longer is None and stride > usual:
                 stride = usual
                 continue
-            longer = longer or self._restarted(fit, window, _RESTARTS * self.effort)
+            longer = longer or self._restarted(fit, window, restarts)
             surprised = not _suffices(longer, fit)
-            if surprised and stride > _LEAST_STRIDE and self._patience > 0:
+            if surprised and self._eventful and stride > _LEAST_STRIDE and self._patience > 0:
                 stride = max(stride // 2, _LEAST_STRIDE)
                 continue
             self._earlier = [*self._earlier[-_REMEMBERED:], fit]
             fit, stride = longer, min(2 * stride, usual)
             self._process_cost = min(self._process_cost + 0.03 * stride, fit.process_cost)
             if surprised or not self._calm(fit):
-                fit = self._inflated(self._reconsidered(fit) if self._patience > 0 else fit)
+                fit = self._reconsidered(fit) if self._eventful and self._patience > 0 else fit
+                fit = self._inflated(fit)
                 fit = self._with_releases(fit) if releasing else fit
         return fit
 

@@ -75,7 +75,7 @@ def adapted(runs: Sequence[Draws], pool: bool | Iterable[str], plated: bool) -> 
     alike = len({(each.correlation, each.drift_time) for each in runs}) == 1
     if not (one_model or (pool and alike)):
         raise InputError(
-            "Each of this world's episodes has a model of its own. Abduct one of them, or pool them."
+            "Each episode of this world has a model of its own. Abduct one, or pool them."
         )
     if any(not np.array_equal(each.run.time, first.run.time) for each in runs):
         raise InputError("A plate needs episodes with the same frames. Abduct one of them.")
