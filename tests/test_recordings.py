@@ -147,3 +147,30 @@ def test_a_stuck_pair_of_real_pucks_is_weighed_by_its_circling(data_folder):
     world = sd.SCM(graph).abduct(run.sel(time=slice(0.7, None)), draws=200, seed=0)
     mass = world.posterior.mass.sel(body=1)
     assert covers(mass, 0.0824, 0.99) and mass.std() < 0.005
+
+
+def test_a_marker_off_the_centre_of_a_spinning_puck_does_not_spoil_the_masses():
+    """At a high frame rate its track is smooth, so the wobble could pass for a strong force."""
+    scm = three_balls(radius=0.05)
+    time = np.arange(1500) * 0.0008
+    run = scm.simulate(
+        time,
+        position=[(0.2, 0.5), (0.4, 0.52), (0.6, 0.42)],
+        velocity=[(0.9, 0.0), (0.0, 0.0), (-0.1, 0.15)],
+        noise=2e-5,
+        seed=0,
+    )
+    wobble = 0.002 * np.column_stack([np.cos(60 * time), np.sin(60 * time)])
+    run["position"][:, 0] += wobble
+    world = scm.abduct(run, draws=200, seed=0)
+    mass = world.posterior.mass.sel(body=1)
+    assert world.diagnostics.ok and world.diagnostics.unexplained.empty
+    assert covers(mass, run.mass.sel(body=1)) and np.log(mass).std() < 0.06
+
+
+def test_names_from_an_array_are_shown_plainly():
+    graph = nx.Graph()
+    graph.add_nodes_from(np.array(["cue", "red"]), part=sd.Ball(0.03, 1.0))
+    seen = np.stack([np.outer(TIME, (1, 0)), np.full((100, 2), np.nan)], axis=1)
+    with pytest.raises(sd.InputError, match="Body 'red' is not seen"):
+        sd.SCM(graph).abduct(sd.trajectory(seen, TIME, bodies=["cue", "red"]))

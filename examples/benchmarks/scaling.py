@@ -1,91 +1,130 @@
-"""How the cost grows with frames, draws, episodes, balls and cores."""
+"""How the cost and the honesty of an answer change with frames, balls, episodes and cores.
+
+Times are processor time, over that of the median standard query in the same run.
+"""
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
-import tracemalloc
 import warnings
+from collections.abc import Iterable
+from itertools import combinations
 from time import perf_counter, process_time
 
+import networkx as nx
 import numpy as np
+import xarray as xr
 from standard import NOISE, QUESTION, coverage, standard_scm
 
 import scmdyn as sd
 
+STANDARD_SEEDS = range(10_000, 10_009)
 
-def query(scm: sd.SCM, factual, draws: int = 1000) -> tuple[float, sd.World, sd.Forecast]:
+
+def query(scm: sd.SCM, factual: xr.Dataset, pool: bool = False) -> tuple[float, sd.World]:
     start = process_time()
-    world = scm.abduct(factual, draws=draws, seed=0)
-    forecast = world.do(**QUESTION).predict()
-    return process_time() - start, world, forecast
+    world = scm.abduct(factual, pool=pool, seed=0)
+    world.do(**QUESTION).predict(factual.time.values[:2000])
+    return process_time() - start, world
 
 
-def runs(scm: sd.SCM, seed: int, frames: int = 100, **options):
+def runs(scm: sd.SCM, seed: int, frames: int = 100, **options) -> xr.Dataset:
     return scm.simulate(np.arange(frames) * 0.01, noise=NOISE, seed=seed, **options)
 
 
-def tenfold(scenes: int) -> None:
-    scm, seeds = standard_scm(), range(scenes)
-    base = sum(query(scm, runs(scm, seed))[0] for seed in seeds)
-    for name, frames, draws in (("frames", 1000, 1000), ("draws", 100, 10_000)):
-        seconds = flagged = 0
-        for seed in seeds:
-            spent, world, _ = query(scm, runs(scm, seed, frames), draws)
-            seconds, flagged = seconds + spent, flagged + (not world.diagnostics.ok)
-        print(f"Ten times the {name}: {seconds / base:.1f} times the time, {flagged} flagged")
-    batch = runs(scm, 0, episodes=10)
-    single = np.mean([query(scm, batch.isel(episode=[index]))[0] for index in range(10)])
-    print(f"Ten times the episodes: {query(scm, batch)[0] / single:.1f} times the time")
-    sizes = {"": (100, 1000, None), "frames": (1000, 1000, None), "draws": (100, 10_000, None)}
-    for name, (frames, draws, episodes) in (sizes | {"episodes": (100, 1000, 10)}).items():
-        tracemalloc.start()
-        result = query(scm, runs(scm, 0, frames, episodes=episodes), draws)[2].draws.nbytes
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(f"{name or 'standard'}: a peak of {peak / 1e6:.0f} MB for {result / 1e6:.0f} MB")
+def report(scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> None:
+    standard, rows = standard_scm(), []
+    base = np.median([query(standard, runs(standard, seed))[0] for seed in STANDARD_SEEDS])
+    for run in scenes:
+        seconds, world = query(scm, run, pool)
+        found, true = (
+            np.log(each.mass.values.reshape(-1, run.sizes["body"])[:, 1:])
+            for each in (world.posterior, run)
+        )
+        far = (np.abs(found.mean(axis=0) - true[0]) > 5 * found.std(axis=0)).any()
+        ok = world.diagnostics.ok
+        rows.append((seconds, coverage(found, true[0]), not ok, ok and far))
+    seconds, covered, flagged, silent = np.transpose(rows)
+    print(
+        f"{len(rows)} scenes: median {np.median(seconds):.1f} s, or {np.median(seconds) / base:.1f} "
+        f"standard queries; masses covered {covered.mean():.2f}; {flagged.sum():.0f} flagged; "
+        f"{silent.sum():.0f} silent failures; peak memory "
+        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+    )
 
 
-def balls(scenes: int) -> None:
-    for count in (5, 20, 50):
-        scm, rows = standard_scm(count), []
-        for seed in range(scenes):
-            run = runs(scm, seed)
-            mass = dict(enumerate(run.mass.values)) | QUESTION["mass"]
-            start = {"position": run.true_position[0], "velocity": run.velocity[0]}
-            truth = scm.simulate(run.time, **start, mass=mass, shared={"bounce": run.bounce})
-            seconds, world, forecast = query(scm, run)
-            band = coverage(forecast.draws.position.values, truth.position.values)
-            masses = world.posterior.mass.values.reshape(-1, count)[:, 1:]
-            held = coverage(masses, run.mass.values[1:])
-            rows.append((seconds, band, held, world.diagnostics.ok))
-        seconds, band, masses, ok = np.mean(rows, axis=0)
-        print(f"{count} balls: {seconds:.1f} s, band {band:.2f}, masses {masses:.2f}, ok {ok:.0%}")
-
-
-def batch(scenes: int) -> None:
+def frames(seeds: range, size: int) -> None:
     scm = standard_scm()
-    factual, start = runs(scm, 0, episodes=scenes), perf_counter()
+    report(scm, (runs(scm, seed, size) for seed in seeds))
+
+
+def balls(seeds: range, size: int) -> None:
+    scm = standard_scm(size)
+    report(scm, (runs(scm, seed) for seed in seeds))
+
+
+def pooled(seeds: range, size: int) -> None:
+    """Episodes of the same balls."""
+    scm, firsts = standard_scm(), (runs(standard_scm(), seed, 2) for seed in seeds)
+    alike = [
+        {"mass": dict(enumerate(first.mass.values)), "shared": {"bounce": float(first.bounce)}}
+        for first in firsts
+    ]
+    scenes = (runs(scm, seed, episodes=size, **own) for seed, own in zip(seeds, alike, strict=True))
+    report(scm, scenes, pool=True)
+
+
+def unexplainable(seeds: range, size: int) -> None:
+    """Each ball's track is taken from a run of its own, so they pass through each other."""
+    scm = standard_scm()
+    each = (runs(scm, seed, size, episodes=5) for seed in seeds)
+    picked = xr.DataArray(np.arange(5), dims="body")
+    report(scm, (run.isel(episode=picked, body=picked).drop_vars("episode") for run in each))
+
+
+def springs(seeds: range, size: int) -> None:
+    """Any two of `size` balls may have a weak spring between them."""
+    graph, errors = nx.Graph(), []
+    graph.add_nodes_from(range(size), part=sd.Ball(0.05, 1.0))
+    graph.add_edges_from(combinations(range(size), 2), part=sd.Spring(sd.OneOf([0.0, 0.1]), 0.5))
+    scm = sd.SCM(graph)
+    for seed in seeds:
+        position, velocity = np.random.default_rng(seed).normal(0, [[[0.5]], [[0.3]]], (2, size, 2))
+        start = {"position": position, "velocity": velocity}
+        run = scm.simulate(np.arange(50) * 0.04, **start, noise=NOISE, seed=seed)
+        there = scm.abduct(run, draws=300, seed=0).posterior.spring_stiffness > 0
+        errors.append(abs(there.mean(("chain", "draw")) - (run.spring_stiffness > 0)).values)
+    wrong, right = np.sum(np.array(errors) >= 0.95), np.sum(np.array(errors) <= 0.05)
+    print(f"Of {np.size(errors)} verdicts {wrong + right} are sure, and {wrong} of those are wrong")
+
+
+def batch(seeds: range, size: int) -> None:
+    scm = standard_scm()
+    factual, start = runs(scm, seeds[0], episodes=size), perf_counter()
     scm.abduct(factual, seed=0)
     print(perf_counter() - start)
 
 
-def cores(scenes: int) -> None:
+def cores(seeds: range, size: int) -> None:
     """In wall time, so it needs an idle machine."""
-    command = [sys.executable, __file__, "batch", "--scenes", str(scenes)]
+    command = [sys.executable, __file__, "batch", str(size), "--first", str(seeds[0])]
     one, two = (
         float(subprocess.check_output(command, env=os.environ | {"NUMBA_NUM_THREADS": threads}))
         for threads in "12"
     )
-    print(f"{scenes} episodes: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f} times")
+    print(f"{size} episodes: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f} times")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tenfold, balls, batch, cores)}
+    parts = {f.__name__: f for f in (frames, balls, pooled, unexplainable, springs, batch, cores)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--scenes", type=int, default=3)
+    parser.add_argument("size", type=int, help="the number of frames, balls or episodes")
+    parser.add_argument("--scenes", type=int, default=20)
+    parser.add_argument("--first", type=int, default=10_000, help="the first scene's seed")
     given = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)
     query(standard_scm(), runs(standard_scm(), 3, frames=20))
-    parts[given.part](given.scenes)
+    parts[given.part](range(given.first, given.first + given.scenes), given.size)

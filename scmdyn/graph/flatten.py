@@ -45,8 +45,10 @@ _RESERVED = frozenset(
 
 
 def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
-    bodies = tuple(node for node in graph if kind_of(graph, node) is Body)
-    nodes = bodies + tuple(node for node in graph if node not in bodies)
+    # Names taken from an array are numpy's scalars, which messages would show as np.str_('a').
+    names = [node.item() if isinstance(node, np.str_ | np.number) else node for node in graph]
+    bodies = tuple(node for node in names if kind_of(graph, node) is Body)
+    nodes = bodies + tuple(node for node in names if node not in bodies)
     index = {node: i for i, node in enumerate(nodes)}
     edges = tuple(
         (a, b) if index[a] < len(bodies) else (b, a)

@@ -106,7 +106,8 @@ def _refitted(mode: Mode, model: StateSpaceModel, like: Profiles | None = None) 
     """The mode of a slightly other model."""
     count = len(model.pooled)
     estimates = [remeasuring.with_unknowns(each, count) for each in mode.fit.estimates(mode.model)]
-    return tuned(model, smoothed(whole(model, estimates, mode.fit.sds)), like or mode.profiles)
+    fit = whole(model, estimates, mode.fit.sds)
+    return tuned(model, fit if fit.in_pieces else smoothed(fit), like or mode.profiles)
 
 
 def _height(mode: Mode) -> float:

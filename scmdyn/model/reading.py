@@ -14,6 +14,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, without_routed
 from scmdyn.model.clock import PLAIN, Jump, clock_jumps, repeated_frames, were_inserted
 from scmdyn.model.run import Run, label
+from scmdyn.model.wobble import with_wobble
 
 _TRIED = 16  # draws of the prior in which a wall that is not known is tried
 
@@ -34,7 +35,7 @@ def runs_of(
     if "episode" not in data["position"].dims:
         own = data["episode"].item() if "episode" in data.coords else None
         run = _checked(Run(scene.of_episode(own), time, *align(scene, data)))
-        return [with_true_clock(_with_sd(run, data) if "position_sd" in data else run)]
+        return [_as_tracked(run, data)]
     labels = data["episode"].values.tolist()
     if not labels or len(set(labels)) < len(labels):
         raise InputError(f"The episodes {labels} need distinct labels, and at least one.")
@@ -47,8 +48,7 @@ def runs_of(
         try:
             seen, present = aligned[index] if aligned else align(scene, data.isel(episode=index))
             run = _checked(Run(scene.of_episode(episode), time, seen, present, episode))
-            run = _with_sd(run, data.isel(episode=index)) if "position_sd" in data else run
-            runs.append(with_true_clock(run))
+            runs.append(_as_tracked(run, data, episode=index))
         except InputError as error:
             faults[episode] = label(episode) + str(error)
     if faults and (rejected is None or not runs):
@@ -56,6 +56,12 @@ def runs_of(
     if rejected is not None:
         rejected.update(faults)
     return runs
+
+
+def _as_tracked(run: Run, data: xr.Dataset, **place: int) -> Run:
+    """With what there is to know about the tracker's clock and errors."""
+    run = _with_sd(run, data.isel(place)) if "position_sd" in data else run
+    return with_wobble(with_true_clock(run))
 
 
 def _with_sd(run: Run, data: xr.Dataset) -> Run:
