@@ -47,8 +47,9 @@ def report(scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> Non
         ok = world.diagnostics.ok
         rows.append((seconds, coverage(found, true[0]), not ok, ok and far))
     seconds, covered, flagged, silent = np.transpose(rows)
+    median = np.median(seconds)
     print(
-        f"{len(rows)} scenes: median {np.median(seconds):.1f} s, or {np.median(seconds) / base:.1f} "
+        f"{len(rows)} scenes: median {median:.1f} s, or {median / base:.1f} "
         f"standard queries; masses covered {covered.mean():.2f}; {flagged.sum():.0f} flagged; "
         f"{silent.sum():.0f} silent failures; peak memory "
         f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"

@@ -54,6 +54,7 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
         )
         struck[1:] |= struck[:-1].copy()
         statistics = drifts * (pushes > np.where(struck, _HARD_PUSH, _PUSH))
+    statistics *= ~np.array([_within_soft_impact(stage) for _, stage, _ in fit.transitions])
     plain, suspect = chi2.isf(
         np.array([_RARE, _SUSPECT]) / drifts.size, mode.model.runs[0].scene.axes
     )
@@ -69,6 +70,14 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
                 _, stage, linear = fit.transitions[near]
                 found += _with_partners(stage, linear, unit, tangled[near, unit])
     return list(dict.fromkeys(found)), count + misread
+
+
+def _within_soft_impact(stage: Transition) -> Array:
+    """For each unit. Such an impact's frames are skipped, so any push may seem to lie there."""
+    run, soft = stage.run, np.zeros(stage.layout.units, bool)
+    if run.skipped is not None:
+        soft[run.scene.units[run.skipped[stage.first : stage.last + 1].any(axis=0)]] = True
+    return soft
 
 
 def _misread(mode: Mode) -> list[Release]:
