@@ -81,6 +81,18 @@ def dragged(function, **options):
     return sd.SCM(graph).abduct(run, draws=8, noise=1e-4, model_error=0, seed=0, **options)
 
 
+def carried():
+    """The second run ends before the impact, so only the first tells the mass."""
+    first = beads(sd.OneOf([1, 2, 5])).abduct(collision(), draws=40, seed=0)
+    return first.abduct(collision(seed=1).isel(time=slice(8)), draws=20, seed=0)
+
+
+def tower():
+    scm = sd.systems.block_tower(2)
+    run = scm.simulate(np.arange(6) / 5, noise=1e-3, seed=1)
+    return scm.abduct(run, draws=8, seed=0).do(gravity=(1.0, 0, -9.8))
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     world = beads().abduct(collision(), draws=40, seed=0).do(mass={7: sd.scale(2)})
@@ -90,6 +102,8 @@ if __name__ == "__main__":
         "neural": fitted_drag(),
         "world": world,
         "anchored": choice.do(mass={7: 4.0}),
+        "carried": carried(),
+        "tower": tower(),
         "forecast": world.predict(),
         "force": dragged(Drag(2.0)),
     }

@@ -25,7 +25,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from saved_samples import FOLDER, TIME, beads, coasting, collision, with_small_encoder
+from saved_samples import (
+    FOLDER,
+    TIME,
+    Drag,
+    beads,
+    coasting,
+    collision,
+    slowing,
+    with_small_encoder,
+)
 from scenes import head_on
 from torch.distributions import Distribution, constraints, transforms
 
@@ -41,6 +50,8 @@ from scmdyn.saving import container, recipes
 from scmdyn.saving.values import Reader, Writer
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
+
+VERSIONS = range(1, container.VERSION + 1)
 
 
 def assert_same(a, b, where="it"):
@@ -370,9 +381,10 @@ def test_labelled_values():
 
 
 @pytest.mark.filterwarnings("error::scmdyn.InferenceWarning")
-def test_the_samples_of_version_1_give_the_closed_form():
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_samples_give_the_closed_form(version):
     scm, neural, world, anchored, forecast = (
-        sd.load(FOLDER / f"{name}-1.scmdyn")
+        sd.load(FOLDER / f"{name}-{version}.scmdyn")
         for name in ("scm", "neural", "world", "anchored", "forecast")
     )
     assert "transformer" in repr(scm)
@@ -386,10 +398,24 @@ def test_the_samples_of_version_1_give_the_closed_form():
         assert_allclose(each.contacts["time"], 0.5, atol=0.01)
 
 
-def test_a_tower_of_version_1_forecasts():
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_saved_world_keeps_what_an_earlier_run_taught_it(version):
+    world = sd.load(FOLDER / f"carried-{version}.scmdyn")
+    again = world.update(collision(seed=2).isel(time=slice(8)), seed=0)
+    for each in (world, again):
+        assert (each.posterior.mass.sel(body=7) == 2).mean() > 0.9
+
+
+def test_a_saved_module_brings_its_weights():
+    world = sd.load(FOLDER / "force-2.scmdyn", functions={"Drag": Drag()})
+    assert_allclose(world.predict(TIME).mean.position[:, 0, 0], slowing(TIME), atol=0.002)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_saved_tower_forecasts(version):
     """It stood, and was then asked about a tilt of gravity that friction and its base withstand."""
     pytest.importorskip("mujoco")
-    world = sd.load(FOLDER / "tower-1.scmdyn")
+    world = sd.load(FOLDER / f"tower-{version}.scmdyn")
     assert "do(gravity=(1, 0, -9.8))" in repr(world) and world.posterior.mass.mean() == 5.5
     standing = world.predict().median.position[-1]
     assert_allclose(standing, [(0.036, -0.162, 0.5), (-0.123, -0.2, 1.5)], atol=0.01)
