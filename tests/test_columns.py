@@ -310,7 +310,6 @@ def test_arguments_are_read_by_label(read):
         {"columns": {"x": True}},
         {"encoding": 8},
     ],
-    ids=str,
 )
 def test_an_argument_of_another_kind_is_refused(read, options):
     with pytest.raises(sd.InputError, match=next(iter(options))):
