@@ -98,10 +98,9 @@ class Counterfactual:
         own = (time >= run.time[0] - margin) & ((time <= run.time[-1] + margin) | (not within))
         asked = time[own] if own.any() else run.time[:1]
         setting, acts = self._script(warn=False)
-        rough = self.draws.tracked and run.scene.rigid
-        scores = (
-            rng.standard_normal(setting.state[..., run.scene.position].shape) if rough else None
-        )
+        solid = self.draws.tracked and run.scene.rigid
+        shape = len(self.draws), 2, len(run.scene.bodies), run.scene.axes
+        scores = rng.standard_normal(shape) if solid else None
         motion = self._rolled_out(setting, acts, asked, rng, True)
         self._warn_of_straying(motion.strayed)
         if scores is not None:

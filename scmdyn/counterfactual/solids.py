@@ -4,8 +4,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.solids import Box
 from scmdyn.model.draws import Draws
+from scmdyn.model.run import Run
 from scmdyn.model.solids import (
     OFF_CENTRE,
     POSE,
@@ -19,6 +19,7 @@ from scmdyn.model.solids import (
 # A body has strayed once it is off by about these shares of its radius and of its speed.
 _PLACE, _PACE = 0.25, 0.3
 _STIRRED = 0.01  # radii from its start, at which a body has moved
+_UNDER_WAY, _SETTLING = 0.25, 2.0  # a speed and a time, in units of gravity and a body's radius
 
 
 def closeness(dynamics: SolidDynamics, state: Array, factual: Array) -> Array:
@@ -31,16 +32,13 @@ def closeness(dynamics: SolidDynamics, state: Array, factual: Array) -> Array:
     return np.exp(-np.nan_to_num(squares) / 2)
 
 
-def imbalance(draws: Draws, rng: np.random.Generator) -> Array:
+def imbalance(draws: Draws, dynamics: SolidDynamics, rng: np.random.Generator) -> Array:
     """`[draw, body, axis]`: how far from its centre a body that has strayed is carried.
 
-    Kicks act at impacts alone, but whether a pile topples is settled in lasting contacts. A face
-    may bear anywhere, so a box is off by a kick's whole lever, which is its radius.
+    Kicks act at impacts alone, but whether a pile topples is settled in lasting contacts.
     """
-    scene = draws.run.scene
-    levers = np.where([isinstance(part, Box) for part, _ in scene.shapes], 1.0, OFF_CENTRE)
-    sds = np.outer(draws.scales["model_error"], levers * scene.radii(draws.run.typical_values))
-    return sds[..., None] * rng.standard_normal((*sds.shape, scene.axes))
+    sds = np.outer(draws.scales["model_error"], OFF_CENTRE * dynamics.gains * dynamics.radii)
+    return sds[..., None] * rng.standard_normal((*sds.shape, draws.run.scene.axes))
 
 
 def reach_times(scene: Scene, differs: Array, astray: Array, touched: Array) -> Array:
@@ -82,7 +80,11 @@ def with_surprise(
 
 
 def add_shape_errors(draws: Draws, states: Array, start: Array, time: Array, scores: Array) -> None:
-    """A body that is neither at its `start` nor on its factual path is off by its shape."""
+    """A body that is neither at its `start` nor on its factual path is off by its shape.
+
+    While it is under way its contacts give too, by as much as the likelihood allows.
+    `scores[draw, 2, body, axis]` are those of the two errors.
+    """
     run, position = draws.run, states[..., draws.run.scene.position]
     radii, factual = run.scene.radii(run.typical_values), draws.states[..., run.scene.position]
     place = np.interp(time, run.time, np.arange(len(run.time)))
@@ -91,5 +93,20 @@ def add_shape_errors(draws: Draws, states: Array, start: Array, time: Array, sco
     strayed = np.square(position - factual).sum(axis=-1) / (_PLACE * radii) ** 2
     begun = np.square(position - start[:, None, :, run.scene.position]).sum(axis=-1)
     shares = np.sqrt(-np.expm1(-np.minimum(strayed, begun / (_STIRRED * radii) ** 2)))
-    errors = draws.scales["shape_error"][:, None, None] * scores
-    position += (shares * radii)[..., None] * errors[:, None]
+    sds = np.stack([draws.scales["shape_error"], OFF_CENTRE * draws.scales["model_error"]], axis=1)
+    shape, give = np.split(sds[..., None, None] * scores, 2, axis=1)
+    errors = shape + _under_way(run, states, time)[..., None] * give
+    position += (shares * radii)[..., None] * errors
+
+
+def _under_way(run: Run, states: Array, time: Array) -> Array:
+    """`[draw, time, body]`: one for a body that moves, fading to zero once it has stopped."""
+    scene, values = run.scene, run.typical_values
+    radii, gravity = scene.radii(values), values[scene.parameters["gravity"].columns[None]]
+    pace = np.maximum(np.sqrt(np.linalg.norm(gravity) * radii), run.speed)
+    speed = np.nan_to_num(at_the_rim(scene, states, radii)[..., RATES].sum(axis=-1))
+    shares = np.minimum(speed / (_UNDER_WAY * pace), 1.0)
+    for frame, step in enumerate(np.diff(time), 1):
+        fading = shares[:, frame - 1] * np.exp(-step * pace / (_SETTLING * radii))
+        shares[:, frame] = np.maximum(shares[:, frame], fading)
+    return shares

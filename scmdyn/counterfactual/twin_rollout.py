@@ -138,7 +138,7 @@ class _Noise:
         #: How close to its twin a body must be, in each draw, to meet the same outside causes.
         self.thresholds = ndtr(rng.standard_normal((len(draws), 1)))
         if isinstance(draws.dynamics, SolidDynamics):
-            self._imbalance = solids.imbalance(draws, rng)
+            self._imbalance = solids.imbalance(draws, draws.dynamics, rng)
 
     def dynamics(self, kept: Array) -> Dynamics:
         """The equations, in which solids are off balance as far as they have strayed."""

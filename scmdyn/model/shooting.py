@@ -18,14 +18,22 @@ from scmdyn.graph.rotations import turned
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.run import Run
 from scmdyn.model.scales import NOISE_NAMES, Scales
-from scmdyn.model.solids import PLACE, POSE, RATES, TURN, SolidDynamics, at_the_rim, difference
+from scmdyn.model.solids import (
+    PLACE,
+    POSE,
+    RATES,
+    TAILS,
+    TURN,
+    SolidDynamics,
+    at_the_rim,
+    difference,
+)
 from scmdyn.model.stage import Step
 from scmdyn.model.start import Start
 from scmdyn.model.state_space import StateSpaceModel
 from scmdyn.model.track import STILL, Track
 from scmdyn.model.transition import Transition
 
-_TAILS = 3.0  # degrees of freedom of the jumps' Student t distribution
 # A body's jumps of position, velocity, turn and spin mostly repeat each other. They count as half
 # as many independent numbers, and at most this many.
 _INDEPENDENT = 2.0
@@ -133,10 +141,10 @@ class Shot(Transition):
         variances = self.track.variances(self.stretch, scales["drift"], scales["model_error"])
         total = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
         independent = np.minimum(counts.sum(axis=-1, keepdims=True) / 2, _INDEPENDENT)
-        precisions = independent / (total * variances * (_TAILS - 2))
+        precisions = independent / (total * variances * (TAILS - 2))
         distances = np.einsum("...bi,...bi->...b", self.jumps(step) ** 2, precisions, optimize=True)
         log_volume = (np.log(variances) * counts * independent / total).sum(axis=(-2, -1))
-        return -(np.log1p(distances) @ (_TAILS + independent[:, 0]) + log_volume) / 2
+        return -(np.log1p(distances) @ (TAILS + independent[:, 0]) + log_volume) / 2
 
     def _rocking(self, jump: Array, lengths: Array) -> Array:
         """How much of `lengths` a pile that stands may show in the engine.

@@ -9,11 +9,17 @@ from scmdyn._arrays import Array
 from scmdyn.engines.interface import Disturbance, Motion
 from scmdyn.graph.rotations import turn_between, turned
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.solids import Box
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.run import Run
 
 #: With kicks of sd s, contacts act about s × this share of a radius from where they should.
 OFF_CENTRE = 0.5
+#: The degrees of freedom of the Student t distribution of the errors of contacts.
+TAILS = 3.0
+# A box on another bears on some corners of their overlap, which simulators and real faces each pick
+# in their own way. Its errors are this many times larger, as the bands of towers need.
+_PILED = 4.0
 #: The places of the four lengths that `at_the_rim` gives.
 PLACE, TURN, POSE, RATES = 0, 1, slice(0, 2), slice(2, 4)
 
@@ -53,6 +59,10 @@ class SolidDynamics(Dynamics):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.radii = run.scene.radii(run.typical_values)
+        boxes = {body for body, (part, _) in enumerate(run.scene.shapes) if isinstance(part, Box)}
+        piled = [end for c in run.scene.contacts if boxes >= set(c.ends) for end in c.ends]
+        #: The factor on each body's errors in a forecast.
+        self.gains = np.where(np.isin(np.arange(len(self.radii)), piled), _PILED, 1.0)
         self._off_centre: Array | None = None
 
     def unbalanced(self, off_centre: Array) -> Self:
@@ -67,6 +77,16 @@ class SolidDynamics(Dynamics):
 
     def drift_unit(self, span: float, drift_time: float) -> Array:
         return np.full(self.run.scene.freedoms, 1 / span)
+
+    def forcing(
+        self, disturbance: Array, span: float, drift_time: float, fresh: Array | None = None
+    ) -> Disturbance:
+        """Kicks have the scale of the Student t, and not its sd, which rare misses inflate.
+
+        Ten tosses of a real cube bear that out. A new contact gets the same kick as any other.
+        """
+        drift, kick, *_ = super().forcing(disturbance, span, drift_time)
+        return Disturbance(drift, kick * self.gains[:, None] * np.sqrt((TAILS - 2) / TAILS))
 
     def moved(
         self,
