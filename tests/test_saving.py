@@ -79,7 +79,8 @@ def assert_same(a, b, where="it"):
     elif dataclasses.is_dataclass(a):
         for field in dataclasses.fields(a):
             name = "knots" if isinstance(a, Run) and field.name == "splits" else field.name
-            assert_same(getattr(a, name), getattr(b, name), f"{where}.{name}")
+            if name != "traces":  # a cache
+                assert_same(getattr(a, name), getattr(b, name), f"{where}.{name}")
     elif isinstance(a, Mapping):
         assert_same(list(a), list(b), where)
         for key in a:
