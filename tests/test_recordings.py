@@ -54,6 +54,16 @@ def test_frames_that_repeat_the_one_before(fresh_noise):
     assert ((band[0] <= run.true_position) & (run.true_position <= band[1])).mean() > 0.8
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_does_not_make_repeated_frames_seem_inserted(seed):
+    scm, frames = sd.systems.bouncing_balls(3, mass=1.0, restitution=0.9), np.arange(100)
+    frames[5::5] -= 1
+    run = scm.simulate(TIME, noise=0.005, seed=seed)
+    world = scm.abduct(sd.trajectory(run.position.values[frames], TIME), draws=100, seed=0)
+    errors = world.predict().mean.position - run.true_position
+    assert np.sqrt(np.square(errors).mean()) < 0.002
+
+
 def test_a_film_that_was_raised_to_a_higher_frame_rate():
     run = relay(SCM, TIME[:80] * 1.25, noise=5e-4)
     world = SCM.abduct(

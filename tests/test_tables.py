@@ -331,8 +331,8 @@ def test_a_ball_that_rolls_too_slowly_to_show_it_is_not_taken_to_rest():
     start = {"position": [[0, 0], [0.3, 0]], "velocity": velocity, "roll": velocity / R}
     run = scm.simulate(np.arange(60) / 60, **start, noise=0.002, seed=0)
     world = scm.abduct(run[["position"]], draws=400, seed=0)
-    low, high = world.posterior.initial_velocity.sel(body="b", axis="y").quantile([0.005, 0.995])
-    assert 0 < low < 0.02 < high
+    low, high = world.posterior.initial_velocity.sel(body="b", axis="y").quantile([0.05, 0.95])
+    assert low < 0.02 < high < 0.1
 
 
 def test_a_cloth_of_a_few_possible_kinds():

@@ -17,6 +17,7 @@ _LONGEST_HOLD = 3  # frames. What stands still for longer is at rest.
 _COARSEST = np.sqrt(12)  # the step of a rounding whose error has an sd of one
 _QUARTILE = 0.3186  # the lower quartile of the size of a standard normal
 _SIDES = (3, 6)  # the frames to each side of a gap through which a parabola is drawn
+_USUAL_SQUARES = 10.0  # the squared error of such a parabola that noise seldom exceeds
 _MOST_DROPPED = 3  # frames in a row
 #: The sds by which a jump of the clock differs from none, when it is plain and when it is possible.
 PLAIN, POSSIBLE = 7.0, 2.5
@@ -77,11 +78,22 @@ def clock_jumps(time: Array, position: Array, least: float) -> list[Jump]:
 
 def were_inserted(time: Array, position: Array, repeated: Array) -> bool:
     """Whether the repeats delay the frames after them, as a change of frame rate makes them do."""
-    frames, side = np.flatnonzero(~repeated), _SIDES[0]
-    leaps, errors = _leaps(time, position, frames, side)
-    held = (np.diff(frames) - 1)[side - 1 :][: len(leaps)]
-    weights = held / errors**2
-    return bool(weights @ (leaps + held / 2) < 0)
+    kept = ~repeated
+    if kept.sum() < 2 * _SIDES[0]:
+        return False
+    even = np.arange(kept.sum(), dtype=float)
+    return _unevenness(even, position[kept]) < _unevenness(time[kept], position[kept])
+
+
+def _unevenness(time: Array, position: Array) -> float:
+    """The squared error of a parabola through each few frames. An impact counts for little."""
+    times = sliding_window_view(time, 2 * _SIDES[0])
+    since = (times - times[:, :1]) / np.ptp(times, axis=1, keepdims=True)
+    basis = np.linalg.qr(np.stack([since**0, since, since**2], axis=-1)).Q
+    windows = sliding_window_view(position.reshape(len(time), -1), times.shape[1], axis=0)
+    windows = windows - windows[..., :1]
+    squares = np.square(windows - windows @ basis @ basis.mT).sum(axis=-1)
+    return float(np.nansum(np.log1p(squares / _USUAL_SQUARES)))
 
 
 def _leaps(time: Array, position: Array, frames: Array, side: int) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ class InitialState:
             self._centre[:, scene.freedoms :] = 0.0
         elif scene.rolls:
             self._centre += self._rolling(line[:, scene.velocity])
-        directions = self._directions(line, own, creeping_speeds(run, frame))
+        directions = self._directions(line, errors, own, creeping_speeds(run, frame))
         self.bodies = np.abs(directions).sum(axis=-1).argmax(axis=-1)
         self._basis = directions.reshape(len(directions), -1)
         weighted = self._basis / errors.ravel()
@@ -87,7 +87,7 @@ class InitialState:
         scaled = self._basis / sizes
         return np.linalg.solve(scaled @ scaled.T, scaled / sizes).T
 
-    def _directions(self, line: Array, own: Array, creeping: Array) -> Array:
+    def _directions(self, line: Array, errors: Array, own: Array, creeping: Array) -> Array:
         """`[score, body, :]`: the change of state that one unit of each score makes."""
         run, scene = self._run, self._scene
         held = self._geometry.settle(run.typical_values[None], self._centre[None], self._time)
@@ -103,13 +103,18 @@ class InitialState:
         spins = scene.free_spins & (~still[:, None] | turns)  # it may turn on the spot
         # A spin that is not measured is taken to be about as fast as rolling, at most.
         spin = run.spin * (_BREADTH if tracked.any() else 1.0)
-        if scene.rolls:
-            spin = np.abs(line[:, scene.velocity] / run.radius).max(initial=spin)
-        spin = np.abs(line[:, scene.angular_velocity]).max(initial=spin)
+        spin = np.full(spins.shape, np.abs(line[:, scene.angular_velocity]).max(initial=spin))
 
         velocities = self._placed(moving, scene.velocity)
         if scene.rolls:
-            velocities += self._rolling(moving * still[:, None])
+            # The roll follows the velocity, and slips by about the ball's own speed. A large slip
+            # ends within a frame or two, so a broad prior would blur a slow ball's first velocity.
+            own_speeds = np.linalg.norm(line[:, scene.velocity], axis=1)
+            slips = np.maximum(
+                own_speeds, np.nan_to_num(errors[:, scene.velocity], posinf=0).max(1)
+            )
+            spin[:, : scene.axes] = slips[:, None] / run.radius
+            velocities += self._rolling(moving)
         return np.concatenate(
             [
                 self._placed(free * (_BREADTH * run.extent), scene.position),
