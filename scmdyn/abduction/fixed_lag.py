@@ -34,10 +34,11 @@ _STRAINED = 3.0  # a rise in the process cost that calls for a second look
 _LAGS = (4, 10, 20)  # frames that a second look goes back
 _REMEMBERED = 12  # earlier fits
 _PATIENCE = 3.0  # second looks that may fail, in one window
+_CURED, _SURPRISE = 0.3, 0.1  # what one costs that does not, and what frames cost that surprise
 #: What a unit's last two stretches may cost, beyond their noise, before it is given up.
 _UNEXPLAINED = 40.0
 _GUILTY = 9.0  # the least part of that for which a stretch is blamed
-_INFLATED, _MOST_INFLATION = 1.3, 8.0
+_INFLATED, _LOST, _MOST_INFLATION = 1.3, 3.0, 8.0
 
 
 class FixedLag:
@@ -80,7 +81,8 @@ class FixedLag:
             best = int(np.argmin(paths.cost))
             if any(_explains(fit, window, paths, best) for _, fit, _, _ in found):
                 continue
-            self._earlier, self._process_cost, self._patience = [], 0.0, 1.0
+            self._earlier, self._process_cost = [], 0.0
+            self._patience = float(len(found) < 1 + self.effort)
             fit = self.grown(smoothed(at(window, paths, best, self.sds)), min(_TRIAL, end), False)
             found.append((fit.rescaled(blind.sds[0]).cost, fit, self.model, self._earlier))
             vector = min(found, key=lambda each: each[0])[1].linear[0].transition.values
@@ -118,6 +120,7 @@ class FixedLag:
                 continue
             longer = longer or self._restarted(fit, window, restarts)
             surprised = not _suffices(longer, fit)
+            self._patience -= _SURPRISE * surprised
             if surprised and self._eventful and stride > _LEAST_STRIDE and self._patience > 0:
                 stride = max(stride // 2, _LEAST_STRIDE)
                 continue
@@ -125,7 +128,8 @@ class FixedLag:
             fit, stride = longer, min(2 * stride, usual)
             self._process_cost = min(self._process_cost + 0.03 * stride, fit.process_cost)
             if surprised or not self._calm(fit):
-                fit = self._reconsidered(fit) if self._eventful and self._patience > 0 else fit
+                if self._eventful and self._patience > 0:
+                    fit = self._reconsidered(fit, self._earlier[-1])
                 fit = self._inflated(fit)
                 fit = self._with_releases(fit) if releasing else fit
         return fit
@@ -162,14 +166,15 @@ class FixedLag:
         normals = widths * self.rng.standard_normal((count, width))
         restarts = guided_rollout(stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
         found = [] if known is None else [known]
-        for draw in restarts.promising(np.square(normals).sum(axis=1) / 2, 2 + self.effort):
+        tries, steps = (2 + self.effort, 6) if self._patience > 0 else (1, 2)
+        for draw in restarts.promising(np.square(normals).sum(axis=1) / 2, tries):
             if known is None or not np.array_equal(restarts.hits[draw], known.hits):
-                found.append(smoothed(at(stages, restarts, draw, self.sds), enough=1, steps=6))
+                found.append(smoothed(at(stages, restarts, draw, self.sds), enough=1, steps=steps))
                 if _suffices(found[-1], fit) and self._calm(found[-1]):
                     break
         return min(found, key=lambda each: each.cost)
 
-    def _reconsidered(self, fit: Fit) -> Fit:
+    def _reconsidered(self, fit: Fit, before: Fit) -> Fit:
         """Look for the wrong turn: a missed touch, or a choice made before the data could tell."""
         best = improved(fit, self.rng, 1 + self.effort)[0]
         for lag in _LAGS:
@@ -182,7 +187,8 @@ class FixedLag:
                 origin = origins[-1].rescaled(self.sds)
                 found = self._restarted(origin, fit.stages, 2 * _RESTARTS * self.effort, fit)
                 best = min(best, found, key=lambda each: each.cost)
-        self._patience -= 1.0 if best.cost > fit.cost - 1 else 0.3
+        cured = best.cost < fit.cost - 1 and _suffices(best, before)
+        self._patience -= _CURED if cured else 1.0
         self._process_cost = best.process_cost
         return best
 
@@ -200,6 +206,9 @@ class FixedLag:
                 sds[group] = min(sds[group] * size, self._most_sds[group])
         if np.array_equal(sds, self.sds):
             return fit
+        noises = self.model.scales.noises
+        if (sds[noises] > self._most_sds[noises] / _MOST_INFLATION * _LOST).any():
+            self._patience = 0.0  # no wrong turn puts most frames off
         self.sds, fit = sds, smoothed(fit.rescaled(sds), enough=1, steps=6)
         self._process_cost = fit.process_cost
         return fit

@@ -38,6 +38,7 @@ _RELEASES, _DROPS = 3, 3  # the most that are tried after the search
 _RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of a dropped frame
 _CURED = 0.3  # the most of the process noise that is left once the wrong length is found
 _RELEASED = 30.0  # about the log evidence that a fresh state costs, which a plain outlier is worth
+_NOISY, _GIVEN_UP = 1.8, 0.05  # times the tracks' roughness, and a share of the run
 _HINDSIGHT, _LEAST_DOUBT = 4.0, 0.3  # a second search widens the first's posterior; in prior sd
 
 Tick = Callable[[], object]
@@ -92,7 +93,9 @@ def _searched(
     if not np.isfinite(fit.cost):
         return None
     model, fit = _around_impacts(model, fit)
-    fit, *others = [fit] if is_large(fit.stages) else improved(fit, rng, 1 + effort)
+    fit, *others = (
+        [fit] if is_large(fit.stages) or _hopeless(model, fit) else improved(fit, rng, 1 + effort)
+    )
     mode = tuned(model, fit)
     if len(model.runs) > 1 and fit.in_pieces:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
@@ -211,6 +214,14 @@ def _with_drift_time(mode: Mode) -> Mode:
     return mode
 
 
+def _hopeless(model: StateSpaceModel, fit: Fit) -> bool:
+    """Whether it is off throughout, even with much given up. No one mistake explains that."""
+    given_up = np.concatenate([run.outside.ravel() for run in model.runs]).mean()
+    noise = model.scales.group["noise"]
+    too_noisy = fit.sds[noise] > _NOISY * model.scales.cautious(model.runs)[noise]
+    return bool(too_noisy and given_up > _GIVEN_UP)
+
+
 def _troubled(mode: Mode) -> bool:
     return any(run.outside.any() for run in mode.model.runs) or bool(misfits(mode)[0])
 
@@ -219,6 +230,8 @@ def _with_dropped_frames(
     model: StateSpaceModel, best: _Candidate, rng: np.random.Generator, tick: Tick
 ) -> _Candidate:
     """Noisy tracks only hint at dropped frames. They are believed if they cure a strained fit."""
+    if _hopeless(best.mode.model, best.mode.fit):
+        return best
     if is_large(model.stages) or not (leaning(best.mode) or _troubled(best.mode)):
         return best
     hints = [
@@ -243,6 +256,8 @@ def _with_second_thoughts(
     """If the fit strains, let the declared lengths move. If it looks wrong, search harder too."""
     scene, large = model.runs[0].scene, is_large(model.stages)
     lengths, troubled = remeasuring.declared_lengths(scene), _troubled(best.mode)
+    if _hopeless(best.mode.model, best.mode.fit):
+        return best, None
     if troubled and scene.contacts and not large:
         loose = remeasuring.loosened(model, lengths)
         effort = 1 + any(run.mask("tangled").any() for run in best.mode.model.runs)
