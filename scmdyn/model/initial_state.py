@@ -103,7 +103,7 @@ class InitialState:
         spins = scene.free_spins & (~still[:, None] | turns)  # it may turn on the spot
         # A spin that is not measured is taken to be about as fast as rolling, at most.
         spin = run.spin * (_BREADTH if tracked.any() else 1.0)
-        spin = np.full(spins.shape, np.abs(line[:, scene.angular_velocity]).max(initial=spin))
+        spin_sds = np.full(spins.shape, np.abs(line[:, scene.angular_velocity]).max(initial=spin))
 
         velocities = self._placed(moving, scene.velocity)
         if scene.rolls:
@@ -113,7 +113,7 @@ class InitialState:
             slips = np.maximum(
                 own_speeds, np.nan_to_num(errors[:, scene.velocity], posinf=0).max(1)
             )
-            spin[:, : scene.axes] = slips[:, None] / run.radius
+            spin_sds[:, : scene.axes] = slips[:, None] / run.radius
             velocities += self._rolling(moving)
         return np.concatenate(
             [
@@ -121,7 +121,7 @@ class InitialState:
                 # An angle that is not measured starts at zero.
                 self._placed(np.pi * _each(tracked & own[:, None]), scene.angle),
                 velocities,
-                self._placed(spin * _each(spins & own[:, None]), scene.angular_velocity),
+                self._placed(spin_sds * _each(spins & own[:, None]), scene.angular_velocity),
             ]
         )
 
