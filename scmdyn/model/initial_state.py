@@ -110,10 +110,8 @@ class InitialState:
             # The roll follows the velocity, and slips by about the ball's own speed. A large slip
             # ends within a frame or two, so a broad prior would blur a slow ball's first velocity.
             own_speeds = np.linalg.norm(line[:, scene.velocity], axis=1)
-            slips = np.maximum(
-                own_speeds, np.nan_to_num(errors[:, scene.velocity], posinf=0).max(1)
-            )
-            spin_sds[:, : scene.axes] = slips[:, None] / run.radius
+            doubts = np.minimum(errors[:, scene.velocity].max(axis=1), speed)
+            spin_sds[:, : scene.axes] = np.maximum(own_speeds, doubts)[:, None] / run.radius
             velocities += self._rolling(moving)
         return np.concatenate(
             [
