@@ -16,6 +16,8 @@ from scmdyn.graph.tracks import field_slices
 
 MAD = 0.6745  # the median size of a standard normal
 _STRETCH, _LONGEST_STRETCH = 10, 50  # frames
+# Measured velocities show each impact's own error, so two impacts should seldom share a stretch.
+_WITH_VELOCITIES = 0.4
 _HELD = 5  # of the frames in which a tracker holds a position, one in this many counts
 _ENOUGH = 50  # points, to tell the noise from
 _SIZES = ("radius", "duration", "frame_time", "extent", "speed", "spin", "rough_noise")
@@ -153,6 +155,8 @@ class Run:
         steps = len(self.time) - 1
         # At a high frame rate, a stretch lasts until a body has moved by about its radius.
         frames = np.clip(self.radius / (self.speed * self.frame_time), _STRETCH, _LONGEST_STRETCH)
+        if "velocity" in self.fields and not self.scene.rigid:
+            frames *= _WITH_VELOCITIES
         count = max(round(steps / frames), min(steps // 3, _STRETCH), 1)
         changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
         return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)

@@ -148,7 +148,9 @@ class Scales:
 
 
 def _blurred(run: Run, field: str) -> float:
-    return max(run.noise_guess(field), _BLUR * run.sizes[field] * run.radius / run.extent)
+    # A measured velocity shows a whole kick at once, which must not look like a stray point.
+    share = _CAUTIOUS if field.endswith("velocity") else _BLUR * run.radius / run.extent
+    return max(run.noise_guess(field), share * run.sizes[field])
 
 
 def _mixture(parts: Sequence[tuple[float, float, float]]) -> tuple[Distribution, Array]:
