@@ -50,7 +50,7 @@ def test_islands_give_the_slopes_of_one_nudge_at_a_time(seed):
     ).graph
     graph.edges[0, 1]["part"] = sd.Spring(dist.LogNormal(2.0, 0.1), 0.3)
     scm = sd.SCM(graph)
-    runs = runs_of(scm._scene, scm.simulate(np.arange(100) * 0.01, seed=seed))
+    runs = runs_of(scm._scene, scm.simulate(np.arange(41) * 0.025, seed=seed))
     model = StateSpaceModel.of(runs, Scales(runs), np.ones(len(scm._scene.unknowns), bool))
     stage, known = model.stages[1], len(model.pooled)
     vector = np.append(np.zeros(known), runs[0].seen[0].ravel())
