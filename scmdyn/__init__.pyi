@@ -13,6 +13,7 @@ from .graph.segment import Segment
 from .graph.sink import Sink
 from .graph.solids import Box, Cylinder
 from .graph.table import Table
+from .graph.variables import Input, NeuralRate, Variable
 from .io.arrays import trajectory
 from .io.cophy import read_cophy
 from .io.loading import load
@@ -46,10 +47,12 @@ __all__ = [
     "Force",
     "Forecast",
     "InferenceWarning",
+    "Input",
     "InputError",
     "Joint",
     "NeuralContact",
     "NeuralForce",
+    "NeuralRate",
     "OneOf",
     "Pivot",
     "Proposal",
@@ -60,6 +63,7 @@ __all__ = [
     "Spring",
     "Table",
     "TransCoPhy",
+    "Variable",
     "Wall",
     "World",
     "attribute",

@@ -9,13 +9,13 @@ import xarray as xr
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.counterfactual.prediction import Counterfactual, add_noise
+from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.labels import key_array, labelled_states, labelled_values, unknowns_only
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.tracks import facing
 from scmdyn.model.draws import Draws, labelled_draws, over_episodes
 from scmdyn.model.errors import LOG_AREA, cost
 from scmdyn.model.measurement import Measurement
-from scmdyn.model.scales import NOISE_NAMES
 
 _DRAWN = ("chain", "draw")
 
@@ -32,8 +32,9 @@ def inference_data(
     held = None if episodes is None else [draws.run.episode for draws in runs]
     everything = labelled_draws(runs, [(draws.values, draws.state) for draws in runs], held)
     posterior = unknowns_only(scene, everything)
-    for name in runs[0].scales:
-        if (everything[name].std(_DRAWN) > 1e-9 * everything[name].mean(_DRAWN)).all():
+    for name in (*(f"initial_{name}" for name in scene.variables), *runs[0].scales):
+        own = everything.get(name)
+        if own is not None and (own.std(_DRAWN) > 1e-9 * abs(own.mean(_DRAWN))).all():
             posterior[name] = everything[name]
     count, declared = len(runs[0]) * len(runs), Prior(scene)
     prior = declared.sample(count, rng)
@@ -56,7 +57,9 @@ def inference_data(
         "prior": prior_values,
         "observed_data": _joined(observed, held),
         "posterior_predictive": _joined(predicted, held).transpose(*_DRAWN, ...),
-        "log_likelihood": xr.concat(likelihood, "observation").to_dataset(name="position"),
+        "log_likelihood": xr.concat(likelihood, "observation").to_dataset(
+            name="position" if scene.tangible else "variables"
+        ),
         "sample_stats": over_episodes(
             xr.Dataset({"lp": ((*_DRAWN, "episode"), density)}), held or (), held
         ),
@@ -69,8 +72,14 @@ def inference_data(
 
 
 def _scale_priors(draws: Draws, rng: np.random.Generator) -> dict[str, Array]:
-    scales = draws.scale_priors
-    return scales.named(scales.sds(rng.standard_normal((len(draws), len(scales.unknown)))))
+    """With the variables' first values."""
+    scales, scene = draws.scale_priors, draws.run.scene
+    found = scales.named(scales.sds(rng.standard_normal((len(draws), len(scales.unknown)))))
+    initial = FirstValues(scene)
+    values = initial.at(rng.standard_normal((len(draws), len(initial)))).T
+    return found | {
+        f"initial_{scene.bodies[row]}": v for row, v in zip(initial.rows, values, strict=True)
+    }
 
 
 def _joined(parts: Sequence[xr.Dataset], held: Sequence[Hashable] | None) -> xr.Dataset:
@@ -88,12 +97,13 @@ def _checks(draws: Draws, rng: np.random.Generator) -> tuple[xr.Dataset, xr.Data
     scales = draws.scale_priors
     seen = Measurement(run, scales, 0, len(run.time) - 1, draws.correlation)
     sds = np.ones((len(draws), 1 + len(scales.group)))
-    for name in run.fields:
-        sds[:, scales.group[NOISE_NAMES[name]]] = draws.scales[NOISE_NAMES[name]]
+    for channel in run.channels:
+        sds[:, scales.group[channel.noise]] = draws.scales[channel.noise]
     sds = sds[:, seen.group]
     density = (
         -cost(np.square(seen.innovations(facing(scene, states, run.seen)) / sds))
         - np.log(sds * seen.shrink)
+        - seen.log_jacobians
         - LOG_AREA
     )
     _, firsts = np.unique(seen.frame * len(scene.bodies) + seen.body, return_index=True)
@@ -105,7 +115,9 @@ def _checks(draws: Draws, rng: np.random.Generator) -> tuple[xr.Dataset, xr.Data
     add_noise(draws, states, run.time, rng)
     states = np.where(np.isnan(run.seen), np.nan, states).reshape(draws.chains, -1, *run.seen.shape)
     observed, predicted = (
-        labelled_states(scene, values, dims)[list(run.fields)].assign_coords(time=run.time)
+        labelled_states(scene, values, dims)[[c.name for c in run.channels]].assign_coords(
+            time=run.time
+        )
         for values, dims in ((run.seen.copy(), ("time",)), (states, (*_DRAWN, "time")))
     )
     return observed, predicted, xr.DataArray(density, sightings, (*_DRAWN, "observation"))

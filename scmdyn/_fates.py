@@ -84,7 +84,8 @@ def labelled_fates(
     data = xr.Dataset({"failed": (dims, failed)}, {"draw": np.arange(failed.shape[1])})
     if scene.sinks:
         data.update(labelled_states(scene, np.array([each.rest for each in fates]), dims))
-        data["sunk"] = (*dims, "body"), np.array([each.sunk for each in fates])
+        sunk = np.array([each.sunk[:, : len(scene.tangible)] for each in fates])
+        data = data.drop_vars(scene.variables).assign(sunk=((*dims, "body"), sunk))
     return over_episodes(data, [run.episode for run in runs], episodes)
 
 

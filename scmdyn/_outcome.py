@@ -32,10 +32,11 @@ def evaluated(outcome: Outcome, draws: xr.Dataset, *, event: bool = False) -> xr
         found = outcome(draws)
     except KeyError as error:
         time = draws["time"].values
+        labels = {"bodies": "body", "axes": "axis"} if "body" in draws.dims else {}
         raise InputError(
-            f"The {name} asks for something that the draws lack: {error}. They have the bodies "
-            f"{draws['body'].values.tolist()}, the axes {draws['axis'].values.tolist()}, the "
-            f"variables {list(draws.data_vars)} and frames from {moment(time[0])} to "
+            f"The {name} asks for something that the draws lack: {error}. They have "
+            + "".join(f"the {k} {draws[dim].values.tolist()}, " for k, dim in labels.items())
+            + f"the variables {list(draws.data_vars)} and frames from {moment(time[0])} to "
             f"{moment(time[-1])}."
         ) from error
     if isinstance(found, np.ndarray | list) and np.shape(found) == failed.shape:
@@ -54,7 +55,7 @@ def evaluated(outcome: Outcome, draws: xr.Dataset, *, event: bool = False) -> xr
             + "Compare with a number. " * event
             + 'Reduce other dimensions with .sel(...), .max("time") or .any("time").'
         )
-    if found.dtype == bool:
+    if found.dtype == bool and "body" in draws.dims:
         _check_absences(outcome, draws)
     found = found.reset_coords(drop=True).transpose(*failed.dims)
     return found.astype(float).where(~failed.reset_coords(drop=True))

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from scmdyn._formats import figure, moment
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import Scene
 from scmdyn.model.draws import Draws
 
 _MOST_LINES = 10
@@ -27,12 +28,19 @@ def described(calls: Sequence[Mapping[str, Any]]) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 2] + "…)"
 
 
+def counted(scene: Scene) -> str:
+    counts = {"bodies": len(scene.tangible), "variables": len(scene.variables)}
+    return " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+
+
 def summary_lines(draws: Draws) -> list[str]:
     """The median and 90% interval of each unknown, those that the data taught most about first."""
     prior = Prior(draws.run.scene)
     names = prior.names
     shown = np.sort(np.argsort(prior.scores_of(draws.unknowns).std(axis=0))[:_MOST_LINES])
-    rows = {names[i]: draws.unknowns[:, i] for i in shown} | {"noise": draws.scales["noise"]}
+    rows = {names[i]: draws.unknowns[:, i] for i in shown}
+    noises = ["noise", *(f"{name}_noise" for name in draws.run.scene.variables)][:_MOST_LINES]
+    rows |= {name: draws.scales[name] for name in noises if name in draws.scales}
     width, lines = max(map(len, rows)), []
     for name, values in rows.items():
         ends = np.quantile(values, [0.05, 0.5, 0.95])
@@ -43,7 +51,8 @@ def summary_lines(draws: Draws) -> list[str]:
 
 
 def _argument(name: str, value: Any) -> str:
-    return f"{name}={moment(value) if name == 'at' and value is not None else _brief(value)}"
+    is_time = name in ("at", "until") and value is not None
+    return f"{name}={moment(value) if is_time else _brief(value)}"
 
 
 def _brief(value: Any) -> str:

@@ -37,6 +37,9 @@ class Calibration:
     `ranks` has `parameters(scene, parameter)` and `forecast(scene, time, body, axis)`: the share of
     draws below the truth, which is uniform if the bands are honest. `flagged(scene)` says where
     `abduct` found a problem. Those scenes count like the rest.
+
+    The ranks of variables are over `(scene, time, variable)`. They are the `forecast` if there are
+    no bodies, and `variables` if there are.
     """
 
     ranks: xr.Dataset
@@ -46,8 +49,8 @@ class Calibration:
     def coverage(self) -> xr.Dataset:
         """For each `level`, the share of truths inside that central interval."""
         inside = self._inside(xr.DataArray(list(_LEVELS), {"level": list(_LEVELS)}))
-        forecast = inside["forecast"].mean(("scene", "time", "body", "axis"))
-        return xr.Dataset({"parameters": inside["parameters"].mean("scene"), "forecast": forecast})
+        shares = {k: own.mean(set(own.dims) - {"level", "parameter"}) for k, own in inside.items()}
+        return xr.Dataset(shares)
 
     @property
     def ok(self) -> bool:
@@ -64,9 +67,10 @@ class Calibration:
         parameters = (
             f"{at['parameters'].mean():.0%} of parameters and " if at["parameters"].size else ""
         )
+        kind = "positions" if "body" in self.ranks.dims else "values"
         return (
             f"{word}: in {len(self.flagged)} scenes, 90% intervals hold {parameters}"
-            f"{at['forecast']:.0%} of forecast positions; {int(self.flagged.sum())} were flagged."
+            f"{at['forecast']:.0%} of forecast {kind}; {int(self.flagged.sum())} were flagged."
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -87,6 +91,8 @@ class Calibration:
         inside = self._inside(0.9)
         shares = inside["parameters"].mean("scene").to_series().to_dict()
         shares["the forecast"] = float(inside["forecast"].mean())
+        if "variables" in inside:
+            shares["the variables"] = float(inside["variables"].mean())
         # The arcsine makes a share's spread 1 / (2 sqrt n) whatever its size.
         limit = -ndtri(_FALSE_ALARMS / len(shares)) / (2 * np.sqrt(len(self.flagged)))
         off = {k: np.arcsin(np.sqrt(v)) - np.arcsin(np.sqrt(0.9)) for k, v in shares.items()}
@@ -123,17 +129,19 @@ def calibrate(
         reason = next(each for each in found if isinstance(each, str))
         raise InputError(f"In {scenes - len(kept)} of {scenes} simulated scenes: {reason}")
     unknowns, forecast, ok = map(np.array, zip(*kept.values(), strict=True))
+    scene = first.scene
     ranks = xr.Dataset(
-        {
-            "parameters": (("scene", "parameter"), unknowns),
-            "forecast": (("scene", "time", "body", "axis"), forecast),
-        },
-        {
-            "scene": list(kept),
-            "parameter": Prior(first.scene).names,
-            "time": times,
-            "body": key_array(first.scene.bodies),
-            "axis": list(AXIS_NAMES[: first.scene.axes]),
-        },
+        {"parameters": (("scene", "parameter"), unknowns)},
+        {"scene": list(kept), "parameter": Prior(scene).names, "time": times},
     )
+    positions, values = np.split(forecast, [len(scene.tangible) * scene.axes], axis=-1)
+    if scene.tangible:
+        positions = positions.reshape(*positions.shape[:2], -1, scene.axes)
+        ranks["forecast"] = ("scene", "time", "body", "axis"), positions
+        ranks.coords.update(
+            {"body": key_array(scene.tangible), "axis": [*AXIS_NAMES[: scene.axes]]}
+        )
+    if scene.variables:
+        ranks["variables" if scene.tangible else "forecast"] = ("scene", "time", "variable"), values
+        ranks.coords["variable"] = list(scene.variables)
     return Calibration(ranks, xr.DataArray(~ok, {"scene": list(kept)}))

@@ -26,6 +26,7 @@ from scmdyn._fates import (
 from scmdyn._formats import moment, percent
 from scmdyn._outcome import evaluated
 from scmdyn._plain import index_among, number_in
+from scmdyn._text import counted
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.counterfactual.touching import TOUCHING, Touching
 from scmdyn.counterfactual.twin_rollout import Rollout
@@ -53,7 +54,8 @@ class Forecast:
 
     `draws` has `position(draw, time, body, axis)` and `velocity`, and `angle` and
     `angular_velocity` where balls spin. With a box or a cylinder it has `orientation`. A body is
-    NaN while it is not in the scene, as after it is sunk. Balls on a `Table` have `roll`.
+    NaN while it is not in the scene, as after it is sunk. Balls on a `Table` have `roll`. Each
+    `Variable` and `Input` is over `(draw, time)`, under its own name.
 
     Summaries, events and plots take a sunk ball to lie at rest in the centre of its pocket. They
     leave out draws that could not be integrated, with a warning, and are NaN where under half
@@ -73,7 +75,7 @@ class Forecast:
     def __post_init__(self) -> None:
         runs = zip(self._runs, self._values, self._cut, self._impacts, strict=False)
         self.draws.encoding[TOUCHING] = tuple(
-            Touching(run, values[1], cut, impacts, self.draws.sizes["draw"])
+            Touching(run.without_variables, values[1], cut, impacts, self.draws.sizes["draw"])
             for run, values, cut, impacts in runs
         )
         if self._fates is None:
@@ -82,7 +84,10 @@ class Forecast:
 
     @cached_property
     def share(self) -> xr.DataArray:
-        """Over `(time, body)`: the share of the draws that `mean`, `median` and `band` rest on."""
+        """Over `time` and any `body`: the share of the draws that the summaries rest on."""
+        if "body" not in self.draws.dims:
+            known = self.draws[list(self._runs[0].scene.variables)].to_dataarray().notnull()
+            return known.any("variable").mean("draw").rename("share")
         return settled(self.draws)["position"].notnull().all("axis").mean("draw").rename("share")
 
     @cached_property
@@ -146,12 +151,18 @@ class Forecast:
         axes: Sequence[str] | None = None,
         bodies: Iterable[Hashable] | None = None,
         episode: Hashable | None = None,
+        variables: Iterable[str] | None = None,
     ) -> "Axes":
         """The scene, the paths that were seen, and the forecast's paths with their bands.
 
         `axes` picks the view, such as `("x", "z")` or `("time", "y")`, and `bodies` the paths.
         `("x", "y", "z")` is in three dimensions, and the default for boxes and cylinders.
+
+        `variables` names variables and inputs to show against time instead, which is the default
+        with no bodies. Each gets a panel, unless an `ax` is given.
         """
+        if variables is not None or "body" not in self.draws.dims:
+            return self._plot_variables(ax, _checked_level(level), variables, episode)
         from scmdyn.plots.paths import plot_paths
         from scmdyn.plots.space import plot_space
 
@@ -192,10 +203,11 @@ class Forecast:
         sizes, time = self.draws.sizes, self.draws["time"].values
         episodes = f"{sizes['episode']} episodes, " if "episode" in sizes else ""
         failed = float(failed_in(self.draws).mean())
-        sunk = float(sunk_in(self.draws.isel(time=-1)).any("body").mean())
+        scene = self._runs[0].scene
+        sunk = float(sunk_in(self.draws.isel(time=-1)).any("body").mean()) if scene.sinks else 0.0
         return (
             f"Forecast({self._title or 'no intervention'}; {episodes}{sizes['draw']} draws of "
-            f"{sizes['body']} bodies at {len(time)} times from {moment(time[0])} to "
+            f"{counted(scene)} at {len(time)} times from {moment(time[0])} to "
             f"{moment(time[-1])}"
             + f"; a ball is sunk in {percent(sunk)}" * (sunk > 0)
             + f"; {percent(failed)} could not be integrated" * (failed > 0)
@@ -212,13 +224,33 @@ class Forecast:
             fates.append(fate_of(run, own["time"].values, own["position"].values, impacts, stages))
         return labelled_fates(self._runs, fates, episodes)
 
+    def _plot_variables(self, ax: Any, level: float, variables: Any, episode: Any) -> "Axes":
+        from scmdyn.plots.variables import chosen_names, plot_variables
+
+        labels = [run.episode for run in self._runs]
+        run = self._runs[0 if episode is None else index_among("episode", episode, labels)]
+        names = chosen_names(variables, [*run.scene.variables, *run.scene.inputs])
+        draws = self.draws if run.episode is None else self.draws.sel(episode=run.episode)
+        seen = labelled_states(run.scene, run.seen, ("time",)).assign_coords(time=run.time)
+        for name, signal in run.scene.signals.items():
+            seen[name] = "time", signal.at(run.time[0], run.time - run.time[0])
+        title, failed = (
+            run.label + (self._title or "No intervention"),
+            float(failed_in(draws).mean()),
+        )
+        title += f"\n{percent(failed)} of the draws could not be integrated" * (failed > 0)
+        summaries = draws[names].map(_median), draws[names].map(_band, args=(level,))
+        return plot_variables(names, seen, ax, title, *summaries, level)
+
     def _picture(self, level: float, axes: Any, bodies: Any, episode: Any) -> "Picture":
         from scmdyn.plots.picture import picture_of
 
+        if "body" not in self.draws.dims:
+            raise InputError("This forecast has no bodies to draw. Use .plot() for its variables.")
         level = _checked_level(level)
         labels, draws = [run.episode for run in self._runs], self.draws
         index = 0 if episode is None else index_among("episode", episode, labels)
-        run = self._runs[index]
+        run = self._runs[index].without_variables
         if run.episode is not None:
             draws = draws.sel(episode=run.episode)
         sunk, failed = sunk_in(draws).isel(time=-1).mean("draw"), float(failed_in(draws).mean())
@@ -246,14 +278,20 @@ def forecast_of(
 ) -> Forecast:
     """With `within`, each motion ends with its own run."""
     runs, impacts, fates = tuple(world.draws.run for world in worlds), [], []
+    inputs: dict[Hashable, list[Array]] = {name: [] for name in runs[0].scene.inputs}
     states = np.empty((len(runs), len(worlds[0].draws), len(time), *runs[0].seen.shape[1:]))
     for world, run, own, motion in zip(worlds, runs, states, motions, strict=True):
         own[...] = motion.states
         impacts.append(motion.impacts)
+        for name, each in inputs.items():
+            each.append(motion.inputs[name])
         position = own[..., run.scene.position]
         expected = expected_in(run, time, world.removals, within)
         fates.append(fate_of(run, time, position, motion.impacts, world.stages(), expected))
     draws = labelled_states(runs[0].scene, states, ("episode", "draw", "time"))
+    for name, each in inputs.items():
+        values = np.broadcast_to(np.stack(np.broadcast_arrays(*each)), states.shape[:3])
+        draws[name] = ("episode", "draw", "time"), values
     draws = draws.assign_coords(draw=np.arange(states.shape[1]), time=time)
     routes = [dict(w.opening.scene.routes.items() - w.factual.scene.routes.items()) for w in worlds]
     return Forecast(

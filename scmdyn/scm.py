@@ -22,16 +22,19 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.engines.pairs import simulate_pairs
 from scmdyn.engines.probing import probes_of
 from scmdyn.engines.rigid.limits import check_served
-from scmdyn.engines.simulation import axes_in, episodes_in, simulate
+from scmdyn.engines.simulation import axes_in, by_kind, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import carried_over
+from scmdyn.graph.limits import check_bodies_only
+from scmdyn.graph.records import as_dataset
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
-from scmdyn.graph.tracks import axes_of, checked_time
+from scmdyn.graph.subscenes import without_variables
+from scmdyn.graph.tracks import axes_of, check_run, checked_time
 from scmdyn.inference.episodes import Abduction
 from scmdyn.learning.conclusion import Fitted
 from scmdyn.learning.fitting import fit
@@ -53,7 +56,7 @@ if TYPE_CHECKING:
 
 
 class SCM:
-    """A mechanical system, declared as a networkx graph whose nodes and edges hold parts.
+    """A dynamical system, declared as a networkx graph whose nodes and edges hold parts.
 
     With `timing="event"` each impact happens at its true instant. With `timing="step"` it
     happens at the end of the frame. The graph is checked and copied.
@@ -103,14 +106,20 @@ class SCM:
         *,
         axes: tuple[str, str] | None = None,
         episode: Any = None,
+        variables: Iterable[str] | None = None,
     ) -> "Axes":
         """The tracks over the declared scene, with a line in red for each way that they clash.
 
         Unknowns stand at their prior medians. `axes` picks the view, such as `("time", "y")`.
+        `variables` names variables and inputs to show instead, which is the default with no bodies.
         """
         from scmdyn.plots.tracks import plot_tracks
+        from scmdyn.plots.variables import plot_records
 
-        return plot_tracks(self._scene_of(data), data, ax, axes, episode)
+        data = as_dataset(data)
+        if variables is not None or not self._scene.tangible:
+            return plot_records(self._scene_of(data), data, ax, variables, episode)
+        return plot_tracks(without_variables(self._scene_of(data)), data, ax, axes, episode)
 
     def simulate(
         self,
@@ -119,7 +128,7 @@ class SCM:
         position: Any = None,
         velocity: Any = None,
         episodes: int | None = None,
-        noise: float = 0.0,
+        noise: float | Mapping[str, float] = 0.0,
         seed: int | None = None,
         **values: Any,
     ) -> xr.Dataset:
@@ -131,13 +140,19 @@ class SCM:
 
         `noise` is the sd of the error added to `position`; `true_position` is without it. The
         velocities of a noisy run are exact, so `abduct` leaves them unread.
+
+        A variable's first value and an input go by their names, or in `value=` and `input=`. Each
+        variable gets the `noise` too, unless that is a dict by name.
         """
         frames, rng = checked_time(time, 1), np.random.default_rng(seed_sequence(seed))
         state = {"position": position, "velocity": velocity}
         values |= {name: value for name, value in state.items() if value is not None}
-        values = plain_call(values)
+        values = plain_call(by_kind(self._scene, values))
         count = episodes_in(values) if episodes is None else checked_count("episodes", episodes)
-        noise = checked_number(noise, NOT_NEGATIVE, "noise")
+        if isinstance(noise := plain(noise), Mapping):
+            noise = {k: checked_number(sd, NOT_NEGATIVE, "noise") for k, sd in noise.items()}
+        else:
+            noise = checked_number(noise, NOT_NEGATIVE, "noise")
         count = count or max(map(len, self._scene.by_episode.values()), default=0)
         runs = simulate(self._scene_in(axes_in(values)), frames, count or 1, noise, rng, values)
         return runs if count else runs.isel(episode=0, drop=True)
@@ -160,6 +175,7 @@ class SCM:
         counterfactual `apart` of its radii away, on average over the run. So the changed start
         alone does not tell the future. `noise` and `values` are as in `simulate`.
         """
+        check_bodies_only(self._scene, "simulate_pairs")
         values = plain_call(values)
         return simulate_pairs(
             self._scene_in(axes_in(values)),
@@ -190,6 +206,7 @@ class SCM:
         With `memory`, that many runs are kept. A later call then trains the same encoder on, with
         counterfactuals of those among its simulations. `memory=0` forgets them and starts afresh.
         """
+        check_bodies_only(self._scene, "amortize")
         runs, executor = runs_of(self._scene_of(like), like, {}), checked_executor(executor)
         kept = self._memories["amortize"].resized(memory, runs[0].scene)
         rng = np.random.default_rng(seed_sequence(seed))
@@ -235,6 +252,7 @@ class SCM:
         """
         draws, refine = checked_draws(draws), checked_flag("refine", refine)
         abduction = Abduction(self._encoder, draws, refine, noise, model_error, pool)
+        factual = as_dataset(factual)
         return abducted(abduction, detached(self._scene_of(factual)), factual, seed, executor)
 
     def calibrate(
@@ -258,7 +276,11 @@ class SCM:
         """
         draws, refine = checked_draws(draws), checked_flag("refine", refine)
         abduction = Abduction(self._encoder, draws, refine, plain(noise), model_error)
-        runs, count = runs_of(self._scene_of(like), like, {}), checked_count("scenes", scenes)
+        like = as_dataset(like)
+        runs, count = (
+            runs_of(detached(self._scene_of(like)), like, {}),
+            checked_count("scenes", scenes),
+        )
         return calibrate(abduction, runs, count, do, time, seed_sequence(seed), executor)
 
     def model(
@@ -354,7 +376,7 @@ class SCM:
                 "changed and difference are about pairs of runs. Pass the second runs too: "
                 "scm.fit(factual, counterfactual, ...)."
             )
-        scene = self._scene_of(data)
+        scene = self._scene_of(data := as_dataset(data))
         runs = runs_of(scene, data)
         kept, count = self._memories["fit"].resized(memory, scene), checked_rehearsals(rehearsals)
         if counterfactual is not None and kept.size:
@@ -427,6 +449,7 @@ class SCM:
     def __repr__(self) -> str:
         scene = self._scene
         parts = Counter(type(placement.part).__name__ for placement in scene.placements)
+        parts.update(type(part).__name__ for part in scene.inputs.values())
         sites = [unknown.site for unknown in scene.unknowns]
         unknown = ", ".join(sites[:8]) + (f" and {len(sites) - 8} more" if len(sites) > 8 else "")
         return (
@@ -435,7 +458,7 @@ class SCM:
         )
 
     def _declared(self, factual: xr.Dataset, *settings: Any) -> Declared:
-        axes_of(factual)
+        check_run(self._scene, factual := as_dataset(factual))
         last = self._last_declared
         if last is None or last[0] is not self._scene or not last[1].is_for(factual, *settings):
             declared = Declared(self._scene_of(factual), factual.copy(deep=True), *settings)
@@ -443,9 +466,10 @@ class SCM:
         return last[1]
 
     def _scene_in(self, axes: int | None) -> Scene:
-        if self._axes or axes is None or axes == self._scene.axes:
+        if self._axes or not self._scene.tangible or axes is None or axes == self._scene.axes:
             return self._scene
         return carried_over(self._scene, flatten(self._graph, axes, self._scene.timing))
 
     def _scene_of(self, data: xr.Dataset) -> Scene:
-        return self._scene_in(axes_of(data))
+        check_run(self._scene, data)
+        return self._scene_in(axes_of(data)) if self._scene.tangible else self._scene

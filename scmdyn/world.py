@@ -21,7 +21,7 @@ from scmdyn._fates import warn_of_failures
 from scmdyn._formats import moment
 from scmdyn._outcome import Outcome, check_defined, evaluated
 from scmdyn._plain import listed, plain
-from scmdyn._text import described, summary_lines
+from scmdyn._text import counted, described, summary_lines
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.engines.probing import Probe, changed_force, probes_of
@@ -30,8 +30,9 @@ from scmdyn.graph.belief import Belief
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.prior import Prior, pooled_components
+from scmdyn.graph.records import as_dataset
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.tracks import asked_times, axes_of
+from scmdyn.graph.tracks import asked_times, check_run
 from scmdyn.inference.diagnostics import Diagnostics, combined
 from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws, labelled_draws, labelled_unknowns
@@ -80,7 +81,8 @@ class World:
 
         Beside them are the true first state (`initial_position`, `initial_velocity`), the sd of
         the measurement `noise`, and the relative sizes of the model's error at impacts
-        (`model_error`) and between them (`drift`). After `do`, it shows the new values.
+        (`model_error`) and between them (`drift`). A variable "x" has `initial_x`, `x_noise` and
+        `x_drift`. After `do`, it shows the new values.
         With `refine=False` it has the parameters only.
         """
         if not self._abduction.refine and not self._calls:
@@ -154,7 +156,9 @@ class World:
         scores = prior.scores_of(source.unknowns)
         belief = Belief.of_draws(scores, prior.chances, kept, independent) if len(prior) else None
         seed = self._next_seed if seed is None else seed
-        return abducted(abduction, replace(self._scene, belief=belief), other, seed, executor)
+        errors = source.errors if isinstance(source, Draws) else self._scene.errors
+        scene = replace(self._scene, belief=belief, errors=errors)
+        return abducted(abduction, scene, other, seed, executor)
 
     def do(self, **interventions: Any) -> "World":
         """The world in which something was otherwise.
@@ -165,8 +169,14 @@ class World:
         >>> world.do(velocity={0: sd.scale(2)})             # the first state
         >>> world.do(initial=other.isel(time=0))
         >>> world.do(remove=[2], cut=[(0, 1)], at=0.4)      # masks, here from t = 0.4 on
+        >>> world.do(value={"lynx": 10.0}, at=1910)         # a variable, once
+        >>> world.do(hold={"lynx": 5.0}, at=1910, until=1915)
+        >>> world.do(input={"u": sd.scale(2)})              # or a Series, or a function of time
+        >>> world.do(beta=sd.scale(0.5), when=lambda ill: ill > 100)
 
-        A value is a number, a distribution, `sd.scale(k)` or `sd.shift(d)`.
+        A value is a number, a distribution, `sd.scale(k)` or `sd.shift(d)`. `until` ends a change
+        of a parameter, a hold, an input or a cut. With `when`, the change waits in each draw until
+        that is first true. Its arguments are names of nodes, `time`, or `bodies`: a dict of states.
         """
         if not interventions:
             return self
@@ -280,7 +290,7 @@ class World:
 
     def __repr__(self) -> str:
         first, count = self._found[0], len(self._episodes or ())
-        head = f"{len(first.run.scene.bodies)} bodies, {len(first.run.time)} frames, "
+        head = f"{counted(first.run.scene)}, {len(first.run.time)} frames, "
         head += f"{count} episodes, " * bool(count) + f"{len(first.unknowns)} draws"
         lines = [described(self._calls)] * bool(self._calls)
         lines += (
@@ -310,7 +320,7 @@ class World:
     def _check_forces(self) -> None:
         if where := changed_force(self._scene, self._probes):
             raise InputError(
-                f"The Force on {where} gives other values than when this world was abducted. It "
+                f"The rate or Force on {where} gives other values than when this world was abducted. It "
                 "reads something that could not be copied, such as an attribute of a class or of a "
                 "Python module. Change that back, or abduct again."
             )
@@ -363,6 +373,7 @@ def abducted(
         abduction = replace(abduction, pool=tuple(listed("pool", abduction.pool)))
     noise, model_error = copied((plain(abduction.noise), abduction.model_error))
     abduction = replace(abduction, noise=noise, model_error=model_error)
+    check_run(scene, data := as_dataset(data))
     data = _as_further_episodes(data, taken) if taken else data
     runs = [*earlier, *runs_of(scene, data, rejected)]
     probes = tuple(probes_of(scene, runs[0].time, runs[0].seen[..., scene.position]))
@@ -377,7 +388,6 @@ def abducted(
 
 
 def _as_further_episodes(data: xr.Dataset, taken: tuple[Hashable, ...]) -> xr.Dataset:
-    axes_of(data)
     labelled = "episode" in data.coords
     data = data if "episode" in data.dims else data.expand_dims("episode")
     if labelled and set(taken).isdisjoint(data["episode"].values.tolist()):

@@ -103,7 +103,7 @@ def _at_scales(scales: Scales, policy: Policy, scores: Array, feedback: bool) ->
     """A stray point stays one at any scale. But a disturbance shrinks with its scale, so its size
     on this path says nothing of whether it would be an outlier at another.
     """
-    sds, process = scales.sds(scores), [scales.drift, scales.kick]
+    sds, process = scales.sds(scores), scales.process
     weighed_at = sds.copy()
     weighed_at[:, process] = policy.sds[0, process]
     return solve(policy.linear, sds, weighed_at=weighed_at, feedback=feedback)

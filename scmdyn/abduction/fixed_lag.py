@@ -215,7 +215,8 @@ class FixedLag:
 
     def _with_releases(self, fit: Fit) -> Fit:
         """With each unit that the last two stretches cannot follow left to an outside cause."""
-        while (excess := _excess(fit)).sum(axis=0).max(initial=0) > _UNEXPLAINED:
+        releasable = self.model.layout.releasable
+        while releasable and (excess := _excess(fit)).sum(axis=0).max(initial=0) > _UNEXPLAINED:
             unit = int(excess.sum(axis=0).argmax())
             first = int(np.argmax(excess[:, unit] > _GUILTY))  # it may have caused all the rest
             index, stage, _ = fit.transitions[first - len(excess)]

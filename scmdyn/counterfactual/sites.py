@@ -12,7 +12,7 @@ from pyro import poutine
 from torch import Tensor
 
 from scmdyn._formats import moment
-from scmdyn.counterfactual.twin_rollout import Setting
+from scmdyn.counterfactual.setting import Setting
 
 # Pyro keeps one stack of handlers for all threads.
 _HANDLERS = RLock()
@@ -43,8 +43,9 @@ def intervenable(
 
 def intervened(old: Setting, new: Setting, at: float | None) -> Setting:
     """`old` under Pyro's `do`, with the values of `new`. No handler of the caller's sees it."""
-    if new.scene.routes != old.scene.routes:  # a path is no tensor
-        old = old._replace(scene=replace(old.scene, routes=new.scene.routes))
+    masked = new.scene.removed or new.scene.cut  # a path, an input or an equation is no tensor
+    unmasked = replace(new.scene, removed=frozenset(), cut=frozenset()) if masked else new.scene
+    old = old._replace(scene=unmasked)
     with _HANDLERS, poutine.block():
         return poutine.do(intervenable, {**_sites(new, at)})(old, at)
 

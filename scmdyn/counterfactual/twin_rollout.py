@@ -4,10 +4,10 @@ This is the twin network of Balke and Pearl (1994). A body reuses the abducted n
 its twin's path, and the further it has strayed, the more its disturbances are fresh ones.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,6 +15,8 @@ from scipy.special import ndtr
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn.counterfactual import solids
+from scmdyn.counterfactual.setting import Act, Setting
+from scmdyn.counterfactual.triggers import Triggers
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import sunk_in, vanished
@@ -28,30 +30,19 @@ _ROUNDING = 1e-11  # of a typical size
 _VISIBLE = 0.3  # sd of the noise
 
 
-class Setting(NamedTuple):
-    """The scene as it stands, with `values[draw, column]` and `state[draw, body, :]`."""
-
-    scene: Scene
-    values: Array
-    state: Array
-
-
-class Act(NamedTuple):
-    """An intervention at `time`, as a function of the setting and the frame before it."""
-
-    time: float
-    change: Callable[[Setting, int], Setting]
-
-
 class Rollout(NamedTuple):
     """`states[draw, time, body, :]`, NaN where a body is not in the scene, and the impacts.
 
     `strayed[draw, body]` marks a body that was off its factual path when an outside cause acted.
+    `inputs` are the values of each `Input`, over `[draw or 1, time]`. `starts[draw, intervention]`
+    are the times at which they began, if some waited for a condition.
     """
 
     states: Array
     impacts: Array
     strayed: Array
+    inputs: Mapping[Hashable, Array] = {}
+    starts: Array | None = None
 
 
 def twin_rollout(
@@ -63,18 +54,27 @@ def twin_rollout(
     acts: Sequence[Act] = (),
     record: bool = False,
     vanish: bool = True,
+    triggers: Triggers | None = None,
 ) -> Rollout:
     """The states at `time`, from `setting` at the run's first frame, or from the factual one.
 
     Motion is always integrated through the run's own frames, so that a draw retraces its factual
     path exactly until it is made to differ. A ball that sinks is NaN, or without `vanish` stays
-    where it fell in.
+    where it fell in. With `triggers`, each draw has the scene and the values that those give it.
     """
     run, dynamics = draws.run, draws.dynamics
     twin, noise = _Twin(draws), _Noise(draws, rng)
     changed, setting = setting is not None, setting or twin.setting
     grid, knots = _timeline(run, max([time[-1], *(act.time for act in acts)]))
     time, stops = _snapped(run, grid, time), _stops(run, grid, acts)
+    # A branch between two frames could not set off a trigger, so the path halts there instead.
+    halts = np.append(stops, np.setdiff1d(time, grid)) if triggers else stops
+
+    def moved(dynamics: Dynamics, setting: Setting, *arguments: Any) -> Motion:
+        if triggers is None:
+            return _advance(dynamics, setting, *arguments)
+        return triggers.advance(dynamics, setting.state, *arguments)
+
     states, impacts = np.empty((len(draws), len(time), *run.seen.shape[1:])), [np.zeros(0, IMPACT)]
     strayed = np.zeros(setting.state.shape[:2], bool)
     for stretch, (first, last) in enumerate(pairwise(knots)):
@@ -85,24 +85,24 @@ def twin_rollout(
         follows = kept > noise.thresholds
         for pushed in run.mask("unexplained")[stretch : stretch + 1]:
             strayed |= pushed & ~follows
-        cuts = np.unique(
-            [frames[0], *stops[(frames[0] < stops) & (stops < frames[-1])], frames[-1]]
-        )
+        within = halts[(frames[0] < halts) & (halts < frames[-1])]
+        cuts = np.unique([frames[0], *within, frames[-1]])
         for start, end in pairwise(cuts):
             setting = _acted(setting, acts, stops == start, frame)
             piece = np.union1d(frames[(start < frames) & (frames < end)], [start, end])
             twins = None
             if own is None:
-                motion = _advance(dynamics, setting, frame, piece, forcing, record)
+                motion = moved(dynamics, setting, frame, piece, forcing, record)
             else:
                 needed = np.delete(follows, sorted(setting.scene.removed), axis=1).any(axis=1)
                 motion, happened = twin.advance(stretch, piece, own, record and not changed, needed)
                 if changed:
                     forcing = forcing._replace(seen=motion.hits > 0)
                     foretold = motion
-                    motion = _advance(dynamics, setting, frame, piece, forcing, record)
+                    motion = moved(dynamics, setting, frame, piece, forcing, record)
                     ends = motion.states[:, -1], foretold.states[:, -1]
                     follows &= _closeness(dynamics, *ends) > noise.thresholds
+                    follows[:, sorted(setting.scene.held)] = False
                     paths = motion.states, foretold.states, happened, follows
                     if isinstance(motion, Traced) and isinstance(foretold, Traced):
                         unreached = twin.unreached(setting, piece, motion, foretold)
@@ -132,7 +132,7 @@ class _Noise:
 
     def __init__(self, draws: Draws, rng: np.random.Generator) -> None:
         self._draws, self._rng = draws, rng
-        self._sds = np.stack([draws.scales["drift"], *[draws.scales["model_error"]] * 2], axis=1)
+        self._sds = draws.dynamics.process_sds(draws.scales)[:, [0, 1, 1]]
         self._drift: Array | None = None  # that which a body off its path met last
         self._met: Array | None = None  # that which each body met last
         #: How close to its twin a body must be, in each draw, to meet the same outside causes.
@@ -153,7 +153,7 @@ class _Noise:
         """`kept[draw, body]` is the share of the abducted noise that is reused, or None for all."""
         draws, dynamics = self._draws, self._draws.dynamics
         shape = (len(draws), 3, *dynamics.shape[1:])
-        fresh = self._sds[..., None, None] * self._rng.standard_normal(shape)
+        fresh = self._sds * self._rng.standard_normal(shape)
         abducted = draws.disturbance is not None and stretch < draws.disturbance.shape[1]
         earlier = self._drift if abducted else self._met
         if earlier is not None and (share := persistence(span, draws.drift_time)):
@@ -303,20 +303,22 @@ def _with_surprise(
     """Give the bodies that follow their twins what the equations did not foretell for those."""
     # In this order, a body that nothing reached gets the factual state to the last bit.
     apart = np.subtract(states, foretold, out=foretold)
-    surprised, sizes = happened + apart, run.state_sizes
+    surprised, sizes = happened + apart, run.entry_sizes
     draws, bodies = np.nonzero(~follows | np.isnan(happened[:, -1, :, 0]))
     # The others too keep their twins' path, up to the frame in which something reaches them.
-    reached = ~(np.abs(apart[draws, :, bodies]) <= _ROUNDING * sizes).all(axis=-1, keepdims=True)
+    reached = ~(np.abs(apart[draws, :, bodies]) <= _ROUNDING * sizes[bodies, None]).all(
+        axis=-1, keepdims=True
+    )
     surprised[draws, :, bodies] = np.where(
         reached, states[draws, :, bodies], surprised[draws, :, bodies]
     )
     return surprised
 
 
-@np.errstate(over="ignore")  # a draw that flew off keeps nothing
+@np.errstate(all="ignore")  # a draw that flew off keeps nothing
 def _closeness(dynamics: Dynamics, state: Array, factual: Array) -> Array:
     """`[draw, body]`. What the model misses depends on where a body is and how it moves. It is
-    taken to change over a diameter, and over half the typical speed.
+    taken to change over a diameter, and over half the typical speed or a variable's spread.
     """
     if isinstance(dynamics, SolidDynamics):
         return solids.closeness(dynamics, state, factual)
@@ -324,12 +326,17 @@ def _closeness(dynamics: Dynamics, state: Array, factual: Array) -> Array:
     scene, weights = run.scene, np.zeros(state.shape[-1])
     weights[scene.position], weights[scene.velocity] = (2 * run.radius) ** -2, (run.speed / 2) ** -2
     apart = np.square(state - factual) @ weights
+    if scene.variables:
+        own, twin = (each[:, scene.variable_rows, scene.value] for each in (state, factual))
+        relative = scene.relative[scene.variable_rows]
+        change = np.where(relative, np.log(np.abs(own / twin)), own - twin)
+        apart[:, scene.variable_rows] = np.square(change / (run.magnitudes.spread / 2))
     return np.exp(-np.where(np.isnan(apart), 0.0, apart) / 2)
 
 
 def _timeline(run: Run, end: float) -> tuple[Array, Array]:
     """The run's frames, continued at its usual rate, and the knots up to the first past `end`."""
-    stride, end = max(round(np.mean(np.diff(run.knots))), 1), end - run.time_tolerance
+    stride, end = run.stride, end - run.time_tolerance
     more = max(np.ceil((end - run.time[-1]) / (stride * run.frame_time)), 0)
     check_room(
         int(more) * stride * _NUMBERS_IN_A_FRAME, "Ask for times nearer to those of the data."

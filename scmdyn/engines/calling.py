@@ -1,4 +1,4 @@
-"""How the function of a `Force` is called in torch, and what is said when it fails."""
+"""How a user's force or rate is called in torch, and what is said when it fails."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from scmdyn._errors import InputError
+from scmdyn._plain import number_in
 from scmdyn.graph.parts import Force
-from scmdyn.graph.scene import Placement, Scene
+from scmdyn.graph.scene import Placement
+from scmdyn.graph.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,6 @@ def force_groups(placements: Iterable[Placement]) -> list[tuple[Force, list[Plac
     return list(groups.values())
 
 
-def force_name(scene: Scene, placement: Placement) -> str:
-    ends = tuple(scene.nodes[end] for end in placement.ends)
-    return f"The Force on node {ends[0]!r}" if len(ends) == 1 else f"The Force on edge {ends!r}"
-
-
 def called(part: Force, state: State, parameters: Mapping[str, Tensor], name: str) -> Tensor:
     """The force, in the shape and the precision of `state.position`."""
     position = state.position
@@ -55,6 +52,22 @@ def called(part: Force, state: State, parameters: Mapping[str, Tensor], name: st
         f"{name} returned {found}. Return a torch tensor with the shape of "
         f"state.position, here {tuple(position.shape)}. Index axes as [..., i], and sum over "
         "them with keepdim=True."
+    )
+
+
+def called_rate(part: Variable, arguments: dict[str, Any], name: str) -> Tensor:
+    """The rate of one draw, as `[1]`."""
+    assert part.rate is not None
+    with Casting(torch.float64):
+        rate = part.rate(**arguments)
+    if isinstance(rate, Tensor) and rate.numel() == 1:
+        return rate.double().reshape(1)
+    if not isinstance(rate, Tensor) and (number := number_in(rate)) is not None:
+        return torch.tensor([number], dtype=torch.float64)
+    found = f"the shape {tuple(rate.shape)}" if isinstance(rate, Tensor) else type(rate)
+    raise InputError(
+        f"{name} returned {found} for one draw. Return a torch tensor with one number for each "
+        "draw. Take one axis of a vector as [..., 0]."
     )
 
 

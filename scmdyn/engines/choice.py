@@ -4,6 +4,7 @@ import warnings
 
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.interface import Engine
+from scmdyn.engines.ode.engine import OdeEngine
 from scmdyn.engines.rigid.limits import check_installed, check_served
 from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.graph.learned import trained
@@ -11,7 +12,9 @@ from scmdyn.graph.scene import Scene
 
 
 def engine_for(scene: Scene) -> Engine:
-    """The compiled engine, unless the scene has a box, a cylinder or an untraceable `Force`."""
+    """The compiled engine, unless the scene has no body, a solid or an untraceable `Force`."""
+    if not scene.tangible:
+        return OdeEngine(scene)
     if scene.rigid:
         check_served(scene)
         check_installed()

@@ -38,6 +38,9 @@ POSITION_AT, VELOCITY_AT = 1, 4
 OTHER_POSITION_AT, OTHER_VELOCITY_AT = 7, 10
 MASS_AT, OTHER_MASS_AT = 13, 14
 PARAMETERS_AT = 15  # in the order of their names
+# The input of a scene's equations has the time too, then the time since the call began, and then
+# the state. `scmdyn.engines.equations.layout` has the rest.
+ELAPSED_AT, STATE_AT = 1, 2
 
 
 class Disturbance(NamedTuple):

@@ -1,4 +1,4 @@
-"""Tells whether a `Force`'s function is still the same, by its values at some random states."""
+"""Tells whether a user's function is still the same, by its values at some random states."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -7,20 +7,24 @@ import numpy as np
 import torch
 
 from scmdyn._arrays import Array
-from scmdyn.engines.calling import Casting, State
-from scmdyn.graph.parts import Force
+from scmdyn.engines.calling import Casting, State, called_rate
+from scmdyn.graph.binding import arguments_of
+from scmdyn.graph.detaching import with_function
+from scmdyn.graph.parts import Force, function_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.graph.variables import Variable
 
-_ROWS = 64
+_ROWS, _RATE_ROWS = 64, 8  # a rate takes one row at a time
 _DECADES = 2  # to either side of 1, over which states are spread when no run gives their size
 _SAME = 1e-4  # of a force's size: single precision, rounded as another machine rounds it
 
 
 class Probe(NamedTuple):
-    """The `force[row, axis]` of a scene's `number`-th Force, and the arguments that gave it.
+    """The `force[row, axis]` of a scene's `number`-th function, and the arguments that gave it.
 
-    `state` has `time`, `position`, `velocity` and `mass`, each over `[end, row, component]`.
+    `state` has `time`, `position`, `velocity` and `mass`, each over `[end, row, component]`. The
+    ends of a rate are the bodies that it reads, and its force is the rate.
     """
 
     number: int
@@ -34,24 +38,30 @@ def probes_of(scene: Scene, time: Array | None = None, seen: Array | None = None
 
     A function that fails there, or that draws random numbers, has none.
     """
-    placed = scene.placed(Force, masked=True)
+    placed = with_function(scene)
     numbers = {(id(_function(p)), len(p.ends)): number for number, p in enumerate(placed)}
     rng, found = np.random.default_rng(0), []
     for number in numbers.values():
         placement, values = placed[number], Prior(scene).sample(_ROWS, rng)
-        state = _random_state(scene, placement, values, time, seen, rng)
-        parameters = {k.removeprefix("force_"): own for k, own in placement.own(values).items()}
-        force = _force(placement, state, parameters)
-        if force is not None and _agree(force, _force(placement, state, parameters)):
+        arguments = arguments_of(scene, placement)
+        ends = _ends(scene, placement)
+        state = _random_state(scene, ends, values, time, seen, rng) if ends else {}
+        parameters = {
+            name: np.exp(rng.standard_normal((_ROWS, 1))) if columns is None else values[:, columns]
+            for name, (kind, *_, columns) in arguments.items()
+            if kind != "body"
+        }
+        force = _force(scene, placement, state, parameters)
+        if force is not None and _agree(force, _force(scene, placement, state, parameters)):
             found.append(Probe(number, state, parameters, force))
     return found
 
 
 def changed_force(scene: Scene, probes: Sequence[Probe]) -> str | None:
-    """Where the first Force is whose function now gives other values, such as "node 0"."""
+    """Where the first function is that now gives other values, such as "node 0"."""
     for number, state, parameters, force in probes:
-        placement = scene.placed(Force, masked=True)[number]
-        if not _agree(force, _force(placement, state, parameters)):
+        placement = with_function(scene)[number]
+        if not _agree(force, _force(scene, placement, state, parameters)):
             ends: tuple[Hashable, ...] = tuple(scene.nodes[end] for end in placement.ends)
             return f"node {ends[0]!r}" if len(ends) == 1 else f"edge {ends!r}"
     return None
@@ -59,13 +69,13 @@ def changed_force(scene: Scene, probes: Sequence[Probe]) -> str | None:
 
 def _random_state(
     scene: Scene,
-    placement: Placement,
+    ends: Sequence[int],
     values: Array,
     time: Array | None,
     seen: Array | None,
     rng: np.random.Generator,
 ) -> dict[str, Array]:
-    scalar, vector = ((len(placement.ends), _ROWS, size) for size in (1, scene.axes))
+    scalar, vector = ((len(ends), _ROWS, size) for size in (1, scene.axes))
     if time is None or seen is None:
         place, start = np.zeros(vector), 0.0
         span, extent, speed = 10 ** rng.uniform(-_DECADES, _DECADES, (3, _ROWS, 1))
@@ -81,14 +91,23 @@ def _random_state(
         "time": np.broadcast_to(start + span * rng.random((_ROWS, 1)), scalar),
         "position": place + extent * rng.standard_normal(vector),
         "velocity": speed * rng.standard_normal(vector),
-        "mass": np.vstack([masses, pivots])[list(placement.ends), :, None],
+        "mass": np.vstack([masses, pivots])[list(ends), :, None],
     }
 
 
+def _ends(scene: Scene, placement: Placement) -> list[int]:
+    if isinstance(placement.part, Force):
+        return list(placement.ends)
+    read = arguments_of(scene, placement).values()
+    return [scene.nodes.index(each.key) for each in read if each.kind == "body"]
+
+
 def _force(
-    placement: Placement, state: dict[str, Array], parameters: dict[str, Array]
+    scene: Scene, placement: Placement, state: dict[str, Array], parameters: dict[str, Array]
 ) -> Array | None:
     """None if the function fails. Saying why is left to the engine."""
+    if isinstance(placement.part, Variable):
+        return _rate(scene, placement, state, parameters)
 
     def tensor(rows: Array) -> torch.Tensor:
         return torch.tensor(rows[:, None])  # [draw, node or edge, component]
@@ -104,9 +123,30 @@ def _force(
         return None
 
 
+def _rate(
+    scene: Scene, placement: Placement, state: dict[str, Array], parameters: dict[str, Array]
+) -> Array | None:
+    assert isinstance(placement.part, Variable)
+    bodies = [name for name, each in arguments_of(scene, placement).items() if each.kind == "body"]
+    vectors = {name for name in placement.columns if scene.parameters[name].size}
+    found = []
+    for row in range(_RATE_ROWS):
+        given: dict[str, Any] = {
+            name: torch.tensor(each[[row]] if name in vectors else each[row])
+            for name, each in parameters.items()
+        }
+        for end, body in enumerate(bodies):
+            fields = {name: torch.tensor(each[end, [row]]) for name, each in state.items()}
+            given[body] = State(**fields, other=None)
+        try:
+            found.append(called_rate(placement.part, given, "").item())
+        except Exception:
+            return None
+    return np.array(found)
+
+
 def _function(placement: Placement) -> Any:
-    assert isinstance(placement.part, Force)
-    return placement.part.function
+    return function_of(placement.part)
 
 
 def _agree(force: Array, other: Array | None) -> bool:

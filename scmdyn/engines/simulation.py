@@ -1,6 +1,7 @@
 """Fresh runs of a scene, with the values that made them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ import xarray as xr
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._plain import index_among
 from scmdyn.engines.choice import engine_for
+from scmdyn.engines.equations.code import check_finite
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.clashes import resolved
+from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.labels import labelled_states, labelled_values
@@ -29,13 +33,15 @@ def simulate(
     scene: Scene,
     time: Array,
     episodes: int,
-    noise: float,
+    noise: float | Mapping[str, float],
     rng: np.random.Generator,
     arguments: Mapping[str, Any],
 ) -> xr.Dataset:
     """Runs over `episode`. With `noise`, the velocities stay exact and are marked as unmeasured."""
-    if "at" in arguments:
-        raise InputError("simulate sets values from the start. For at=, use abduct(...).do(...).")
+    for name in {"at", "until", "when"}.intersection(arguments):
+        raise InputError(
+            f"simulate sets values from the start. For {name}=, use abduct(...).do(...)."
+        )
     numbers = episodes * len(time) * len(scene.bodies) * 2 * scene.freedoms
     check_room(numbers, "Ask for fewer episodes or frames.")
     given, drawing = parse(scene, arguments), Drawing(rng, np.arange(episodes))
@@ -49,12 +55,17 @@ def simulate(
         values[:, column] = [known[label] for label in labels]
     values = given.new_values(scene, values, drawing, set())
     scene = given.masked(scene)
+    _check_inputs(scene, time)
     start = first_states(scene, values, given, drawing, time[0])
     states = engine_for(scene).advance(values, start, time).states
     if np.isnan(states[:, -1]).any():
+        if scene.has_equations:
+            draw, frame = np.argwhere(np.isnan(states).any(axis=(2, 3)))[0]
+            last = values[[draw]], states[[draw], frame - 1], time[frame - 1]
+            check_finite(scene, *last, ahead=time[frame] - time[frame - 1])
         raise InputError(
             "The motion could not be integrated: it is too stiff or too fast for the time between "
-            "frames. Check the units of the springs, masses and forces."
+            "frames, or grows without bound. Check the units of the parameters and the forces."
             + " A ball may also be crushed against something that cannot yield."
             * bool(scene.routes)
         )
@@ -63,18 +74,60 @@ def simulate(
     return labelled_runs(scene, values, states, time, noise, rng).assign_coords(episode=labels)
 
 
+def _check_inputs(scene: Scene, time: Array) -> None:
+    for name in scene.inputs:
+        if name not in scene.signals or not scene.signals[name].known(time).all():
+            raise InputError(
+                f"The Input {name!r} needs a value at each of these times. Pass "
+                f"input={{{name!r}: ...}}, with a number, a Series over time or a function of time."
+            )
+
+
 def labelled_runs(
-    scene: Scene, values: Array, states: Array, time: Array, noise: float, rng: np.random.Generator
+    scene: Scene,
+    values: Array,
+    states: Array,
+    time: Array,
+    noise: float | Mapping[str, float],
+    rng: np.random.Generator,
 ) -> xr.Dataset:
     """`states[episode, time, body, :]`, NaN for an absent body, as they would be measured."""
+    names, dims = ["position"] * bool(scene.tangible) + list(scene.variables), ("episode", "time")
+    sds: dict[Any, float] = (
+        dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(names, noise)
+    )
+    for name in sds:
+        index_among("measured variable", name, names)
+    run = xr.Dataset()
+    if scene.tangible:
+        run = _measured_bodies(scene, values, states, sds.get("position", 0.0), rng)
+    for row, (name, variable) in enumerate(scene.variables.items(), len(scene.tangible)):
+        run[name] = true = xr.DataArray(states[:, :, row, scene.value], dims=dims)
+        if sds.get(name):
+            errors = sds[name] * rng.standard_normal(true.shape)
+            run[name] = true * np.exp(errors) if variable._relative else true + errors
+            run[f"true_{name}"] = true
+    for name in scene.inputs:
+        recorded = scene.signals[name].at(time[0], time - time[0])
+        run[name] = dims, np.tile(recorded, (len(states), 1))
+    run = run.merge(
+        labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
+    )
+    return run.assign_coords(time=time, episode=np.arange(len(states)))
+
+
+def _measured_bodies(
+    scene: Scene, values: Array, states: Array, noise: float, rng: np.random.Generator
+) -> xr.Dataset:
+    bodies = states[:, :, : len(scene.tangible)]
     if noise:  # an angle is as noisy as a mark on the rim would make it
-        exact = states[..., scene.position].copy()
-        errors = noise * rng.standard_normal((*states.shape[:-1], scene.freedoms))
-        errors[..., scene.angle] /= scene.radii(values)[:, None, :, None]
+        exact = bodies[..., scene.position].copy()
+        errors = noise * rng.standard_normal((*bodies.shape[:-1], scene.freedoms))
+        errors[..., scene.angle] /= scene.radii(values)[:, None, : len(scene.tangible), None]
         if scene.rigid:
-            turns = states[..., scene.orientation]
+            turns = bodies[..., scene.orientation]
             errors[..., scene.orientation] = turned(turns, errors[..., scene.orientation]) - turns
-        states[..., : scene.freedoms] += errors
+        bodies[..., : scene.freedoms] += errors
     run = labelled_states(scene, states, ("episode", "time"))
     if noise:
         run["true_position"] = run["position"].dims, exact
@@ -82,12 +135,19 @@ def labelled_runs(
             run[name].attrs[UNMEASURED] = 1
     if scene.rolls:
         run["roll"].attrs[UNMEASURED] = 1
-    if np.isnan(states[:, 0, :, 0]).any() or scene.sinks:
+    if np.isnan(bodies[:, 0, :, 0]).any() or scene.sinks:
         run["present"] = run["position"].notnull().all("axis")
-    run = run.merge(
-        labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
-    )
-    return run.assign_coords(time=time, episode=np.arange(len(states)))
+    return run
+
+
+def by_kind(scene: Scene, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """With the variables and inputs that are given by name under "value" and "input"."""
+    found = dict(arguments)
+    for kind, names in (("value", scene.variables), ("input", scene.inputs)):
+        given = [name for name in found if name in names and not isinstance(found[name], Mapping)]
+        if own := {name: found.pop(name) for name in given}:
+            found[kind] = {**found.get(kind, {}), **own}
+    return found
 
 
 def axes_in(arguments: Mapping[str, Any]) -> int | None:
@@ -117,6 +177,22 @@ def episodes_in(arguments: Mapping[str, Any]) -> int | None:
 
 def first_states(
     scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None = None
+) -> Array:
+    if not scene.variables:
+        return _first_bodies(scene, values, given, drawing, time)
+    own = [edit for edit in given.states if edit.owner in scene.variable_rows]
+    state = np.zeros((len(values), len(scene.bodies), 2 * scene.freedoms))
+    if scene.tangible:
+        others = [edit for edit in given.states if edit.owner not in scene.variable_rows]
+        state = _first_bodies(scene, values, replace(given, states=others), drawing, time)
+    initial = FirstValues(scene)
+    initial.fill(state, drawing.rng.standard_normal((len(values), len(initial))))
+    frame = None if given.frame is None else np.where(initial.entries, given.frame, np.nan)
+    return Intervention(states=own, frame=frame).new_state(state, drawing)
+
+
+def _first_bodies(
+    scene: Scene, values: Array, given: Intervention, drawing: Drawing, time: float | None
 ) -> Array:
     stated = given.states or given.frame is not None
     if not (stated or scene.placed(Rod) or scene.start in ARRANGEMENTS):

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.engines.calling import State, called, force_groups, force_name, returned_nan
+from scmdyn.engines.calling import State, called, force_groups, returned_nan
 from scmdyn.engines.interface import (
     MASS_AT,
     OTHER_MASS_AT,
@@ -21,6 +21,7 @@ from scmdyn.engines.interface import (
 from scmdyn.engines.tracing.compiling import Compiled, compile_function
 from scmdyn.engines.tracing.failures import Entangled, Untraceable
 from scmdyn.engines.tracing.watching import Clock
+from scmdyn.graph.binding import function_name
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Placement, Scene
 
@@ -38,6 +39,8 @@ def traced_forces(scene: Scene) -> list[TracedForce]:
     A scene with `traces` traces a function once, whatever its masks. Any other traces it afresh, as
     nothing less shows all that the function reads. Unchanged operations are not compiled again.
     """
+    if scene.has_equations:  # which hold its forces
+        return []
     traces, found = {} if scene.traces is None else scene.traces, []
     for part, placements in force_groups(scene.placements):
         acting = [placement for placement in placements if scene.acts(placement)]
@@ -56,12 +59,12 @@ def gave_nan(scene: Scene, placement: Placement, inputs: Array) -> InputError:
     position, velocity = (
         inputs[at : at + scene.axes].tolist() for at in (POSITION_AT, VELOCITY_AT)
     )
-    return returned_nan(force_name(scene, placement), inputs[TIME_AT], position, velocity)
+    return returned_nan(function_name(scene, placement), inputs[TIME_AT], position, velocity)
 
 
 def _compiled(scene: Scene, part: Force, placement: Placement, count: int) -> Compiled | str:
     """The function that `count` placements like this one share, or why it stays in torch."""
-    name, axes = force_name(scene, placement), scene.axes
+    name, axes = function_name(scene, placement), scene.axes
     sizes = {key.removeprefix("force_"): len(own) for key, own in sorted(placement.columns.items())}
 
     def flat(inputs: Tensor, *parameters: Tensor) -> Tensor:

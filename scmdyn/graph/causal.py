@@ -9,7 +9,8 @@ from scmdyn.graph.scene import Scene
 def causal_graph(scene: Scene) -> nx.DiGraph:
     """Who acts on whom, from the same placements that the engines read and mask.
 
-    A node's `kind` is "X(t)" or "X(t+1)" for a body's state, "U" for parameters, and "E" for an
+    A node's `kind` is "X(t)" or "X(t+1)" for the state of a body, a variable or an input,
+     "U" for parameters, and "E" for an
     edge with its mask and its parameters. Its `owner` is the body, edge or name that it belongs
     to, and `unknown` says whether it holds an unknown.
     """
@@ -31,7 +32,17 @@ def causal_graph(scene: Scene) -> nx.DiGraph:
     for moment in ("t", "t+1"):
         for body in scene.bodies:
             graph.add_node(f"X[{body}]({moment})", kind=f"X({moment})", owner=body, unknown=False)
+    for name in scene.inputs:
+        graph.add_node(f"X[{name}](t)", kind="X(t)", owner=name, unknown=False)
+    for source, target in scene.links:
+        reaches(f"X[{source}](t)", (scene.nodes.index(target),))
     for placement in filter(scene.acts, scene.placements):
+        if placement.ends[0] in scene.variable_rows:  # its parameters go by their own names
+            reaches(f"X[{scene.bodies[placement.ends[0]]}](t)", placement.ends)
+            for name, own in placement.columns.items():
+                holds(f"U({name})", "U", name, own.tolist())
+                reaches(f"U({name})", placement.ends)
+            continue
         columns = [int(c) for own in placement.columns.values() for c in own]
         if placement.edge is None:
             name = f"U[{scene.nodes[placement.ends[0]]}]"
@@ -45,9 +56,12 @@ def causal_graph(scene: Scene) -> nx.DiGraph:
             if end < bodies:
                 reaches(f"X[{scene.bodies[end]}](t)", placement.ends)
     for name, parameter in scene.parameters.items():
-        if parameter.dimension is None and np.any(scene.known[parameter.columns[None]] != 0):
+        is_global = parameter.dimension is None and f"U({name})" not in graph
+        if is_global and np.any(scene.known[parameter.columns[None]] != 0):
             holds(f"U({name})", "U", name, parameter.columns[None].tolist())
-            reaches(f"U({name})", tuple(range(bodies)))
+            reaches(
+                f"U({name})", tuple(range(len(scene.tangible) if name == "gravity" else bodies))
+            )
     for unknown in scene.unknowns:
         users = {holders[c] for columns in unknown.columns for c in columns if c in holders}
         if unknown.shared and (users := users - {f"U({unknown.site})"}):

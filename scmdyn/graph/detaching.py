@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from scmdyn._copying import Memo, captured, copied
-from scmdyn.graph.parts import Force
-from scmdyn.graph.scene import Scene
+from scmdyn.graph.parts import Part, function_of
+from scmdyn.graph.scene import Placement, Scene
 
 
 def detached(scene: Scene) -> Scene:
     """The scene with copies of its parts, of their distributions and of their functions."""
-    functions = {id(part.function): part.function for part in forces_of(scene)}
-    memo = {key: captured(function, {}) for key, function in functions.items()}
+    captures: Memo = {}  # a module that two functions share stays one
+    functions = [function_of(placement.part) for placement in with_function(scene)]
+    memo = {id(function): captured(function, captures) for function in functions}
     scene = _with_parts(scene, lambda part: copied(part, memo))
     if "gravity" in scene.graph.graph:
         scene.graph.graph["gravity"] = copied(scene.graph.graph["gravity"], memo)
@@ -20,21 +21,25 @@ def detached(scene: Scene) -> Scene:
     return replace(scene, unknowns=tuple(unknowns), traces={})
 
 
-def with_functions(scene: Scene, functions: Mapping[Force, Callable[..., Any]]) -> Scene:
+def with_functions(scene: Scene, functions: Mapping[Part, Callable[..., Any]]) -> Scene:
     """The scene in which each of these parts has another function."""
-    parts: Memo = {id(part): replace(part, function=new) for part, new in functions.items()}
+    parts: Memo = {
+        id(part): replace(part, **{str(part._function): new})  # type: ignore[type-var]
+        for part, new in functions.items()
+    }
     return _with_parts(scene, lambda part: parts.get(id(part), part))
 
 
-def forces_of(scene: Scene) -> list[Force]:
-    """The `Force` of each placement that has one."""
-    return [p.part for p in scene.placements if isinstance(p.part, Force)]
+def with_function(scene: Scene) -> list[Placement]:
+    """The placements whose part holds a user's function."""
+    return [p for p in scene.placements if function_of(p.part) is not None]
 
 
 def _with_parts(scene: Scene, changed: Callable[[Any], Any]) -> Scene:
     graph = scene.graph.copy()
     for attributes in (*graph.nodes.values(), *graph.edges.values()):
-        held = attributes["part"]
+        if (held := attributes.get("part")) is None:
+            continue
         several = isinstance(held, tuple | list)
         attributes["part"] = type(held)(map(changed, held)) if several else changed(held)
     placements = tuple(replace(p, part=changed(p.part)) for p in scene.placements)

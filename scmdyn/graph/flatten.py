@@ -15,8 +15,10 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import components, index_among, number_in
 from scmdyn.graph.arrangements import ARRANGEMENTS
+from scmdyn.graph.binding import arguments_of
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
+from scmdyn.graph.names import check_names
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
 from scmdyn.graph.parts import (
     AXES,
@@ -27,63 +29,48 @@ from scmdyn.graph.parts import (
     Pivot,
     Rod,
     Shared,
+    function_of,
     over_episodes,
     size_of,
 )
+from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import quantiles, spread
 from scmdyn.graph.scene import AXIS_NAMES, Parameter, Placement, Scene, Unknown
-from scmdyn.graph.structure import kind_of, parts_of
-
-# Names that the model's sites, and the posterior's variables and dimensions, already use.
-_RESERVED = frozenset(
-    "chain draw episode time body axis edge edge_a edge_b wall pivot node component position "
-    "velocity angle angular_velocity present noise angle_noise velocity_noise "
-    "angular_velocity_noise model_error drift drift_ratio start disturbance parameters "
-    "initial_state initial_position initial_velocity initial_angular_velocity "
-    "shape_error orientation orientation_noise initial_orientation quaternion".split()
-)
+from scmdyn.graph.structure import kind_of, links_of, parts_of
+from scmdyn.graph.variables import Input, NeuralRate, Variable
 
 
 def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
     # Names taken from an array are numpy's scalars, which messages would show as np.str_('a').
     names = [node.item() if isinstance(node, np.str_ | np.number) else node for node in graph]
-    bodies = tuple(node for node in names if kind_of(graph, node) is Body)
-    nodes = bodies + tuple(node for node in names if node not in bodies)
+    kinds = {node: kind_of(graph, node) for node in names}
+    tangible = tuple(node for node in names if kinds[node] is Body)
+    bodies = tangible + tuple(node for node in names if kinds[node] is Variable)
+    nodes = bodies + tuple(node for node in names if issubclass(kinds[node], Fixture))
     index = {node: i for i, node in enumerate(nodes)}
-    edges = tuple(
-        (a, b) if index[a] < len(bodies) else (b, a)
-        for a, b in graph.edges
-        if min(index[a], index[b]) < len(bodies)
-    )
+    joints = _joints(graph, tangible) if tangible else {}
+    edges, axes = tuple(joints), axes if tangible else 1
     columns = _Columns(axes)
-    gravity = graph.graph.get("gravity")
-    gravity = (0.0,) * axes if gravity is None else gravity
-    columns.add(Declared("gravity", gravity, REAL, AXES), None, None, "", "the graph")
+    if tangible:
+        gravity = graph.graph.get("gravity")
+        gravity = (0.0,) * axes if gravity is None else gravity
+        columns.add(Declared("gravity", gravity, REAL, AXES), None, None, "", "the graph")
 
-    placements = []
-    for node in nodes:
-        for part in parts_of(graph.nodes[node]):
-            found = {
-                d.name: columns.add(
-                    _allowing_no_mass(graph, node, d),
-                    part._node_dimension,
-                    node,
-                    f"[{node}]",
-                    f"node {node!r}",
-                )
-                for d in part._declared()
-            }
-            placements.append(Placement(part, (index[node],), None, found))
-    depth = _depths(graph)
+    placements = [
+        Placement(part, (index[node],), None, columns.of_node(graph, node, part))
+        for node in nodes
+        for part in parts_of(graph.nodes[node])
+    ]
+    depth = _depths(graph.to_undirected(as_view=True))
     for edge, (a, b) in enumerate(edges):
-        for part in parts_of(graph.edges[a, b]):
+        for part in joints[a, b]:
             found = {
                 d.name: columns.add(d, "edge", edge, f"[{a}-{b}]", f"edge ({a!r}, {b!r})")
                 for d in part._declared()
             }
             ends = (b, a) if isinstance(part, Rod) and depth[b] < depth[a] else (a, b)
             placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
-    _add_neural(columns, bodies, placements)
+    _add_neural(columns, tangible, placements)
     start = graph.graph.get("start", "scattered")
     index_among("start", start, ("scattered", *ARRANGEMENTS))
     routes = {p.ends[0]: p.part._route() for p in placements if isinstance(p.part, Fixture)}
@@ -102,19 +89,36 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
         by_episode=columns.by_episode,
         routes={node: route for node, route in routes.items() if route is not None},
+        inputs={n: p for n in names for p in parts_of(graph.nodes[n]) if isinstance(p, Input)},
+        links=tuple(links_of(graph)),
         graph=graph,
     )
     check_limits(scene)
-    own = {p.part._node_dimension for p in scene.fixtures}
-    columns.check_names(_RESERVED | own | ({"roll", "initial_roll"} if scene.rolls else set()))
+    check_names(scene)
+    for placement in placements:
+        if function_of(placement.part) is not None:
+            arguments_of(scene, placement)
     return scene
+
+
+def _joints(
+    graph: nx.Graph, bodies: tuple[Hashable, ...]
+) -> dict[tuple[Hashable, Hashable], tuple[Part, ...]]:
+    """The parts of each edge that has a body, which comes first. Its reverse is the same edge."""
+    found, movable = dict[tuple[Hashable, Hashable], tuple[Part, ...]](), set(bodies)
+    for a, b, attributes in graph.edges(data=True):
+        ends = (a, b) if a in movable else (b, a)
+        if ends[0] in movable and parts_of(attributes) and ends[::-1] not in found:
+            found[ends] = parts_of(attributes)
+    return found
 
 
 def _add_neural(
     columns: "_Columns", bodies: tuple[Hashable, ...], placements: list[Placement]
 ) -> None:
     """Every body that a force with latents acts on has one vector of them, for all such forces."""
-    if any(isinstance(p.part, NeuralForce | NeuralContact) for p in placements):
+    neural = [p.part for p in placements if isinstance(p.part, NeuralForce | NeuralContact)]
+    if not all(getattr(part, "_deep", False) for part in neural):
         columns.add(Declared(DEVIATION_NAME, (0.0,) * MODES, REAL, MODES), None, None, "", "")
     wanted = [(p.ends, int(p.part.latent)) for p in placements if isinstance(p.part, NeuralForce)]
     count = max((latent for _, latent in wanted), default=0)
@@ -131,8 +135,8 @@ def _rods(graph: nx.Graph, node: Hashable) -> list[tuple[Hashable, Part]]:
 
 def _allowing_no_mass(graph: nx.Graph, node: Hashable, declared: Declared) -> Declared:
     """A ball on a rod that has mass may have none of its own."""
-    masses = [rod.mass for _, rod in _rods(graph, node) if isinstance(rod, Rod)]
-    if declared.name == "mass" and any(number_in(mass) != 0 for mass in masses):
+    rods = _rods(graph.to_undirected(as_view=True), node) if declared.name == "mass" else []
+    if any(number_in(rod.mass) != 0 for _, rod in rods if isinstance(rod, Rod)):
         return declared._replace(domain=NOT_NEGATIVE)
     return declared
 
@@ -156,6 +160,46 @@ class _Columns:
         self.parameters: dict[str, Parameter] = {}
         self.unknowns: dict[str, Unknown] = {}
         self._tables: dict[tuple[int, Domain], Array] = {}
+        self._of_variables: dict[str, Any] = {}  # each parameter as it was first declared
+
+    def of_node(self, graph: nx.Graph, node: Hashable, part: Part) -> dict[str, Array]:
+        where = f"node {node!r}"
+        if isinstance(part, Variable):
+            self._check_initial(part, f"The initial value of {where}")
+            return {d.name: self._by_its_own_name(d, where) for d in part._declared()}
+        if isinstance(part, NeuralRate):
+            found = {d.name: self.add(d, None, None, "", where) for d in part._latents(str(node))}
+            for name, own in found.items():  # they are what makes episodes differ
+                self.unknowns[name] = replace(self.unknowns[name], unshared=tuple(range(len(own))))
+            return found
+        declared = [_allowing_no_mass(graph, node, each) for each in part._declared()]
+        return {
+            d.name: self.add(d, part._node_dimension, node, f"[{node}]", where) for d in declared
+        }
+
+    def _check_initial(self, part: Variable, what: str) -> None:
+        if not isinstance(part.initial, Distribution):
+            checked_number(part.initial, part._domain, what, or_prior=True)
+        elif len(table := quantiles(part.initial, part._domain, what)) > 1 or any(
+            Quantiles(table).discrete
+        ):
+            raise InputError(f"{what} needs a continuous distribution over one number.")
+
+    def _by_its_own_name(self, declared: Declared, where: str) -> Array:
+        """Variables that give the same name share the parameter."""
+        name, value = declared.name, declared.value
+        if name not in self._of_variables:
+            self._of_variables[name] = value
+            return self.add(declared, None, None, "", where)
+        first = self._of_variables[name]
+        if value is not first and (
+            number_in(value) is None or number_in(value) != number_in(first)
+        ):
+            raise InputError(
+                f"The {name} of {where} is not the {name} of an earlier node. For one parameter, "
+                "give both nodes the same object. For two, give them two names."
+            )
+        return self.parameters[name].columns[None]
 
     def add(
         self, declared: Declared, dimension: str | None, owner: Any, label: str, where: str
@@ -185,14 +229,6 @@ class _Columns:
             raise InputError(f"{what} is zero. Point it to the side that the balls are on.")
         parameter.columns[owner] = np.arange(first, len(self.known))
         return parameter.columns[owner]
-
-    def check_names(self, reserved: frozenset[str]) -> None:
-        for name, unknown in self.unknowns.items():
-            if unknown.shared and (name in reserved or name in self.parameters):
-                filled = {column for columns in unknown.columns for column in columns}
-                owners = self.parameters[name].columns.values() if name in self.parameters else []
-                if filled.isdisjoint(column for columns in owners for column in columns):
-                    raise InputError(f"The name {name!r} is taken. Give the Shared another name.")
 
     def _fill(self, value: Any, domain: Domain, site: str, what: str) -> None:
         if over_episodes(value):

@@ -1,8 +1,8 @@
 """Reads the arguments of `do`, and applies them to a scene, its values and a state."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +10,18 @@ import pandas as pd
 import xarray as xr
 
 from scmdyn._arrays import Array
+from scmdyn._copying import captured
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn._plain import find, index_among, listed, number_in, plain
+from scmdyn.graph.callbacks import Callback
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.parts import Fixture, Rod, size_of
+from scmdyn.graph.records import as_dataset
 from scmdyn.graph.rotations import not_unit, turned, vector_of
 from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.signals import changed_signal
 from scmdyn.graph.tracks import STATE_FIELDS, align, field_slices
 
 
@@ -34,9 +38,14 @@ class Edit(NamedTuple):
 
 @dataclass
 class Intervention:
-    """One call of `do`. Its edits apply in order, at the time `at` or else at the start."""
+    """One call of `do`. Its edits apply in order, at the time `at` or else at the start.
+
+    With `when`, they wait from then on until that is true. All but states are undone at `until`.
+    """
 
     at: float | None = None
+    until: float | None = None
+    when: Callback | None = None
     values: list[Edit] = field(default_factory=list)
     states: list[Edit] = field(default_factory=list)
     frame: Array | None = None  # [body, :], NaN where the abducted state is kept
@@ -44,9 +53,22 @@ class Intervention:
     removed: list[int] = field(default_factory=list)
     cut: list[int] = field(default_factory=list)
     routes: dict[int, Route] = field(default_factory=dict)
+    severed: list[int] = field(default_factory=list)
+    held: list[int] = field(default_factory=list)
+    inputs: dict[Hashable, Any] = field(default_factory=dict)
 
     def masked(self, scene: Scene) -> Scene:
-        return scene.without(bodies=self.removed, edges=self.cut).following(self.routes)
+        scene = scene.without(bodies=self.removed, edges=self.cut).following(self.routes)
+        if not (self.severed or self.held or self.inputs):
+            return scene
+        signals = dict(scene.signals)
+        for name, value in self.inputs.items():
+            previous = scene.inputs[name].interpolation == "previous"
+            signals[name] = changed_signal(
+                signals.get(name), value, previous, f"The input {name!r}"
+            )
+        severed, held = scene.severed.union(self.severed), scene.held.union(self.held)
+        return replace(scene, severed=severed, held=held, signals=signals)
 
     def new_values(
         self, scene: Scene, values: Array, drawing: Drawing, detached: set[int]
@@ -79,12 +101,13 @@ class Intervention:
             if edit.name == "orientation":
                 body[:, edit.columns] = _oriented(edit, old, drawing)
             else:
-                body[:, edit.columns] = drawing.changed(edit.value, old, REAL, edit.what)
+                body[:, edit.columns] = drawing.changed(edit.value, old, edit.domain, edit.what)
         return state if gone is None else np.where(gone[..., None], np.nan, state)
 
     def rests_on_mass_scale(self, scene: Scene) -> bool:
         """Whether it gives some masses, but not all, a value in absolute units."""
-        masses = scene.of_bodies("mass")[[i not in scene.removed for i in range(len(scene.bodies))]]
+        there = [body for body in range(len(scene.tangible)) if body not in scene.removed]
+        masses = scene.of_bodies("mass")[there]
         absolute = {
             column
             for edit in self.values
@@ -113,30 +136,69 @@ def plain_call(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         if name in ("remove", "cut") and isinstance(value, pd.Series):
             value = value.tolist()
-        call[name] = value if str(name).endswith("_path") else plain(value)
+        if name == "input":
+            call[name] = _plain_inputs(value)
+        elif name == "when":
+            call[name] = _callback(value)
+        elif name == "initial":
+            call[name] = as_dataset(value)
+        else:
+            call[name] = value if str(name).endswith("_path") else plain(value)
     return call
+
+
+def _callback(value: Any) -> Any:
+    return Callback(captured(value, {})) if callable(value) else value
+
+
+def _plain_inputs(inputs: Any) -> dict[Hashable, Any]:
+    inputs = as_dataset(inputs)
+    if not isinstance(inputs, Mapping):
+        raise InputError(f'input= takes a dict such as {{"u": 2.0}}, not {inputs!r}.')
+    found = {}
+    for name, value in inputs.items():
+        if isinstance(value, pd.Series):
+            value = xr.DataArray(value.to_numpy(), {"time": value.index.to_numpy()})
+        found[name] = _callback(plain(value))
+    return found
 
 
 def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
     paths = [f"{scene.fixture(node).part._node_dimension}_path" for node in scene.routes]
     valid = [*scene.parameters, *dict.fromkeys(paths), *field_slices(scene)]
-    valid += ["initial", "shared", "remove", "cut", "at"]
+    valid += ["initial", "shared", "remove", "cut", "at", "until", "when"]
+    valid += ["value", "hold"] * bool(scene.variables) + ["input"] * bool(scene.inputs)
     result = Intervention()
     # A Shared goes first, so that an edge or body named in the same call departs from it.
     for name, value in sorted(plain_call(arguments).items(), key=lambda item: item[0] != "shared"):
-        if name in STATE_FIELDS and name not in valid:
+        if name not in valid and (name in scene.variables or name in scene.inputs):
+            cure = f"value={{{name!r}: ...}} or hold=" if name in scene.variables else "input="
+            raise InputError(f"{name!r} is a node, and no parameter. Use {cure}{{{name!r}: ...}}.")
+        if name in STATE_FIELDS and name not in valid and scene.tangible:
             raise InputError(f"There is no {name} to set. {_no_such_state(scene, name)}")
         if name not in valid:
             raise not_among("intervention", name, valid)
-        if name == "at":
-            result.at = _time(value)
+        if name in scene.parameters:
+            result.values += _parameter_edits(scene, name, value)
+        elif name in ("at", "until"):
+            setattr(result, name, _time(name, value))
+        elif name == "when":
+            result.when = _condition(value)
+        elif name in ("value", "hold"):
+            edits = list(_value_edits(scene, name, value))
+            result.states += edits
+            result.held += [edit.owner for edit in edits if name == "hold"]
+        elif name == "input":
+            for key in value:
+                index_among("input", key, list(scene.inputs))
+            result.inputs = value
         elif name == "remove":
             _remove(scene, value, result)
         elif name in paths:
             nodes = [node for node, own in zip(scene.routes, paths, strict=True) if own == name]
             result.routes |= _routes(scene, name, nodes, value)
         elif name == "cut":
-            result.cut += [scene.edge_index(edge) for edge in _edges(scene, value)]
+            _cut(scene, value, result)
         elif name == "initial":
             result.frame, absent = _frame(scene, value)
             result.removed += absent
@@ -145,11 +207,51 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
                 result.frame_sd = float(sds[np.isfinite(sds)].max(initial=0.0))
         elif name == "shared":
             result.values += _shared_edits(scene, value)
-        elif name in STATE_FIELDS:
-            result.states += _state_edits(scene, name, value)
         else:
-            result.values += _parameter_edits(scene, name, value)
+            result.states += _state_edits(scene, name, value)
+    _check_until(result)
     return result
+
+
+def _check_until(change: Intervention) -> None:
+    if change.until is None:
+        return
+    if change.at is not None and not change.until > change.at:
+        raise InputError("until= must be later than at=.")
+    if change.removed or change.frame is not None or len(change.states) > len(change.held):
+        raise InputError(
+            "until= ends a change of a parameter, a hold, an input or a cut. A state that is set "
+            "or a body that is removed cannot be put back, so give that a call of its own."
+        )
+
+
+def _condition(value: Any) -> Callback | None:
+    if not isinstance(value, Callback | None):
+        raise InputError(
+            f"when= takes a function such as lambda ill: ill > 100, not {value!r}. For a time, "
+            "use at=."
+        )
+    return value
+
+
+def _value_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
+    if not isinstance(value, Mapping):
+        example = f"{{{next(iter(scene.variables))!r}: 1.0}}"
+        raise InputError(f"{name}= takes a dict such as {example}, not {value!r}.")
+    for key, new in value.items():
+        row, columns = scene.variable_index(key), np.array([scene.value])
+        yield Edit(name, row, f"The value of {key!r}", columns, scene.variables[key]._domain, new)
+
+
+def _cut(scene: Scene, value: Any, result: Intervention) -> None:
+    """A link has a direction, and an edge that holds a part has none."""
+    ends = [*scene.variables, *scene.inputs]
+    for edge in _edges(scene, value):
+        pair = tuple(edge) if isinstance(edge, tuple | list) else (edge,)
+        if not scene.tangible or any(find(end, ends) is not None for end in pair):
+            result.severed.append(index_among("edge", pair, scene.links))
+        else:
+            result.cut.append(scene.edge_index(edge))
 
 
 def _remove(scene: Scene, value: Any, result: Intervention) -> None:
@@ -186,18 +288,18 @@ def _no_such_state(scene: Scene, name: str) -> str:
     return "Use orientation=." if scene.rigid else "Give a ball an inertia to let it spin."
 
 
-def _time(value: Any) -> float | None:
+def _time(name: str, value: Any) -> float | None:
     if value is None:
         return None
     time = number_in(value)
     if time is None or not np.isfinite(time):
-        raise InputError(f"at= must be one time on the data's clock, not {value!r}.")
+        raise InputError(f"{name}= must be one time on the data's clock, not {value!r}.")
     return time
 
 
 def _edges(scene: Scene, value: Any) -> list[Any]:
-    edges = listed("cut", value)
-    one_pair = len(edges) == 2 and all(find(end, scene.nodes) is not None for end in edges)
+    edges, nodes = listed("cut", value), [*scene.nodes, *scene.inputs]
+    one_pair = len(edges) == 2 and all(find(end, nodes) is not None for end in edges)
     return [tuple(edges)] if one_pair else edges
 
 
@@ -261,10 +363,10 @@ def _state_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
     columns = np.arange(2 * scene.freedoms)[field_slices(scene)[name]]
     linear = name in ("position", "velocity")
     turning = scene.rolling if name == "roll" else scene.spinning
-    keys = [b for b, turns in zip(scene.bodies, turning, strict=True) if linear or turns]
+    keys = [body for row, body in enumerate(scene.tangible) if linear or turning[row]]
     vector = len(columns) > 1 or (linear and isinstance(value, np.ndarray) and value.ndim > 1)
     for key, new in _by_owner(name, value, keys, "body", vector):
-        body = scene.body_index(key)
+        body = index_among("body", key, scene.tangible)
         if key not in keys and name == "roll":
             raise InputError(f"Body {key!r} does not roll. {_no_such_state(scene, name)}")
         if key not in keys:
@@ -300,6 +402,7 @@ def _frame(scene: Scene, data: Any) -> tuple[Array, list[int]]:
     )
     (frame,), (present,) = align(scene, data, partial=True)
     unseen = present & np.isnan(frame[:, scene.position]).all(axis=1)
+    unseen[scene.variable_rows] = False
     if unseen.any():
         names = [scene.bodies[body] for body in np.flatnonzero(unseen)]
         warnings.warn(
@@ -313,7 +416,7 @@ def _frame(scene: Scene, data: Any) -> tuple[Array, list[int]]:
 
 def _check_masses(scene: Scene, values: Array) -> None:
     """A ball may be massless only while a rod with mass holds it."""
-    carried = values[:, scene.of_bodies("mass")]
+    carried = values[:, scene.of_bodies("mass")[: len(scene.tangible)]]
     for rod in scene.placed(Rod):
         ends = [end for end in rod.ends if end < len(scene.bodies)]
         carried[:, ends] += values[:, rod.columns["rod_mass"]]

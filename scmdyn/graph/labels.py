@@ -25,7 +25,7 @@ def owners_along(scene: Scene, dimension: str) -> Sequence[Hashable]:
     """The owners that label a dimension: node keys, or indices of edges."""
     if fixtures := [p for p in scene.fixtures if p.part._node_dimension == dimension]:
         return [scene.nodes[p.ends[0]] for p in fixtures]
-    return {"body": scene.bodies, "node": scene.nodes, "edge": range(len(scene.edges))}[dimension]
+    return {"body": scene.tangible, "node": scene.nodes, "edge": range(len(scene.edges))}[dimension]
 
 
 def labelled_values(scene: Scene, values: Array, dims: tuple[str, ...]) -> xr.Dataset:
@@ -60,7 +60,16 @@ def labelled_by(scene: Scene, pick: Callable[[Array], Array], dims: tuple[str, .
 
 
 def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Dataset:
-    """`states[..., body, :]` as position and velocity, and spin where some ball has it."""
+    """`states[..., body, :]` as each variable, position and velocity, and spin where it is."""
+    rows = zip(scene.variable_rows, scene.variables, strict=True)
+    variables = {name: (dims, states[..., row, scene.value]) for row, name in rows}
+    if not scene.tangible:
+        return xr.Dataset(variables)
+    return _labelled_bodies(scene, states[..., : len(scene.tangible), :], dims).assign(variables)
+
+
+def _labelled_bodies(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Dataset:
+    spinning, rolling = (each[: len(scene.tangible)] for each in (scene.spinning, scene.rolling))
     vector, scalar = (*dims, "body", "axis"), (*dims, "body")
     data = xr.Dataset(
         {
@@ -69,12 +78,12 @@ def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Da
         }
     )
     if scene.spins and scene.axes == 2:
-        data["angle"] = scalar, np.where(scene.spinning, states[..., scene.freedoms - 1], np.nan)
-        data["angular_velocity"] = scalar, np.where(scene.spinning, states[..., -1], np.nan)
+        data["angle"] = scalar, np.where(spinning, states[..., scene.freedoms - 1], np.nan)
+        data["angular_velocity"] = scalar, np.where(spinning, states[..., -1], np.nan)
         if scene.rolls:
-            data["roll"] = vector, np.where(scene.rolling[:, None], states[..., -3:-1], np.nan)
+            data["roll"] = vector, np.where(rolling[:, None], states[..., -3:-1], np.nan)
     elif scene.spins:
-        spin = np.where(scene.spinning[:, None], states[..., scene.angular_velocity], np.nan)
+        spin = np.where(spinning[:, None], states[..., scene.angular_velocity], np.nan)
         data["angular_velocity"] = vector, spin
     if scene.rigid:
         draw, time = (dims.index(dim) if dim in dims else None for dim in ("draw", "time"))
@@ -93,6 +102,8 @@ def with_unit_orientation(data: xr.Dataset) -> xr.Dataset:
 
 
 def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:
+    if not scene.tangible:
+        return data
     data.coords["axis"] = list(AXIS_NAMES[: scene.axes])
     owned = {"body", "node", *(p.part._node_dimension for p in scene.fixtures)}
     for dimension in owned.intersection(map(str, data.dims)):

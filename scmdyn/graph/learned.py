@@ -12,6 +12,7 @@ from scmdyn._errors import InputError
 from scmdyn.graph.domains import REAL
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.neural import DEVIATION_NAME, MODES, Training
+from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Scene, Unknown
@@ -60,7 +61,8 @@ def carried_over(old: Scene, new: Scene) -> Scene:
     """`new`, which is the same graph in another number of axes, with all that `old` learned."""
     learned = {unknown.site: unknown for unknown in old.unknowns}
     unknowns = tuple(replace(learned[u.site], columns=u.columns) for u in new.unknowns)
-    new = replace(new, unknowns=unknowns)
+    new = replace(new, unknowns=unknowns, errors=old.errors)
+    new = new if old.weights is None else with_weights(new, old.weights)
     return with_belief_of(old, new if old.training is None else with_training(new, old.training))
 
 

@@ -11,6 +11,10 @@ def check_limits(scene: Scene) -> None:
                 f"The path of node {scene.nodes[node]!r} has {route.position.shape[1]} axes and "
                 f"the graph has {scene.axes}. Give it the graph's."
             )
+    if scene.has_equations and scene.timing != "event":
+        raise InputError('Variables, inputs and deep networks need timing="event". Use that.')
+    if scene.variables and scene.rigid:
+        raise InputError("A scene with a Box or a Cylinder cannot have a Variable. Use balls.")
     lively = [p for p in scene.fixtures if p.ends[0] in (*scene.routes, *scene.sinks)]
     for placement in (*lively, *scene.grounds) if scene.timing != "event" else ():
         raise InputError(f'{_holds(scene, placement)}, which needs timing="event". Use that.')
@@ -23,6 +27,14 @@ def check_limits(scene: Scene) -> None:
                 f"Body {scene.nodes[body]!r} can fall into {scene.nodes[sinking[body]]!r}, but a "
                 f"{type(tie.part).__name__} ties it to another node. Remove one of the two edges."
             )
+
+
+def check_bodies_only(scene: Scene, what: str) -> None:
+    if scene.variables or scene.inputs:
+        raise InputError(
+            f"{what} is for graphs of bodies alone, and this one has a Variable or an Input. "
+            "abduct, do, predict, effect, attribute, calibrate and fit serve those."
+        )
 
 
 def _check_ground(scene: Scene, ground: Placement) -> None:

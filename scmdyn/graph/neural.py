@@ -25,6 +25,7 @@ of a sum of terms √(1 + sⱼ²). Restitution is the logistic function of its o
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,10 @@ LATENT_NAME = "neural_force_latent"
 #: The parameter that says how far a draw's weights lie from the best ones, along `MODES` modes.
 DEVIATION_NAME = "neural_deviation"
 MODES = 8
+#: The same for the networks in a scene's equations, whose `Weights` have their own modes.
+WEIGHT_DEVIATION = "weight_deviation"
 
-_MOST_LATENTS = 1000
+_MOST_LATENTS, _MOST_UNITS = 1000, 2048
 _FIELDS = ("time", "position", "velocity", "mass")
 
 
@@ -65,8 +68,13 @@ class NeuralForce(Part):
     `inputs` names what it reads, from "position", "velocity", "mass" and "time". By default that
     is all but time, and a conservative force never reads velocity. `fit` holds it to its
     `priors`, which are `CausalPrior`s.
+
+    `hidden` lists the widths of its layers. With other layers than the default it is a plain
+    perceptron, which on an edge acts along it, and takes none of `conservative`, `latent` and
+    `priors`. That one also reads each `Variable` and `Input` that has an edge into its body.
     """
 
+    hidden: Sequence[int] = (WIDTH,)
     conservative: bool = False
     latent: int = 0
     inputs: Iterable[str] | None = None
@@ -77,9 +85,13 @@ class NeuralForce(Part):
     def __post_init__(self) -> None:
         object.__setattr__(self, "priors", checked_priors(self.priors))
         checked_flag("conservative", self.conservative)
-        if not is_whole(self.latent):
-            raise InputError(f"latent must be a whole number, zero or more, not {self.latent!r}.")
-        check_limit(int(self.latent), _MOST_LATENTS, "latents", "A few are usually enough.")
+        checked_latent(self.latent)
+        object.__setattr__(self, "hidden", checked_hidden(self.hidden))
+        if self._deep and (self.conservative or self.latent or self.priors):
+            raise InputError(
+                f"conservative, latent and priors need the default layers, hidden=({WIDTH},). "
+                "Leave hidden out, or write the network as a module in a Force."
+            )
         if self.inputs is None:
             return
         object.__setattr__(self, "inputs", tuple(listed("inputs", self.inputs)))
@@ -90,6 +102,10 @@ class NeuralForce(Part):
                 "A conservative force is the gradient of a potential, so its inputs must hold "
                 '"position" and cannot hold "velocity". Add a second NeuralForce for drag.'
             )
+
+    @property
+    def _deep(self) -> bool:
+        return self.hidden != (WIDTH,)
 
     def _reads(self, field: str) -> bool:
         if self.inputs is None:
@@ -172,3 +188,30 @@ class Training:
             array = np.array(getattr(self, name), dtype=float)
             array.flags.writeable = False
             object.__setattr__(self, name, array)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """What the networks in a scene's equations have learned: users' modules, then perceptrons.
+
+    A draw's weights are `best[weight]` plus its `weight_deviation` times `deviations[mode, :]`.
+    Each perceptron's `units` hold its features' centres, their spreads, and its output's size.
+    """
+
+    best: Array
+    deviations: Array
+    units: tuple[Array, ...]
+
+
+def checked_latent(latent: Any) -> None:
+    if not is_whole(latent):
+        raise InputError(f"latent must be a whole number, zero or more, not {latent!r}.")
+    check_limit(int(latent), _MOST_LATENTS, "latents", "A few are usually enough.")
+
+
+def checked_hidden(hidden: Any) -> tuple[int, ...]:
+    widths = tuple(hidden) if np.iterable(hidden) else (hidden,)
+    if not widths or not all(is_whole(width) and width > 0 for width in widths):
+        raise InputError(f"hidden must list the layers' widths, such as (32, 32), not {hidden!r}.")
+    check_limit(sum(widths), _MOST_UNITS, "hidden units", "A few dozen are usually enough.")
+    return tuple(map(int, widths))

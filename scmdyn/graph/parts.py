@@ -62,6 +62,7 @@ class Part:
     _node_dimension: ClassVar[str] = "body"
     _repeats: ClassVar[bool] = False  # whether one node or edge may hold several
     _touches: ClassVar[bool] = False  # whether it is a contact law
+    _function: ClassVar[str | None] = None  # the field that holds a user's function
 
     def _declared(self) -> Iterator[Declared]:
         yield from ()
@@ -254,7 +255,8 @@ class Force(Part):
 
     `state` has `time`, `position`, `velocity` and `mass`. On an edge, `state.other` is the far
     end, which gets the opposite force. A parameter `k` is called `force_k` in `do`, `simulate`
-    and the posterior.
+    and the posterior. A further argument may name a `Variable` or an `Input` that has an edge into
+    the body, and is then shaped as a parameter is.
 
     The function, which may be an `nn.Module`, is traced and compiled. One that leaves torch, or
     uses Python's `if` on a tensor, runs far more slowly, and a warning names its line.
@@ -265,6 +267,7 @@ class Force(Part):
     parameters: Mapping[str, Value | Vector] | None = None
     _places = ("node", "edge")
     _repeats = True
+    _function = "function"
 
     def __post_init__(self) -> None:
         if not callable(self.function) or isinstance(self.function, type):
@@ -272,13 +275,20 @@ class Force(Part):
                 f"A Force takes a function of the state, or a module that has been made, not "
                 f"{self.function!r}. For a constant force, give lambda state: torch.tensor([...])."
             )
-        names = () if self.parameters is None else self.parameters
-        if not isinstance(self.parameters, Mapping | None) or {*map(type, names)} - {str}:
-            raise InputError(f'parameters must be a dict such as {{"k": 2.0}}, not {names!r}.')
+        check_parameters(self.parameters)
 
     def _declared(self) -> Iterator[Declared]:
         for name, value in (self.parameters or {}).items():
             yield Declared(f"force_{name}", value, REAL, size_of(value))
+
+
+def function_of(part: Part) -> Callable[..., Any] | None:
+    return None if part._function is None else getattr(part, part._function)
+
+
+def check_parameters(parameters: Any) -> None:
+    if not isinstance(parameters, Mapping | None) or {*map(type, parameters or ())} - {str}:
+        raise InputError(f'parameters must be a dict such as {{"k": 2.0}}, not {parameters!r}.')
 
 
 def over_episodes(value: Any) -> bool:

@@ -14,9 +14,11 @@ from scmdyn._errors import InputError, not_among
 from scmdyn._plain import index_among, is_flag, plain_key
 from scmdyn.graph.belief import Belief
 from scmdyn.graph.domains import Domain
-from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training
+from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training, Weights
 from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
 from scmdyn.graph.routes import Route
+from scmdyn.graph.signals import Signal
+from scmdyn.graph.variables import Input, Variable
 
 AXIS_NAMES = ("x", "y", "z")
 
@@ -73,6 +75,22 @@ class Unknown:
     unshared: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class Errors:
+    """What earlier runs taught about the errors of a scene's variables.
+
+    `scales` has the median of each noise and drift, and the sd of its log. The noise had that
+    `correlation` over a `frame`, and the drift was held for a `stretch`, with the correlation time
+    `drift_time`.
+    """
+
+    scales: Mapping[str, tuple[float, float]]
+    correlation: float
+    frame: float
+    stretch: float
+    drift_time: float
+
+
 @dataclass(frozen=True, eq=False)
 class Scene:
     """A system in a given number of axes, with a mask over its bodies and edges.
@@ -83,6 +101,10 @@ class Scene:
     does not spin. In a `rigid` scene they are orientations, as rotation vectors. Where balls roll
     on the ground under two axes, there are three: the turning that would carry a ball along x,
     that along y, and the turning about z. Masking keeps every index as it was.
+
+    Each variable has a row of the state too, as if it were a body with one freedom and no place.
+    Its `value` lies where a velocity does, so its rate is disturbed as an acceleration is. `bodies`
+    lists all rows: the `tangible` ones, and then the `variables`.
     """
 
     axes: int
@@ -104,7 +126,15 @@ class Scene:
     mend_frames: bool = False  # whether `initial=` moves bodies clear, however deep they lie
     routes: Mapping[int, Route] = field(default_factory=dict)  # of the nodes that follow one
     belief: Belief | None = None  # the unknowns' joint prior, where they are not independent
-    #: What engines made of each `Force`'s function. None while the user can still change those.
+    inputs: Mapping[Hashable, Input] = field(default_factory=dict)
+    signals: Mapping[Hashable, Signal] = field(default_factory=dict)  # of the inputs, in one run
+    #: The edges with no part, as (source, target). The target's equation may read the source.
+    links: tuple[tuple[Hashable, Hashable], ...] = ()
+    severed: frozenset[int] = frozenset()  # the links that are cut
+    held: frozenset[int] = frozenset()  # the rows of the variables that have no equation
+    weights: Weights | None = None  # of the networks in the equations, once they are trained
+    errors: Errors | None = None
+    #: What engines made of users' functions. None while the user can still change those.
     traces: dict[Hashable, Any] | None = None
     graph: nx.Graph = field(kw_only=True)  # as declared, which is what is saved
 
@@ -112,6 +142,39 @@ class Scene:
     def shapes(self) -> list[tuple[Body, Placement]]:
         """Each body's part, and where it is placed."""
         return [(p.part, p) for p in self.placements if isinstance(p.part, Body)]
+
+    @cached_property
+    def tangible(self) -> tuple[Hashable, ...]:
+        """The bodies proper."""
+        return self.bodies[: len(self.shapes)]
+
+    @cached_property
+    def variables(self) -> dict[Hashable, Variable]:
+        placed = (p for p in self.placements if isinstance(p.part, Variable))
+        return {self.nodes[p.ends[0]]: p.part for p in placed}  # type: ignore[misc]
+
+    @property
+    def variable_rows(self) -> range:
+        return range(len(self.shapes), len(self.bodies))
+
+    @cached_property
+    def relative(self) -> Array:
+        """Whether each row is a variable whose errors are in proportion to it."""
+        return np.array([False] * len(self.shapes) + [v._relative for v in self.variables.values()])
+
+    @property
+    def has_equations(self) -> bool:
+        """Whether it needs `scmdyn.engines.equations`."""
+        deep = any(p.part._deep for p in self._neural if isinstance(p.part, NeuralForce))
+        return bool(self.variables or self.inputs or self.weights or deep)
+
+    @cached_property
+    def _neural(self) -> list[Placement]:
+        return [p for p in self.placements if isinstance(p.part, NeuralForce | NeuralContact)]
+
+    def named(self, row: int) -> str:
+        """A row, for a message."""
+        return f"{'body' if row < len(self.shapes) else 'variable'} {self.bodies[row]!r}"
 
     @cached_property
     def fixtures(self) -> list[Placement]:
@@ -157,15 +220,16 @@ class Scene:
     def spinning(self) -> Array:
         """Whether each body spins."""
         turns = [not isinstance(part, Ball) or "inertia" in p.columns for part, p in self.shapes]
-        return np.array(turns) & (self.axes > 1)
+        return np.array(turns + [False] * len(self.variables)) & (self.axes > 1)
 
     def halves(self, values: Array) -> Array:
         """`[..., body, 3]`: half of each body's width along its own axes."""
-        return np.stack([part._half(p.own(values)) for part, p in self.shapes], axis=-2)
+        points = [np.zeros((*values.shape[:-1], 3))] * len(self.variables)
+        return np.stack([part._half(p.own(values)) for part, p in self.shapes] + points, axis=-2)
 
     def radii(self, values: Array) -> Array:
         """`[..., body]`: the radius of the largest ball that fits in each body."""
-        if self.rigid:
+        if self.rigid or self.variables:
             return self.halves(values).min(axis=-1)
         return values[..., self.of_bodies("radius")]
 
@@ -194,6 +258,10 @@ class Scene:
         return slice(self.freedoms, self.freedoms + self.axes)
 
     @property
+    def value(self) -> int:
+        return self.freedoms
+
+    @property
     def angular_velocity(self) -> slice:
         return slice(self.freedoms + self.axes, 2 * self.freedoms)
 
@@ -206,8 +274,8 @@ class Scene:
     def networks(self) -> dict[Network, list[Placement]]:
         """Each neural object with its placements, masked or not, in the order of the weights."""
         groups: dict[tuple[NeuralForce | NeuralContact, str], list[Placement]] = {}
-        for p in self.placements:
-            if isinstance(p.part, NeuralForce | NeuralContact):
+        for p in self._neural:
+            if isinstance(p.part, NeuralContact | NeuralForce) and not getattr(p.part, "_deep", 0):
                 kind = "contact" if p.part._touches else "node" if p.edge is None else "edge"
                 groups.setdefault((p.part, kind), []).append(p)
         networks, first = {}, 0
@@ -227,8 +295,11 @@ class Scene:
     def units(self) -> Array:
         """For each body, the number of its unit: the bodies that lasting edges join, as springs do.
 
-        Units act on each other at contacts alone.
+        Units act on each other at contacts alone. A variable may reach anything, so all that
+        stands beside one is a single unit.
         """
+        if self.variables:
+            return np.zeros(len(self.bodies), np.intp)
         joined, count = nx.empty_graph(len(self.bodies)), len(self.bodies)
         lasting = (p.ends for p in self.placements if p.edge is not None and not p.part._touches)
         joined.add_edges_from(ends for ends in lasting if max(ends) < count)
@@ -247,7 +318,8 @@ class Scene:
     @property
     def variant(self) -> Hashable:
         """All that `do` can change in it."""
-        return self.removed, self.cut, *self.routes.values()
+        masks = self.removed, self.cut, self.severed, self.held
+        return *masks, *self.routes.values(), *self.signals.values()
 
     def acts(self, placement: Placement) -> bool:
         return placement.edge not in self.cut and self.removed.isdisjoint(placement.ends)
@@ -258,7 +330,8 @@ class Scene:
 
     def of_bodies(self, name: str) -> Array:
         """The column of a parameter for each body, and -1 for a body that lacks it."""
-        return np.array([p.columns[name][0] if name in p.columns else -1 for _, p in self.shapes])
+        own = [p.columns[name][0] if name in p.columns else -1 for _, p in self.shapes]
+        return np.array(own + [-1] * len(self.variables))
 
     def without(self, *, bodies: Iterable[int] = (), edges: Iterable[int] = ()) -> "Scene":
         removed, cut = self.removed.union(bodies), self.cut.union(edges)
@@ -290,7 +363,10 @@ class Scene:
         return replace(self, known=known, by_episode={}) if self.by_episode else self
 
     def body_index(self, body: Any) -> int:
-        return index_among("body", body, self.bodies)
+        return index_among("body or variable" if self.variables else "body", body, self.bodies)
+
+    def variable_index(self, name: Any) -> int:
+        return len(self.shapes) + index_among("variable", name, list(self.variables))
 
     def edge_index(self, edge: Any) -> int:
         """The index of `(a, b)` in either order, or of an edge's label."""

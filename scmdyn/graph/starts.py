@@ -127,7 +127,7 @@ def _links(scene: Scene, held: set[int], kinds: tuple[type, ...]) -> list[tuple[
 def _region(scene: Scene, values: Array) -> tuple[Array, Array]:
     """Bounds `[draw, body, axis]` on centres: walls across an axis, lines, or room for all."""
     radius = scene.halves(values).max(axis=-1, keepdims=True)
-    width = 5 * radius.max(axis=1) * len(scene.bodies) ** (1 / scene.axes)
+    width = 5 * radius.max(axis=1) * len(scene.tangible) ** (1 / scene.axes)
     low = np.full((len(values), scene.axes), np.nan)
     high, middle = low.copy(), np.zeros_like(low)
     for wall in scene.placed(Wall):

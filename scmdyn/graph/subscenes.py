@@ -64,6 +64,11 @@ class Subscenes:
         return tuple(unknowns), np.array(components, np.intp)
 
 
+def without_variables(scene: Scene) -> Scene:
+    """What has a place, for pictures and gaps. Its values and contacts are numbered as before."""
+    return Subscenes(scene).among(np.arange(len(scene.tangible)))[0] if scene.variables else scene
+
+
 def _renumbered(kept: Array, count: int) -> Array:
     """For each old index, its place among those `kept`, or -1."""
     places = np.full(count, -1)

@@ -13,6 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
 from scmdyn._plain import plain
+from scmdyn.graph.records import along_runs, check_recorded, fill_variables
 from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
@@ -23,7 +24,9 @@ _OFF_ROUTE = 0.05  # of a route's extent: a track this far off, and half a radiu
 
 
 def field_slices(scene: Scene) -> dict[str, slice]:
-    """Where each variable that data can hold lies in a body's state."""
+    """Where each field that data can hold of a body lies in its state."""
+    if not scene.tangible:
+        return {}
     if scene.rolls:
         angle, end = scene.freedoms, 2 * scene.freedoms
         return {
@@ -90,11 +93,32 @@ def axes_of(data: Any) -> int:
     return data.sizes["axis"]
 
 
+def check_run(scene: Scene, data: Any) -> None:
+    """That `data` is a run of that kind of scene."""
+    if scene.tangible:
+        axes_of(data)
+    else:
+        check_recorded(scene, data)
+
+
 def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Array, Array]:
     """`seen[..., time, body, :]`, NaN where nothing was measured, and `present[..., time, body]`.
 
     With `partial`, a body that the data lack counts as not present.
     """
+    check_run(scene, data)
+    shape = (*(data.sizes[dim] for dim in along_runs(data)), len(scene.bodies))
+    seen, present = np.full((*shape, 2 * scene.freedoms), np.nan), np.zeros(shape, bool)
+    if scene.tangible:
+        _fill_bodies(scene, data, partial, seen, present)
+    fill_variables(scene, data, seen)
+    present[..., scene.variable_rows] = True
+    return seen, present
+
+
+def _fill_bodies(
+    scene: Scene, data: xr.Dataset, partial: bool, seen: Array, present: Array
+) -> None:
     if axes_of(data) != scene.axes:
         raise InputError(
             f"The data have {data.sizes['axis']} axes and the graph has {scene.axes}. Declare the "
@@ -105,22 +129,18 @@ def align(scene: Scene, data: xr.Dataset, *, partial: bool = False) -> tuple[Arr
         data = data.sel(axis=names)
     data = without_routed(scene, data, check=not partial)
     index = _body_indices(scene, data, partial)
-    leading = [dim for dim in ("episode", "time") if dim in data["position"].dims]
-    template = data["position"].isel(axis=0, drop=True).transpose(*leading, "body")
-    seen = np.full((*template.shape[:-1], len(scene.bodies), 2 * scene.freedoms), np.nan)
+    template = data["position"].isel(axis=0, drop=True).transpose(*along_runs(data), "body")
     for name, entries in field_slices(scene).items():
         if name == "orientation" and name in data:
             seen[..., index, entries] = vector_of(quaternions_in(data))
         elif name in data:
             seen[..., index, entries] = _field(data, name, template, entries.stop - entries.start)
     _drop_idle_spin(scene, data, index, seen)
-    present = np.zeros(seen.shape[:-1], bool)
     if "present" in data and data["present"].dtype.kind in "US":
         raise InputError("present holds text. Give true or false for each body and frame.")
     flags = data["present"].fillna(0) if "present" in data else xr.DataArray(True)
     present[..., index] = flags.broadcast_like(template).transpose(*template.dims).astype(bool)
     seen[~present] = np.nan
-    return seen, present
 
 
 def without_routed(scene: Scene, data: xr.Dataset, *, check: bool = False) -> xr.Dataset:
@@ -180,19 +200,21 @@ def quaternions_in(data: xr.Dataset) -> Array:
 
 
 def _body_indices(scene: Scene, data: xr.Dataset, partial: bool) -> list[int]:
-    known = {str(body): i for i, body in enumerate(scene.bodies)}  # files turn 1 into "1"
+    known = {str(body): i for i, body in enumerate(scene.tangible)}  # files turn 1 into "1"
     bodies = data["body"].values.tolist()
-    index = [scene.bodies.index(b) if b in scene.bodies else known.get(str(b), -1) for b in bodies]
+    index = [
+        scene.bodies.index(b) if b in scene.tangible else known.get(str(b), -1) for b in bodies
+    ]
     for body, i in zip(bodies, index, strict=True):
         if i < 0:
             raise InputError(
                 f"Body {body!r} is in the data but not in the graph, whose bodies are "
-                f"{list(scene.bodies)}. Add a node for it, rename it, or drop it with "
+                f"{list(scene.tangible)}. Add a node for it, rename it, or drop it with "
                 f"data.drop_sel(body=[{body!r}])."
             )
         if index.count(i) > 1:
             raise InputError(f"Body {body!r} is in the data twice. Give each body its own label.")
-    for i, body in enumerate(scene.bodies):
+    for i, body in enumerate(scene.tangible):
         if i not in index and not partial:
             raise InputError(
                 f"Body {body!r} is in the graph but not in the data, whose bodies are {bodies}. "

@@ -180,6 +180,8 @@ def _with_outside_causes(mode: Mode) -> Mode:
 
 def _with_correlation(mode: Mode) -> Mode:
     """Raise the correlation of the noise for as long as that raises the evidence."""
+    if mode.model.runs[0].scene.errors is not None:  # earlier runs settled it
+        return mode
     each = [np.clip([z[1:], z[:-1]], -3, 3).reshape(2, -1) for z in residuals(mode)]
     pairs = np.concatenate(each, axis=1)
     now, before = pairs[:, np.isfinite(pairs).all(axis=0)]
@@ -203,7 +205,9 @@ def _with_correlation(mode: Mode) -> Mode:
 def _with_drift_time(mode: Mode) -> Mode:
     """Forces that a graph lacks vary slowly, so the drift keeps the longest plausible memory."""
     scales, run = mode.model.scales, mode.model.runs[0]
-    if scales.exact or mode.bounds(1.0)[0, scales.drift] < _CLEAR / 2:
+    dynamics = mode.model.dynamics[0]
+    least = mode.bounds(1.0)[0, [scales.group[name] for name in dynamics.drift_names]]
+    if scales.exact or run.scene.errors or (least < _CLEAR / 2 * dynamics.drift_sizes).all():
         return mode
     best, stretch = _height(mode), run.duration / (len(run.knots) - 1)
     for stretches in _DRIFT_TIMES:
@@ -217,7 +221,7 @@ def _with_drift_time(mode: Mode) -> Mode:
 def _hopeless(model: StateSpaceModel, fit: Fit) -> bool:
     """Whether it is off throughout, even with much given up. No one mistake explains that."""
     given_up = np.concatenate([run.outside.ravel() for run in model.runs]).mean()
-    noise = model.scales.group["noise"]
+    noise = model.scales.noises[0]
     too_noisy = fit.sds[noise] > _NOISY * model.scales.cautious(model.runs)[noise]
     return bool(too_noisy and given_up > _GIVEN_UP)
 

@@ -25,6 +25,7 @@ from scmdyn.inference.refinement import refined
 from scmdyn.inference.solids import refined_solids
 from scmdyn.model.draws import Draws
 from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.initial_state import check_equations
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, model_of
@@ -89,8 +90,10 @@ class Abduction:
         knots = sum(len(run.knots) for run in runs) if self.refine else 0
         numbers = (knots * runs[0].seen[0].size + len(runs) * len(Prior(scene))) * self.draws
         check_room(numbers, "Ask for fewer draws, or take fewer episodes at a time.")
-        Scales(runs[:1], self.noise, self.model_error)
         engine_for(scene)
+        Scales(runs[:1], self.noise, self.model_error)
+        if scene.has_equations:
+            check_equations(runs[0])
 
     def _readings(self, runs: Sequence[Run]) -> list[tuple[Gaussian | None, str]]:
         if self.encoder is None:

@@ -36,7 +36,8 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
     masses = np.isin(prior.column, run.scene.of_bodies("mass"))
     sentence = f"{run.label}The run says next to nothing about {_listed(names)}, so "
     if kept.all() or (masses.any() and kept[masses].all()):
-        cure = "Use a run in which the bodies collide, or declare the values that you know."
+        richer = "the bodies collide" if run.scene.tangible else "more happens, or more is measured"
+        cure = f"Use a run in which {richer}, or declare the values that you know."
         return Diagnostics((f"{sentence}the answer rests on the prior. {cure}",))
     return Diagnostics((), (f"{sentence}a forecast that depends on that rests on the prior.",))
 

@@ -1,6 +1,6 @@
 """Signs that the declared model cannot produce the data, as sentences."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,10 @@ from scmdyn._arrays import Array
 from scmdyn._formats import moment
 from scmdyn.abduction.evidence import Mode
 from scmdyn.abduction.riccati import solve
+from scmdyn.graph.variables import NeuralRate
 from scmdyn.inference.diagnostics import Spell
 from scmdyn.model.errors import KNEE
 from scmdyn.model.run import MAD, Run
-from scmdyn.model.scales import NOISE_NAMES
 from scmdyn.model.transition import Transition
 
 _WINDOW = 7  # frames, of which most must be far off to be more than a tracker's stray points
@@ -23,6 +23,8 @@ _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
 # Scales beyond these are no longer small corrections to the equations. That of the drift is for
 # the time in which a body crosses the scene.
 _MOST_KICK, _MOST_DRIFT = 0.2, 0.6
+# A variable's drift, over its spread in a period, and the share of its motion that the drift gives.
+_LARGE_DRIFT, _MOSTLY = 0.25, 0.5
 _ODD_KICK = 0.1  # the least size of one kick that is worth a word
 _CROSSING = 4.0  # the scene's width, in sd of the positions
 _LEANING = 3.0  # log evidence
@@ -38,7 +40,7 @@ def misfits(mode: Mode) -> tuple[list[str], list[str]]:
     problems, notes = [], []
     for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
         own = [*_leaps(run), *_mostly_unexplained(run), *_strays(run, scores)]
-        own += [*_noises(mode, run, scores), *_large_drift(mode, run)]
+        own += [*_noises(mode, run, scores), *_large_drift(mode, run), *_wrong_rates(mode, run)]
         kicks = list(_odd_kicks(mode, run))
         problems += [run.label + sentence for sentence in (*own, *(s for s, bad in kicks if bad))]
         notes += [
@@ -65,7 +67,7 @@ def leaning(mode: Mode, excused: Collection[int] = ()) -> bool:
     scales, linear = mode.model.scales, list(mode.fit.linear)
     if scales.exact:
         return bool(mode.model.correlation)
-    process, sds = [scales.drift, scales.kick], np.tile(np.append(mode.fit.sds, _EXCUSED), (2, 1))
+    process, sds = scales.process, np.tile(np.append(mode.fit.sds, _EXCUSED), (2, 1))
     sds[1, process] *= _TIGHTER
     for index in excused:  # their process noise goes to a further group, whose scale is wide
         groups = linear[index].groups
@@ -157,22 +159,27 @@ def _strays(run: Run, scores: Array) -> Iterator[str]:
         bodies = np.flatnonzero(lasting[frame : frame + _WINDOW].any(axis=0))
         yield (
             f"The model cannot follow {_bodies(run, bodies)} from about t = "
-            f"{moment(run.time[frame])}. Check the tracks there for swapped identities, and the "
-            "graph for a missing wall or contact or a wrong radius."
+            f"{moment(run.time[frame])}. Check the tracks there "
+            + (
+                "for swapped identities, and the graph for a missing wall or contact or a wrong "
+                "radius."
+                if bodies[0] < len(run.scene.tangible)
+                else "for a fault, and the equations for something that they lack."
+            )
         )
 
 
 def _noises(mode: Mode, run: Run, scores: Array) -> Iterator[str]:
     scales = mode.model.scales
-    for field, entries in run.fields.items():
-        name, own = NOISE_NAMES[field], scores[..., entries]
+    for field, name, rows, entries, _ in run.channels:
+        own = scores[:, rows, entries]
         if not np.isfinite(own).any():
             continue
         sd, size = mode.fit.sds[scales.group[name]], np.nanmedian(np.abs(own)) / MAD
-        worst = _bodies(run, [np.argmax(np.nansum(np.minimum(own**2, KNEE**2), axis=(0, 2)))])
+        worst = np.argmax(np.nansum(np.minimum(own**2, KNEE**2), axis=(0, 2)))
         if name not in scales.unknown and size > 1.3 + 3 / np.sqrt(np.isfinite(own).sum()):
             yield (
-                f"The {field} is off by about {sd * size:.2g}, most for {worst}, but the noise was "
+                f"{_off(run, field, sd * size, worst)}, but the noise was "
                 f"given as {sd:.2g}. Leave noise out to have it inferred, or check the graph."
             )
         fresh = sd * np.sqrt(1 - mode.model.correlation**2)
@@ -180,18 +187,47 @@ def _noises(mode: Mode, run: Run, scores: Array) -> Iterator[str]:
         large = fresh > max(rough, 0.003 * spread) or sd > max(rough, 0.02 * spread)
         if name in scales.unknown and large:
             yield (
-                f"The {field} is off by about {sd:.2g}, most for {worst}, though the tracks are "
+                f"{_off(run, field, sd, worst)}, though the tracks are "
                 f"smooth to {run.noise_guess(field):.1g}. Check the graph's known values and "
                 "units, or allow more model_error."
             )
 
 
+def _off(run: Run, field: str, error: float, worst: Any) -> str:
+    if field in run.scene.variables:
+        return f"Variable {field!r} is off by about {error:.2g}"
+    return f"The {field} is off by about {error:.2g}, most for {_bodies(run, [worst])}"
+
+
+def _wrong_rates(mode: Mode, run: Run) -> Iterator[str]:
+    """A variable that has an equation should owe most of its motion to that."""
+    scene, scales = run.scene, mode.model.scales
+    if scales.exact or not scene.variables:
+        return
+    stages, sizes = _disturbances(mode, run)
+    paths = [own.states[..., scene.value] for _, s, own in mode.fit.transitions if s.run is run]
+    learned = {p.ends[0] for p in scene.placed(NeuralRate)}
+    for index, (name, variable) in enumerate(scene.variables.items()):
+        row, drift = len(scene.tangible) + index, mode.fit.sds[scales.group[f"{name}_drift"]]
+        pushes = sizes[:, 0, row] * [s.drift_unit[row, 0] * np.ptp(s.time) for s in stages]
+        moves = [np.ptp(np.log(p[:, row]) if variable._relative else p[:, row]) for p in paths]
+        large = drift > _LARGE_DRIFT * run.magnitudes.drift[index]
+        mostly = np.linalg.norm(pushes) > _MOSTLY * np.linalg.norm(moves)
+        if large and mostly and (variable.rate is not None or row in learned):
+            yield (
+                f"The rate of {name!r} explains little of how it moves. Check that equation, its "
+                "units, and the priors of its parameters."
+            )
+
+
 def _large_drift(mode: Mode, run: Run) -> Iterator[str]:
     scales = mode.model.scales
-    if scales.exact:
+    if scales.exact or not run.scene.tangible:
         return
     share = min(_CROSSING * run.extent / (run.speed * run.duration), 1.0)
-    drifts = np.sqrt(np.square(_disturbances(mode, run)[1][:, 0]).mean(axis=0))
+    drifts = np.sqrt(
+        np.square(_disturbances(mode, run)[1][:, 0, : len(run.scene.tangible)]).mean(axis=0)
+    )
     if drifts.max() * np.sqrt(share) > _MOST_DRIFT:
         yield (
             "A force that the graph does not explain acts throughout, most on "
@@ -203,7 +239,7 @@ def _large_drift(mode: Mode, run: Run) -> Iterator[str]:
 def _odd_kicks(mode: Mode, run: Run) -> Iterator[tuple[str, bool]]:
     """The impact that departs most, and whether that is a fault of the graph."""
     scales = mode.model.scales
-    if scales.exact:
+    if scales.exact or not run.scene.contacts:
         return
     stages, sizes = _disturbances(mode, run)
     kicks, sd = sizes[:, 1], mode.fit.sds[scales.kick]
@@ -221,6 +257,7 @@ def _odd_kicks(mode: Mode, run: Run) -> Iterator[tuple[str, bool]]:
         yield sentence, bool(throughout or struck < 40)
 
 
-def _bodies(run: Run, indices: Iterable[Any]) -> str:
+def _bodies(run: Run, indices: Any) -> str:
     names = [repr(run.scene.bodies[index]) for index in indices]
-    return f"body {names[0]}" if len(names) == 1 else f"the bodies {', '.join(names)}"
+    kind = "the bodies " * (not run.scene.variables)
+    return run.scene.named(indices[0]) if len(names) == 1 else kind + ", ".join(names)

@@ -38,7 +38,7 @@ class Release(NamedTuple):
 def outliers(mode: Mode) -> tuple[list[Release], int]:
     """The releases that they call for, and the number of outliers that are plain."""
     fit, layout = mode.fit, mode.model.layout
-    if mode.model.scales.exact:
+    if mode.model.scales.exact or not layout.releasable:
         return [], 0
     smoothed, clusters = list(moments(fit.policy)), tangled_units(fit)
     each = [_statistics(stage, own, smoothed[i], fit.sds) for i, stage, own in fit.transitions]

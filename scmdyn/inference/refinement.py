@@ -37,7 +37,7 @@ def refined(
         if explanation is None:
             problem = (
                 f"{model.runs[0].label}The motion could not be integrated near these data. Check "
-                "the units of the graph's springs, masses, forces and lengths against the data's."
+                "the units of the graph's parameters, forces and lengths against the data's."
             )
             return [], Diagnostics((problem,))
         modes, problems, notes = explanation
@@ -71,11 +71,12 @@ def refined(
     (problems if adapted.scales.exact else notes).extend(_correlation(adapted))
     notes += _rivalry(modes, proposal.mode_of(atom))
     notes += [note for run in adapted.runs for note in _left_out(run)]
-    noise = fit.sds[adapted.scales.group["noise"]]
+    first = adapted.runs[0].channels[0]
+    noise = fit.sds[adapted.scales.group[first.noise]]
     return draws, Diagnostics(
         tuple(problems),
         tuple(notes),
-        misfit=float(noise / adapted.runs[0].noise_guess("position")),
+        misfit=float(noise / adapted.runs[0].noise_guess(first.name)),
         pareto_k=np.nan if found is None else found.pareto_k,
         spells=tuple(tuple(spell) for run in adapted.runs for spell in spells(run)),
     )

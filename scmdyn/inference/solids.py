@@ -15,7 +15,8 @@ from scmdyn.graph.scene import Scene
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.inference.solid_errors import gaps_at_rest, misfits
 from scmdyn.model.draws import Draws
-from scmdyn.model.scales import NOISE_NAMES, Scales
+from scmdyn.model.run import NOISE_NAMES
+from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, Shot
 from scmdyn.model.solids import shifted
 from scmdyn.model.stage import Step

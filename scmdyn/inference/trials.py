@@ -14,6 +14,7 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.sinking import sinking_times
 from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.initial_state import InitialState
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
@@ -30,7 +31,7 @@ class Trial(NamedTuple):
 
 
 class Ranks(NamedTuple):
-    """The share of draws below the truth, for each unknown and each `[time, body, axis]`."""
+    """The share of draws below the truth, for each unknown and each `[time, :]` of `_ranked`."""
 
     unknowns: Array
     forecast: Array
@@ -41,10 +42,10 @@ def ranked(trial: Trial) -> Ranks | str:
     """Or the reason why this scene could not be made or asked about."""
     abduction, like, calls, time, seed = trial
     made, true, inferred, asked = np.random.SeedSequence(seed.generate_state(4)).spawn(4)
-    rng, position = np.random.default_rng(made), like.scene.position
+    rng = np.random.default_rng(made)
     truth = _truth(like, Scales([like], abduction.noise, abduction.model_error), rng)
     try:
-        (seen,), impacts, _ = Counterfactual(truth, (), true).predict(like.time, True, rng)
+        (seen,), impacts, *_ = Counterfactual(truth, (), true).predict(like.time, True, rng)
         sunk = sinking_times(like.scene, impacts, 1) <= like.time[:, None]
         measured = np.isfinite(like.seen)
         measured = (measured | (like.sunk[..., None] & measured.any(axis=0))) & ~sunk[..., None]
@@ -59,9 +60,16 @@ def ranked(trial: Trial) -> Ranks | str:
         return str(error)
     return Ranks(
         _rank(draws.unknowns, truth.unknowns[0], rng),
-        _rank(forecast[..., position], target[..., position], rng),
+        _rank(_ranked(like, forecast), _ranked(like, target), rng),
         diagnostics.ok,
     )
+
+
+def _ranked(run: Run, states: Array) -> Array:
+    """`[..., time, :]`: the bodies' positions, and then the variables."""
+    scene, count = run.scene, len(run.scene.tangible)
+    positions = states[..., :count, scene.position].reshape(*states.shape[:-2], -1)
+    return np.concatenate([positions, states[..., count:, scene.value]], axis=-1)
 
 
 def _truth(like: Run, scales: Scales, rng: np.random.Generator) -> Draws:
@@ -71,10 +79,11 @@ def _truth(like: Run, scales: Scales, rng: np.random.Generator) -> Draws:
     start = initial.guess + np.hypot(initial.doubt, _JITTER) * rng.standard_normal(
         (1, len(initial))
     )
+    start[:, initial.of_variables] = rng.standard_normal(start[:, initial.of_variables].shape)
     sds = scales.named(scales.sds(rng.standard_normal((1, len(scales.unknown)))))
     sds |= {name: np.array([sd]) for name, sd in scales.guesses(like).items()}
     shape = (1, len(like.knots) - 1, 2, len(scene.bodies), scene.freedoms)
-    sizes = np.concatenate([sds["drift"], sds["model_error"]])[:, None, None]
+    sizes = Dynamics(like).process_sds(sds)[0]
     return Draws(
         like,
         unknowns,

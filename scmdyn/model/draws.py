@@ -13,9 +13,10 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelled_values
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import Errors
 from scmdyn.model.dynamics import Dynamics
-from scmdyn.model.run import Run
-from scmdyn.model.scales import NOISE_NAMES, Learned, Scales
+from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.scales import Learned, Scales
 from scmdyn.model.solids import SolidDynamics
 
 _RUN_TO_RUN = 0.3  # the sd of the log of the model's error between runs of the same objects
@@ -96,6 +97,21 @@ class Draws:
         )
 
     @property
+    def errors(self) -> Errors | None:
+        """What a later run of variables takes from these."""
+        run, unknown = self.run, self.scale_priors.unknown
+        names = [f"{name}_{kind}" for name in run.scene.variables for kind in ("noise", "drift")]
+        logs = {name: np.log(self.scales[name]) for name in names if name in unknown}
+        scales = {
+            k: (math.exp(v.mean()), math.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()
+        }
+        stretch = (
+            run.scene.errors.stretch if run.scene.errors else run.duration / (len(run.knots) - 1)
+        )
+        own = float(self.correlation), run.frame_time, stretch, float(self.drift_time)
+        return Errors(scales, *own) if run.scene.variables else None
+
+    @property
     def chains(self) -> int:
         """The sampler's four, merged where the draws do not divide among them."""
         return math.gcd(len(self), 4)
@@ -116,7 +132,8 @@ def labelled_draws(
     first = labelled_states(scene, states, dims)
     data = labelled_values(scene, values, dims)
     data.update(first.rename({name: f"initial_{name}" for name in first.data_vars}))
-    for name in dict.fromkeys(name for draws in runs for name in draws.scales):
+    idle = () if scene.tangible else ("drift", "model_error")
+    for name in dict.fromkeys(name for draws in runs for name in draws.scales if name not in idle):
         data[name] = dims, stacked([d.scales.get(name, np.full(len(d), np.nan)) for d in runs])
     data = data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in dims[:2]})
     return over_episodes(data, [draws.run.episode for draws in runs], episodes)

@@ -1,6 +1,6 @@
 """The equations of one run, with the process noise in their units."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,9 @@ class Dynamics:
     A stretch's `disturbance[draw, 2, body, freedom]` holds its drift and its kick, both as pure
     numbers. Drifts of sd s change a velocity by about s × the run's typical speed over the whole
     run. A kick of size s adds s × the impulse at each impact.
+
+    A variable's drift is in its own units. Drifts of sd s make it walk at random, by s √t in the
+    time t, whatever the run. So one run can tell that of another.
     """
 
     def __init__(self, run: Run) -> None:
@@ -33,7 +36,10 @@ class Dynamics:
         self.shape = (2, len(scene.bodies), scene.freedoms)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
         #: Engines are given times from here, as a large clock would round those of impacts.
-        self.origin = 0.0 if scene.routes or scene.placed(Force) else float(run.time[0])
+        timed = scene.routes or scene.placed(Force) or scene.has_equations
+        self.origin = 0.0 if timed else float(run.time[0])
+        #: The name of the scale of each body's drift.
+        self.drift_names = ["drift"] * len(scene.tangible) + [f"{k}_drift" for k in scene.variables]
         self._engines: dict[Hashable, Engine] = {}
         self._geometries: dict[Hashable, Geometry] = {}
         self._scenes: dict[Hashable, Scene] = {}
@@ -47,6 +53,21 @@ class Dynamics:
     def ends(self) -> Array:
         """`[contact, 2]`, of which the first is a body."""
         return np.array([c.ends for c in self.run.scene.contacts], np.intp).reshape(-1, 2)
+
+    @cached_property
+    def drift_sizes(self) -> Array:
+        """A large drift for each body."""
+        of_variables = self.run.magnitudes.drift if self.run.scene.variables else np.zeros(0)
+        return np.append(np.ones(len(self.run.scene.tangible)), of_variables)
+
+    def process_sds(self, scales: Mapping[str, Array]) -> Array:
+        """`[draw, 2, body, 1]`: the sd of a `disturbance`, from each scale's draws."""
+        drifts = np.stack([scales[name] for name in self.drift_names], axis=-1)
+        return np.stack(np.broadcast_arrays(drifts, scales["model_error"][:, None]), 1)[..., None]
+
+    def of_draws(self, rows: Array) -> "Dynamics":
+        """For a call that moves those draws alone."""
+        return self
 
     def initial_state(self, frame: int = 0, bodies: Array | None = None) -> InitialState:
         key = frame, None if bodies is None else bodies.tobytes()
@@ -82,7 +103,11 @@ class Dynamics:
             steady += (
                 2 * drift_time * (1 + drift_time / duration * np.expm1(-duration / drift_time))
             )
-        return self._rates / np.sqrt(duration * steady)
+        unit, scene = self._rates / np.sqrt(duration * steady), self.run.scene
+        if scene.variables:
+            unit = np.tile(unit, (len(scene.bodies), 1))
+            unit[scene.variable_rows] = np.eye(scene.freedoms)[0] / np.sqrt(span + 2 * drift_time)
+        return unit
 
     def forcing(
         self, disturbance: Array, span: float, drift_time: float, fresh: Array | None = None
@@ -151,7 +176,8 @@ class Dynamics:
         back from later frames finds it.
         """
         run, values = self.run, values.copy()
-        scene, flip = self.cast(run.scene, 0), np.repeat([1.0, -1.0], run.scene.freedoms)
+        variables = np.arange(len(run.scene.bodies)) >= len(run.scene.tangible)  # they stand still
+        scene, flip = self.cast(run.scene, 0, variables), np.repeat([1.0, -1.0], run.scene.freedoms)
         bounces, grips = self._contact_columns
         values[:, bounces] = 1 / np.maximum(values[:, bounces], _LEAST_BOUNCE)
         values[:, grips] = 0.0

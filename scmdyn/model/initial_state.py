@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.engines.equations.code import check_finite
+from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
@@ -13,6 +15,8 @@ from scmdyn.model.run import Run
 
 LINE = 4  # frames in a line through the data
 _BREADTH = 2.0  # the prior's sd, in typical sizes
+_TRIED = 16  # draws
+_FARTHEST = 6.5  # prior sd. A table of quantiles is flat soon after.
 
 
 class InitialState:
@@ -21,12 +25,14 @@ class InitialState:
     It is that of all bodies at a run's first frame, and the prior is centred on rest where each is
     first seen. Or it is that of some `bodies` at a later `frame`, after an outside cause, and is
     centred on the way that they go on. `guess` and `doubt` are the mean and sd of the scores that
-    a line through the next frames gives, and `bodies` says whose each score is.
+    a line through the next frames gives, and `bodies` says whose each score is. The last
+    scores are those of the variables, which have the priors that the graph declares.
     """
 
     def __init__(self, run: Run, frame: int = 0, bodies: Array | None = None) -> None:
         scene, self._run, self._time = run.scene, run, run.time[frame]
-        own = np.ones(len(scene.bodies), bool) if bodies is None else bodies
+        own = np.arange(len(scene.bodies)) < len(scene.tangible) if bodies is None else bodies
+        self.variables = FirstValues(scene) if scene.variables else None
         self._scene = scene.without(bodies=np.flatnonzero(~(own & run.present[frame])).tolist())
         self._geometry = Geometry(self._scene)
         line, errors = state_on_line(run, frame)
@@ -37,21 +43,37 @@ class InitialState:
             self._centre += self._rolling(line[:, scene.velocity])
         directions = self._directions(line, errors, own, creeping_speeds(run, frame))
         self.bodies = np.abs(directions).sum(axis=-1).argmax(axis=-1)
-        self._basis = directions.reshape(len(directions), -1)
+        self._basis = directions.reshape(len(directions), line.size)
         weighted = self._basis / errors.ravel()
-        precision = np.eye(len(self)) + weighted @ weighted.T
+        precision = np.eye(len(directions)) + weighted @ weighted.T
         self.guess = np.linalg.solve(precision, weighted @ ((line - self._centre) / errors).ravel())
         self.doubt = precision.diagonal() ** -0.5
+        if self.variables is not None:
+            guess, doubt = _first_values(run, self.variables)
+            self.bodies = np.append(self.bodies, self.variables.rows).astype(np.intp)
+            self.guess, self.doubt = np.append(self.guess, guess), np.append(self.doubt, doubt)
 
     def __len__(self) -> int:
-        return len(self._basis)
+        return len(self.guess)
+
+    @property
+    def of_variables(self) -> slice:
+        """Among the scores."""
+        return slice(len(self._basis), None)
 
     def state(self, values: Array, scores: Array) -> Array:
-        state = self._centre + (scores @ self._basis).reshape(-1, *self._centre.shape)
-        return self.settle(values, state)
+        change = scores[:, : len(self._basis)] @ self._basis
+        state = self._centre + change.reshape(-1, *self._centre.shape)
+        state = self.settle(values, state) if len(self._basis) else state
+        if self.variables is not None:
+            self.variables.fill(state, scores[:, self.of_variables])
+        return state
 
     def scores_of(self, state: Array) -> Array:
-        return np.nan_to_num(state - self._centre).reshape(len(state), -1) @ self._inverse
+        scores = np.nan_to_num(state - self._centre).reshape(len(state), -1) @ self._inverse
+        if self.variables is None:
+            return scores
+        return np.hstack([scores, self.variables.scores_in(np.nan_to_num(state))])
 
     def settle(self, values: Array, state: Array) -> Array:
         """The nearest state in which rods hold and nothing overlaps."""
@@ -68,7 +90,7 @@ class InitialState:
         """The gaps at the centre. None is relied on if a size, a place or a turn could close it."""
         scene, run = self._scene, self._run
         shaping = [
-            scene.of_bodies("radius"),
+            scene.of_bodies("radius")[: len(scene.tangible)],
             *(c for p in scene.fixtures for c in p.roles.values()),
         ]
         if scene.rigid or (Prior(scene).source[np.concatenate(shaping)] >= 0).any():
@@ -134,6 +156,27 @@ class InitialState:
         rates = scene.rolling / scene.radii(self._run.typical_values)
         states[..., scene.angular_velocity][..., : scene.axes] = velocity * rates[:, None]
         return states
+
+
+def check_equations(run: Run) -> None:
+    """Refuse a function that is NaN at the run's start, whatever the priors draw."""
+    rng, initial = np.random.default_rng(0), InitialState(run)
+    values = Prior(run.scene).sample(_TRIED, rng)
+    scores = initial.guess + initial.doubt * rng.standard_normal((_TRIED, len(initial)))
+    check_finite(run.scene, values, initial.state(values, scores), run.time[0])
+
+
+def _first_values(run: Run, prior: FirstValues) -> tuple[Array, Array]:
+    """The mean and sd of the variables' scores, given the first frame alone."""
+    scene, seen = run.scene, run.seen[0]
+    noise = np.zeros(seen.shape)
+    for channel in run.channels:
+        size = seen[channel.rows, channel.entries] if channel.relative else 1.0
+        noise[channel.rows, channel.entries] = run.noise_guess(channel.name) * size
+    low, middle, high = prior.scores_in(np.nan_to_num([seen - noise, seen, seen + noise]))
+    variance = np.square((high - low) / 2)
+    kept = np.isfinite(seen[prior.rows, scene.value]) / (1 + variance)
+    return np.clip(kept * middle, -_FARTHEST, _FARTHEST), np.sqrt(1 - kept)
 
 
 def _each(marked: Array) -> Array:

@@ -3,14 +3,14 @@
 Errors in neighbouring frames may be correlated, as a first-order autoregression.
 """
 
-from math import pi
+from math import log, pi
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._compiling import cached
 from scmdyn.model.run import Run
-from scmdyn.model.scales import NOISE_NAMES, Scales
+from scmdyn.model.scales import Scales
 from scmdyn.model.stage import Residuals
 
 
@@ -37,14 +37,16 @@ class Measurement:
         counted[: first - origin] = False
         frame, self.body, self.entry = np.nonzero(counted)
         self.frame = origin + frame
-        groups = np.zeros(seen.shape[-1], np.intp)
-        for name, entries in run.fields.items():
-            groups[entries] = scales.group[NOISE_NAMES[name]]
+        groups, sizes = np.zeros(seen.shape[1:], np.intp), run.entry_sizes.copy()
+        for name, noise, rows, entries, _ in run.channels:
+            groups[rows, entries], sizes[rows, entries] = scales.group[noise], run.sizes[name]
         #: The group in `Scales` of each number's noise, and the sd of its error over that noise.
-        self.group, self.relative = groups[self.entry], relative[counted]
+        self.group, self.relative = groups[self.body, self.entry], relative[counted]
         self.residuals = Residuals(
-            self.group, run.scene.units[self.body], run.state_sizes[self.entry]
+            self.group, run.scene.units[self.body], sizes[self.body, self.entry]
         )
+        self._logged = run.scene.relative[self.body]
+        seen = np.log(seen, where=run.scene.relative[:, None], out=seen.copy())
         self._places = np.flatnonzero(counted)
         self._earlier = self._places - seen[0].size * (frame > 0)
         self._seen = np.nan_to_num(seen).ravel()
@@ -56,10 +58,15 @@ class Measurement:
             self._kept = carried * self.relative / relative.ravel()[self._earlier]
             #: The sd of what is new in each error, over its variable's noise.
             self.shrink = np.sqrt(1 - carried**2) * self.relative
-        self.log_norm = -float(np.log(self.shrink).sum())
+        self.log_norm = -float(np.log(self.shrink).sum() + self.log_jacobians.sum())
 
     def __len__(self) -> int:
         return len(self._places)
+
+    @property
+    def log_jacobians(self) -> Array:
+        """A log-normal error's density in the number itself is that in its log, over the number."""
+        return self._seen[self._places] * self._logged
 
     def errors(self, states: Array) -> Array:
         """`[draw, number]`: what the states say less what was seen."""
@@ -74,7 +81,7 @@ class Measurement:
 
     def _whitened(self, states: Array, kept: Array, shrink: Array, room: int) -> Array:
         flat = np.ascontiguousarray(states).reshape(len(states), -1)
-        places = self._places, self._earlier, self._periodic
+        places = self._places, self._earlier, self._periodic, self._logged
         return _whitened(flat, self._seen, *places, kept, shrink, room)
 
 
@@ -85,6 +92,7 @@ def _whitened(
     places: Array,
     earlier: Array,
     periodic: Array,
+    logged: Array,
     kept: Array,
     shrink: Array,
     room: int,
@@ -92,9 +100,11 @@ def _whitened(
     found = np.empty((len(states), room + len(places)))
     for draw in range(len(states)):
         for i in range(len(places)):
-            error, before = states[draw, places[i]] - seen[places[i]], 0.0
+            now, before = states[draw, places[i]], 0.0
+            error = (log(now) if logged[i] else now) - seen[places[i]]
             if kept[i]:
-                before = states[draw, earlier[i]] - seen[earlier[i]]
+                before = states[draw, earlier[i]]
+                before = (log(before) if logged[i] else before) - seen[earlier[i]]
             if periodic[i]:
                 error -= 2 * pi * np.rint(error / (2 * pi))
                 before -= 2 * pi * np.rint(before / (2 * pi))

@@ -8,10 +8,12 @@ import numpy as np
 import xarray as xr
 
 from scmdyn._errors import InputError
+from scmdyn._formats import moment
 from scmdyn.graph.parts import Wall
 from scmdyn.graph.prior import Prior
+from scmdyn.graph.records import along_runs, check_positive, signals_of, warn_of_unused
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time, without_routed
+from scmdyn.graph.tracks import UNMEASURED, align, check_run, checked_time, without_routed
 from scmdyn.model.clock import PLAIN, Jump, clock_jumps, repeated_frames, were_inserted
 from scmdyn.model.run import Run, label
 from scmdyn.model.wobble import with_wobble
@@ -26,13 +28,15 @@ def runs_of(
 
     If `rejected` is given, an episode that cannot be used is put there, unless none can.
     """
-    axes_of(data)
+    check_run(scene, data)
     if "time" not in data.coords:
         raise InputError("The run has no time coordinate. Add one with .assign_coords(time=...).")
     time = checked_time(data["time"].values, 3)
     data = data.drop_vars([name for name in data.data_vars if data[name].attrs.get(UNMEASURED)])
-    data = data.drop_vars("roll", errors="ignore")  # which nothing sees from above
-    if "episode" not in data["position"].dims:
+    if scene.tangible:
+        data = data.drop_vars("roll", errors="ignore")  # which nothing sees from above
+    warn_of_unused(scene, data)
+    if "episode" not in along_runs(data):
         own = data["episode"].item() if "episode" in data.coords else None
         run = _checked(Run(scene.of_episode(own), time, *align(scene, data)))
         return [_as_tracked(run, data)]
@@ -60,8 +64,26 @@ def runs_of(
 
 def _as_tracked(run: Run, data: xr.Dataset, **place: int) -> Run:
     """With what there is to know about the tracker's clock and errors."""
-    run = _with_sd(run, data.isel(place)) if "position_sd" in data else run
-    return with_wobble(with_true_clock(run))
+    run = _with_inputs(run, data.isel(place)) if run.scene.inputs else run
+    run = _with_sd(run, data.isel(place)) if "position_sd" in data and run.scene.tangible else run
+    return run if run.scene.has_equations else with_wobble(with_true_clock(run))
+
+
+def _with_inputs(run: Run, data: xr.Dataset) -> Run:
+    """A frame that holds nothing is left out, as episodes with times of their own have many."""
+    signals = signals_of(run.scene, data)
+    used = np.isfinite(run.seen).any(axis=(1, 2)) | bool(run.scene.tangible)
+    for name in signals:
+        used |= np.isfinite(data[name].broadcast_like(data["time"]).values.astype(float))
+    time = run.time[used]
+    for name, signal in signals.items():
+        for lacking in time[~signal.known(time)][:1]:
+            raise InputError(
+                f"The input {name!r} has no value at t = {moment(lacking)}, nor on both sides of "
+                "it. Fill it in, or cut the run to where it was recorded."
+            )
+    scene = replace(run.scene, signals=signals)
+    return replace(run, scene=scene, time=time, seen=run.seen[used], present=run.present[used])
 
 
 def _with_sd(run: Run, data: xr.Dataset) -> Run:
@@ -81,11 +103,16 @@ def _with_sd(run: Run, data: xr.Dataset) -> Run:
 
 
 def _checked(run: Run) -> Run:
+    check_positive(run.scene, run.time, run.seen)
+    if not run.scene.tangible:
+        if not np.isfinite(run.seen).any():
+            raise InputError("No variable has a value in any frame. Give some measurements.")
+        return run
     located: Any = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
     if located.any(axis=1).sum() < 3:
         raise InputError("Fewer than three frames hold a position. Give at least three.")
     entries = (np.diff(run.present, axis=0, prepend=False) & run.present).sum(axis=0)
-    for body, count, entered in zip(run.scene.bodies, located.sum(0), entries, strict=True):
+    for body, count, entered in zip(run.scene.tangible, located.sum(0), entries, strict=False):
         if entered and not count:
             raise InputError(
                 f"Body {body!r} is not seen in any frame. Add its track, or mark it as absent "
@@ -136,7 +163,7 @@ def with_true_clock(run: Run) -> Run:
 
 def dropped_frames(run: Run, least: float) -> list[Jump]:
     """The gaps that the run's clock still lacks frames in, by at least that many sds."""
-    if run.scene.routes:  # a route is on the data's clock, and would have to move with it
+    if run.scene.routes or run.scene.has_equations:  # which keep to the data's clock
         return []
     position = run.seen[..., run.scene.position] / run.noise_guess("position")
     return clock_jumps(run.taken(run.time), position, least)

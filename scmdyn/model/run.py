@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import left_by_sinking
+from scmdyn.graph.subscenes import without_variables
 from scmdyn.graph.tracks import field_slices
+from scmdyn.model.magnitudes import Magnitudes, magnitudes_of
 
 MAD = 0.6745  # the median size of a standard normal
 _STRETCH, _LONGEST_STRETCH = 10, 50  # frames
@@ -21,8 +23,30 @@ _WITH_VELOCITIES = 0.4
 _HELD = 5  # of the frames in which a tracker holds a position, one in this many counts
 _ENOUGH = 50  # points, to tell the noise from
 _SIZES = ("radius", "duration", "frame_time", "extent", "speed", "spin", "rough_noise")
+# A run of variables has this many stretches, or more if it is long, up to a number that is quick.
+_FEWEST_STRETCHES, _LONG_STRETCH, _MOST_STRETCHES = 20, 25, 500
 #: The least noise, as a share of a variable's size. Engines' own errors stay well below it.
 LEAST_NOISE = 3e-5
+NOISE_NAMES = {
+    "position": "noise",
+    "angle": "angle_noise",
+    "orientation": "orientation_noise",
+    "velocity": "velocity_noise",
+    "angular_velocity": "angular_velocity_noise",
+}
+
+
+class Channel(NamedTuple):
+    """Something that was measured, with the name of its `noise`: a variable, or a field of bodies.
+
+    It lies in `state[rows, entries]`. The errors of a `relative` one are in its logarithm.
+    """
+
+    name: str
+    noise: str
+    rows: slice
+    entries: slice
+    relative: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +76,18 @@ class Run:
         """With other fields, but the same typical sizes, so that scales keep their meaning."""
         other = replace(self, **fields)
         vars(other).update({name: getattr(self, name) for name in _SIZES})
+        if self.scene.variables:
+            vars(other)["magnitudes"] = self.magnitudes
         return other
+
+    @cached_property
+    def without_variables(self) -> "Run":
+        """The tracks of the bodies alone, if there are any."""
+        scene, count = self.scene, len(self.scene.tangible)
+        if not (scene.variables and count):
+            return self
+        tracks = self.seen[:, :count], self.present[:, :count]
+        return Run(without_variables(scene), self.time, *tracks, self.episode)
 
     @property
     def label(self) -> str:
@@ -60,9 +95,24 @@ class Run:
 
     @cached_property
     def fields(self) -> dict[str, slice]:
-        """The variables that were measured. Each has its own noise."""
-        slices = field_slices(self.scene)
-        return {name: at for name, at in slices.items() if np.isfinite(self.seen[..., at]).any()}
+        """The fields of the bodies that were measured."""
+        seen, slices = self.seen[:, : len(self.scene.tangible)], field_slices(self.scene)
+        return {name: at for name, at in slices.items() if np.isfinite(seen[..., at]).any()}
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        scene, bodies = self.scene, slice(len(self.scene.tangible))
+        found = [Channel(k, NOISE_NAMES[k], bodies, at) for k, at in self.fields.items()]
+        value = slice(scene.value, scene.value + 1)
+        for row, (name, variable) in enumerate(scene.variables.items(), bodies.stop):
+            if np.isfinite(self.seen[:, row, value]).any():
+                own = slice(row, row + 1)
+                found.append(Channel(str(name), f"{name}_noise", own, value, variable._relative))
+        return found
+
+    @cached_property
+    def magnitudes(self) -> Magnitudes:
+        return magnitudes_of(self.scene, self.time, self.seen)
 
     @cached_property
     def typical_values(self) -> Array:
@@ -72,7 +122,9 @@ class Run:
 
     @cached_property
     def radius(self) -> float:
-        return float(np.median(self.scene.radii(self.typical_values)))
+        """With no bodies, this and the other lengths stand for nothing."""
+        radii = self.scene.radii(self.typical_values)[: len(self.scene.tangible)]
+        return float(np.median(radii)) if len(radii) else 1.0
 
     @cached_property
     def duration(self) -> float:
@@ -98,6 +150,8 @@ class Run:
     @cached_property
     def extent(self) -> float:
         """The spread of the positions along an axis, and at least a radius."""
+        if not self.scene.tangible:
+            return self.radius
         position = self.seen[..., self.scene.position]
         spread = np.sqrt(np.nanmean(np.nanvar(position.reshape(-1, self.scene.axes), axis=0)))
         return max(float(spread), self.radius)
@@ -114,13 +168,18 @@ class Run:
 
     @cached_property
     def sizes(self) -> dict[str, float]:
-        """How large each variable typically is."""
-        return {
-            "position": self.extent,
-            "orientation" if self.scene.rigid else "angle": 1.0,
-            "velocity": self.speed,
-            "angular_velocity": self.spin,
-        } | ({"roll": self.spin} if self.scene.rolls else {})
+        """How large each field and each variable typically is, in the units of its errors."""
+        spreads = self.magnitudes.spread.tolist() if self.scene.variables else []
+        return (
+            {
+                "position": self.extent,
+                "orientation" if self.scene.rigid else "angle": 1.0,
+                "velocity": self.speed,
+                "angular_velocity": self.spin,
+            }
+            | ({"roll": self.spin} if self.scene.rolls else {})
+            | dict(zip(map(str, self.scene.variables), spreads, strict=True))
+        )
 
     @cached_property
     def state_sizes(self) -> Array:
@@ -128,9 +187,17 @@ class Run:
         return np.repeat(list(self.sizes.values())[:4], [self.scene.axes, self.scene.spins] * 2)
 
     @cached_property
+    def entry_sizes(self) -> Array:
+        """`[body, :]`: `state_sizes` for each body, and each variable's own size."""
+        sizes = np.tile(self.state_sizes, (len(self.scene.bodies), 1))
+        if self.scene.variables:
+            sizes[self.scene.variable_rows] = self.magnitudes.size[:, None]
+        return sizes
+
+    @cached_property
     def rough_noise(self) -> dict[str, float]:
         """Each variable's noise, from each point's distance to the cubic through its neighbours."""
-        rough = {name: self._roughness(at, self.sizes[name]) for name, at in self.fields.items()}
+        rough = {channel.name: self._roughness(channel) for channel in self.channels}
         if self.position_sd is not None:  # a tracker's errors can be smooth
             rough["position"] = max(rough["position"], float(np.nanmedian(self.position_sd)))
         return rough
@@ -145,7 +212,7 @@ class Run:
 
     def noise_guess(self, name: str) -> float:
         """`rough_noise`, and above zero even for exact data."""
-        return max(self.rough_noise[name], LEAST_NOISE * self.sizes[name])
+        return max(self.rough_noise.get(name, 0.0), LEAST_NOISE * self.sizes[name])
 
     @cached_property
     def knots(self) -> Array:
@@ -153,13 +220,29 @@ class Run:
         if self.splits is not None:
             return self.splits
         steps = len(self.time) - 1
+        changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
+        count = self._stretches(steps) if self.scene.tangible else self._even_stretches(steps)
+        if self.scene.errors is not None:  # a drift means what it did only if it lasts as long
+            count = int(np.clip(round(self.duration / self.scene.errors.stretch), 1, steps))
+        return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)
+
+    @cached_property
+    def stride(self) -> int:
+        """The frames in each stretch of a forecast that runs on."""
+        errors = self.scene.errors
+        frames = errors.stretch / self.frame_time if errors else np.mean(np.diff(self.knots))
+        return max(round(frames), 1)
+
+    @staticmethod
+    def _even_stretches(steps: int) -> int:
+        return min(max(steps // _LONG_STRETCH, _FEWEST_STRETCHES), _MOST_STRETCHES, steps)
+
+    def _stretches(self, steps: int) -> int:
         # At a high frame rate, a stretch lasts until a body has moved by about its radius.
         frames = np.clip(self.radius / (self.speed * self.frame_time), _STRETCH, _LONGEST_STRETCH)
         if "velocity" in self.fields and not self.scene.rigid:
             frames *= _WITH_VELOCITIES
-        count = max(round(steps / frames), min(steps // 3, _STRETCH), 1)
-        changes = np.flatnonzero((self.present[1:] != self.present[:-1]).any(axis=1)) + 1
-        return np.union1d(np.linspace(0, steps, count + 1).round().astype(int), changes)
+        return max(round(steps / frames), min(steps // 3, _STRETCH), 1)
 
     @cached_property
     def outside(self) -> Array:
@@ -193,7 +276,7 @@ class Run:
         measurement, and would make the noise seem small.
         """
         held = np.zeros(self.present.shape, bool)
-        if self.rough_noise["position"] > LEAST_NOISE * self.extent:
+        if self.scene.tangible and self.rough_noise["position"] > LEAST_NOISE * self.extent:
             same = (np.diff(self.seen[..., self.scene.position], axis=0) == 0).all(axis=-1)
             held[2:-1] = same[:-2] & same[1:-1] & same[2:]
             held[::_HELD] = False
@@ -209,9 +292,9 @@ class Run:
         """`present`, but that sinking is left to the equations, so that it can go otherwise."""
         return self.present | self.sunk if self.scene.sinks else self.present
 
-    def _tracks(self, entries: slice) -> list[tuple[Array, Array]]:
+    def _tracks(self, entries: slice, rows: slice = slice(None)) -> list[tuple[Array, Array]]:
         """The times and values at which each component of each body was measured."""
-        seen, turns = self.seen[..., entries], self.scene.rigid and entries == self.scene.angle
+        seen, turns = self.seen[:, rows, entries], self.scene.rigid and entries == self.scene.angle
         columns = (unwound(seen) if turns else seen).reshape(len(self.time), -1).T
         time = self.taken(self.time) - self.time[0]
         tracks = [(time[np.isfinite(c)], c[np.isfinite(c)]) for c in columns]
@@ -226,13 +309,17 @@ class Run:
         found = np.concatenate(rates)
         return float(np.sqrt(np.mean(found**2))) if len(found) else 0.0
 
-    def _roughness(self, entries: slice, size: float) -> float:
-        scores = [np.zeros(0)]
+    def _roughness(self, channel: Channel) -> float:
+        scores, entries = [np.zeros(0)], channel.entries
         clock = self.taken(self.time) - self.time[0]
-        relative = self.relative_noise[..., entries].reshape(len(clock), -1).T
-        for (time, track), own in zip(self._tracks(entries), relative, strict=True):
+        relative = self.relative_noise[:, channel.rows, entries].reshape(len(clock), -1).T
+        for (time, track), own in zip(self._tracks(entries, channel.rows), relative, strict=True):
             if len(time) >= 5:
-                columns = time, track, np.interp(time, clock, own)
+                columns = (
+                    time,
+                    np.log(track) if channel.relative else track,
+                    np.interp(time, clock, own),
+                )
                 times, values, sds = (
                     np.lib.stride_tricks.sliding_window_view(a, 5) for a in columns
                 )
@@ -246,7 +333,7 @@ class Run:
         # A position that is held says nothing of the noise, if enough others do.
         if entries == self.scene.position and np.count_nonzero(found) >= _ENOUGH:
             found = found[found > 0]
-        return float(np.median(found)) / MAD if len(found) else 0.01 * size
+        return float(np.median(found)) / MAD if len(found) else 0.01 * self.sizes[channel.name]
 
 
 def label(episode: Hashable | None) -> str:

@@ -17,15 +17,8 @@ from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import SCORES, quantiles
-from scmdyn.model.run import LEAST_NOISE, Run
+from scmdyn.model.run import LEAST_NOISE, NOISE_NAMES, Run
 
-NOISE_NAMES = {
-    "position": "noise",
-    "angle": "angle_noise",
-    "orientation": "orientation_noise",
-    "velocity": "velocity_noise",
-    "angular_velocity": "angular_velocity_noise",
-}
 # Each prior mixes two log-normals, given as (share, median, sd of the log). The first is for data
 # that follow the equations all but exactly, as simulated data do. One impact says little about the
 # size of kicks, so the second matters: pucks on an air table break the balance of momentum by about
@@ -44,6 +37,9 @@ _RIGID = {
 _CAUTIOUS, _CAUTIOUS_SCORE = 0.02, 0.3  # a model error, and the score of one that the user gave
 # A search blurs exact data to this share of a radius, so that an impact's time can be caught.
 _BLUR = 0.01
+# A scale that earlier runs taught has this chance to be quite another, with that sd of its log.
+_CHANGED, _CHANGED_SPREAD = 0.05, 2.5
+_LOUDEST = 3.0  # the most noise of a variable, over its spread in the run
 _SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
 
 
@@ -55,19 +51,29 @@ class Scales:
     """Each scale is a known number or has a prior.
 
     `sds[..., group]` lists a fixed 1, for standard normal scores, and then each scale in the order
-    of `priors`. `drift` and `kick` are the groups of the process noise, and `noises` those of the
-    measurements.
+    of `priors`. `drift` and `kick` are the groups of the bodies' process noise. `drifts` has the
+    variables' too, `process` all of those, and `noises` the groups of the measurements.
     """
 
     def __init__(self, runs: Sequence[Run], noise: Any = None, model_error: Any = None) -> None:
-        self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise)
-        self.default, tables = model_error is None, dict[str, Array]()
+        tables, scene = dict[str, Array](), runs[0].scene
+        self.priors: dict[str, float | Distribution] = _noise_priors(runs, noise, tables)
+        self.default = model_error is None
         for name, parts in (_RIGID if runs[0].scene.rigid else _DEFAULTS).items():
             given = model_error.get(name) if isinstance(model_error, Learned) else model_error
-            if given is None or (name == "shape_error" and given is model_error and given != 0):
+            if not scene.tangible:
+                self.priors[name] = 0.0
+            elif given is None or (name == "shape_error" and given is model_error and given != 0):
                 self.priors[name], tables[name] = _mixture(parts)
             else:
                 self.priors[name] = _checked(given, "model_error")
+        for name, unit in _drift_units(runs).items():
+            if model_error is not None:
+                self.priors[name] = _rescaled(_checked(model_error, "model_error"), unit)
+            elif scene.errors and name in scene.errors.scales:
+                self.priors[name], tables[name] = _carried(*scene.errors.scales[name])
+            else:
+                self.priors[name], tables[name] = _mixture(_DEFAULTS["drift"], unit)
         self._arrange(tables)
 
     @classmethod
@@ -79,16 +85,21 @@ class Scales:
             each = getattr(prior, "component_distribution", None)
             if isinstance(prior, dist.MixtureSameFamily) and isinstance(each, dist.LogNormal):
                 parts = [prior.mixture_distribution.probs, each.loc.exp(), each.scale]
-                tables[name] = _mixture(torch.stack(parts, dim=1).tolist())[1]
+                unit = 1.0 if name in _RIGID else float(parts[1][0])
+                parts[1] = parts[1] / unit
+                tables[name] = _mixture(torch.stack(parts, dim=1).tolist(), unit)[1]
         scales._arrange(tables)
         return scales
 
     def _arrange(self, tables: dict[str, Array]) -> None:
-        #: Whether the equations are taken to hold exactly.
-        self.exact = self.priors["model_error"] == 0
         self.group = {name: 1 + i for i, name in enumerate(self.priors)}
         self.drift, self.kick = self.group["drift"], self.group["model_error"]
-        self.noises = [group for name, group in self.group.items() if name in NOISE_NAMES.values()]
+        self.noises = [group for name, group in self.group.items() if name.endswith("noise")]
+        drifts = [name for name in self.priors if name.endswith("drift") and self.priors[name] != 0]
+        self.drifts = [self.group[name] for name in drifts]
+        self.process = [*self.drifts, self.kick]
+        #: Whether the equations are taken to hold exactly.
+        self.exact = self.priors["model_error"] == 0 and not drifts
         self.unknown = {k: p for k, p in self.priors.items() if isinstance(p, Distribution)}
         for name in self.unknown.keys() - tables:
             tables[name] = quantiles(self.unknown[name], POSITIVE, name)[0]
@@ -123,11 +134,16 @@ class Scales:
         sds = self.sds(np.full(len(self.unknown), _CAUTIOUS_SCORE))
         if self.default:
             sds[[self.drift, self.kick]] = _CAUTIOUS
-        for field, name in NOISE_NAMES.items():
-            guesses = [_blurred(run, field) for run in runs if field in run.fields]
-            if guesses:
-                group = self.group[name]
-                sds[group] = max(*guesses, 0.0 if name in self.unknown else sds[group])
+            for name, unit in _drift_units(runs).items():
+                if not runs[0].scene.errors:
+                    sds[self.group[name]] = _CAUTIOUS * unit
+        blurred: dict[str, list[float]] = {}
+        for run in runs:
+            for channel in run.channels:
+                blurred.setdefault(channel.noise, []).append(_blurred(run, channel.name))
+        for name, guesses in blurred.items():
+            group = self.group[name]
+            sds[group] = max(*guesses, 0.0 if name in self.unknown else sds[group])
         return sds
 
     def scores_of(self, sds: Array) -> Array:
@@ -140,7 +156,7 @@ class Scales:
 
     def guesses(self, run: Run) -> dict[str, float]:
         """The unknown noises, from the roughness of the tracks."""
-        names = {NOISE_NAMES[field]: field for field in run.fields}
+        names = {channel.noise: channel.name for channel in run.channels}
         return {name: run.noise_guess(names[name]) for name in self.unknown if name in names}
 
     def named(self, sds: Array) -> dict[str, Array]:
@@ -148,35 +164,64 @@ class Scales:
 
 
 def _blurred(run: Run, field: str) -> float:
+    if field in run.scene.variables:
+        return max(run.noise_guess(field), _BLUR * run.sizes[field])
     # A measured velocity shows a whole kick at once, which must not look like a stray point.
     share = _CAUTIOUS if field.endswith("velocity") else _BLUR * run.radius / run.extent
     return max(run.noise_guess(field), share * run.sizes[field])
 
 
-def _mixture(parts: Sequence[tuple[float, float, float]]) -> tuple[Distribution, Array]:
-    """A mixture of log-normals, and its quantiles."""
+def _drift_units(runs: Sequence[Run]) -> dict[str, float]:
+    """For the drift of each variable, the scale that a model error of 1 stands for."""
+    names = [f"{name}_drift" for name in runs[0].scene.variables]
+    units = np.median([run.magnitudes.drift for run in runs], axis=0).tolist() if names else []
+    return dict(zip(names, units, strict=True))
+
+
+def _rescaled(prior: float | Distribution, unit: float) -> float | Distribution:
+    if not isinstance(prior, Distribution):
+        return prior * unit
+    return dist.TransformedDistribution(prior, dist.transforms.AffineTransform(0.0, unit))
+
+
+def _carried(median: float, spread: float) -> tuple[Distribution, Array]:
+    return _mixture([(1 - _CHANGED, 1.0, spread), (_CHANGED, 1.0, _CHANGED_SPREAD)], median)
+
+
+def _mixture(
+    parts: Sequence[tuple[float, float, float]], unit: float = 1.0
+) -> tuple[Distribution, Array]:
+    """A mixture of log-normals, whose medians are in that `unit`, and its quantiles."""
     shares, medians, spreads = np.transpose(parts)
     shares, logs = shares / shares.sum(), np.linspace(-18.0, 9.0, 2000)
     scores = ndtri(ndtr((logs[:, None] - np.log(medians)) / spreads) @ shares)
     table = np.exp(np.interp(SCORES, np.nan_to_num(scores, nan=9, posinf=9, neginf=-9), logs))
-    each = dist.LogNormal(_doubles(*np.log(medians)), _doubles(*spreads))
-    return dist.MixtureSameFamily(dist.Categorical(_doubles(*shares)), each), table
+    each = dist.LogNormal(_doubles(*np.log(unit * medians)), _doubles(*spreads))
+    return dist.MixtureSameFamily(dist.Categorical(_doubles(*shares)), each), unit * table
 
 
-def _noise_priors(runs: Sequence[Run], noise: Any) -> dict[str, float | Distribution]:
-    fields = [name for name in NOISE_NAMES if any(name in run.fields for run in runs)]
-    given = noise if isinstance(noise, Mapping) else {"position": noise}
-    for name in given.keys() - fields:
-        raise not_among("measured variable", name, fields)
-    priors = {}
-    for name in fields:
+def _noise_priors(
+    runs: Sequence[Run], noise: Any, tables: dict[str, Array]
+) -> dict[str, float | Distribution]:
+    """One number or prior is that of the positions, or with no bodies that of every variable."""
+    scene = runs[0].scene
+    names = {each.name: each.noise for run in runs for each in run.channels}
+    names = {k: names[k] for k in dict.fromkeys([*NOISE_NAMES, *names]) if k in names}
+    if not isinstance(noise, Mapping):
+        noise = dict.fromkeys(["position"] if scene.tangible else names, noise)
+    for name in noise.keys() - names:
+        raise not_among("measured variable", name, names)
+    priors, taught = dict[str, Any](), scene.errors.scales if scene.errors else {}
+    for name, scale in names.items():
         size = float(np.median([run.sizes[name] for run in runs]))
-        if given.get(name) is None:
-            powers = dist.Uniform(*_doubles(log(LEAST_NOISE * size), log(size)))
-            prior: Any = dist.TransformedDistribution(powers, dist.transforms.ExpTransform())
+        if noise.get(name) is not None:
+            priors[scale] = _checked(noise[name], "noise") or LEAST_NOISE * size
+        elif scale in taught:
+            priors[scale], tables[scale] = _carried(*taught[scale])
         else:
-            prior = _checked(given[name], "noise") or LEAST_NOISE * size
-        priors[NOISE_NAMES[name]] = prior
+            most = size * (_LOUDEST if name in scene.variables else 1.0)
+            powers = dist.Uniform(*_doubles(log(LEAST_NOISE * size), log(most)))
+            priors[scale] = dist.TransformedDistribution(powers, dist.transforms.ExpTransform())
     return priors
 
 

@@ -16,8 +16,8 @@ from scmdyn._arrays import Array
 from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import turned
 from scmdyn.model.measurement import Measurement
-from scmdyn.model.run import Run
-from scmdyn.model.scales import NOISE_NAMES, Scales
+from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.scales import Scales
 from scmdyn.model.solids import (
     PLACE,
     POSE,

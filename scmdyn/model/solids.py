@@ -71,6 +71,9 @@ class SolidDynamics(Dynamics):
         other._off_centre = off_centre
         return other
 
+    def of_draws(self, rows: Array) -> Self:
+        return self if self._off_centre is None else self.unbalanced(self._off_centre[rows])
+
     def speeds(self, state: Array) -> Array:
         """`[..., body]`: that of the fastest point of the rim."""
         return at_the_rim(self.run.scene, state, self.radii)[..., RATES].sum(axis=-1)

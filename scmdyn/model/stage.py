@@ -56,6 +56,7 @@ class Layout(NamedTuple):
     units: int
     event_owners: Array  # [event, 2]
     nudge: float  # the step of a finite difference, in typical sizes
+    releasable: bool  # whether a unit may be left to an outside cause
 
 
 class Residuals(NamedTuple):

@@ -101,11 +101,17 @@ class Start:
         jitter = np.linspace(0, 1, len(vectors))[:, None, None] * np.nan_to_num(errors, posinf=0)
         states, vectors = line + jitter * rng.standard_normal(jitter.shape), vectors.copy()
         vectors[:, self.layout.state] = states.reshape(len(states), -1)
-        return self.rewound(frame, vectors)
+        controls, initial = self.rewound(frame, vectors), self.initial
+        if initial.variables is not None:
+            own, widths = controls[:, : len(initial)], np.linspace(0, 1, len(vectors))[:, None]
+            around = initial.guess + widths * initial.doubt * rng.standard_normal(own.shape)
+            own[:, initial.of_variables] = around[:, initial.of_variables]
+        return controls
 
     def rewound(self, frame: int, vectors: Array) -> Array:
         """Controls `[draw, :]` that lead to about those `vectors` at a later `frame`."""
         values = self.coordinates.values(vectors[:, self.layout.unknowns])
         state = vectors[:, self.layout.state].reshape(len(vectors), *self.run.seen.shape[1:])
-        state = self.dynamics.backwards(frame, values, self.initial.settle(values, state))[:, 0]
+        if self.run.scene.tangible:
+            state = self.dynamics.backwards(frame, values, self.initial.settle(values, state))[:, 0]
         return np.hstack([self.initial.scores_of(state), vectors[:, self.owns]])

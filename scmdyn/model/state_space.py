@@ -20,6 +20,8 @@ from scmdyn.model.transition import Transition
 
 # Engines locate impacts to 1e-12, so derivatives with this step are good to five digits.
 _NUDGE = 1e-7
+# Variables take steps that follow their error, and a change in those must not pass for a slope.
+_NUDGE_OF_VARIABLES = 1e-5
 
 
 class Estimate(NamedTuple):
@@ -61,7 +63,13 @@ class StateSpaceModel:
 
     @classmethod
     def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "StateSpaceModel":
-        return cls(tuple(runs), tuple(map(Dynamics, runs)), scales, pooled)
+        model = cls(tuple(runs), tuple(map(Dynamics, runs)), scales, pooled)
+        if (errors := runs[0].scene.errors) is None:
+            return model
+        correlation = errors.correlation ** (runs[0].frame_time / errors.frame)
+        return replace(
+            model, correlation=correlation, drift_time=errors.drift_time * (not scales.exact)
+        )
 
     @cached_property
     def layout(self) -> Layout:
@@ -70,22 +78,24 @@ class StateSpaceModel:
         remembered = scene.freedoms if self.drift_time else 0
         parts = [
             (np.ones(known), _owners_of_unknowns(dynamics)),
-            (np.tile(run.state_sizes, len(scene.bodies)), scene.units.repeat(run.seen.shape[-1])),
-            (np.ones(remembered * len(scene.bodies)), scene.units.repeat(remembered)),
+            (run.entry_sizes.ravel(), scene.units.repeat(run.seen.shape[-1])),
+            (dynamics.drift_sizes.repeat(remembered), scene.units.repeat(remembered)),
         ]
         sizes, owners = map(np.concatenate, zip(*parts, strict=True))
         of_nodes = np.append(scene.units, np.full(len(scene.nodes) - len(scene.bodies), -1))
         # Far from the origin, rounding would swamp the usual step.
-        farthest = max(np.nanmax(np.abs(each.seen[..., scene.position])) for each in self.runs)
+        farthest = max(np.nan_to_num(np.abs(r.seen[..., scene.position])).max() for r in self.runs)
+        nudge = _NUDGE_OF_VARIABLES if scene.variables else _NUDGE
         return Layout(
             unknowns=slice(0, known),
             state=slice(known, known + run.seen[0].size),
             memory=slice(known + run.seen[0].size, len(sizes)),
             sizes=sizes,
             owners=owners,
+            releasable=not scene.variables,
             units=int(scene.units.max()) + 1,
             event_owners=of_nodes[dynamics.ends],
-            nudge=max(_NUDGE, float(np.sqrt(4 * np.spacing(farthest) / run.extent))),
+            nudge=max(nudge, float(np.sqrt(4 * np.spacing(farthest) / run.extent))),
         )
 
     @cached_property
@@ -143,7 +153,7 @@ class StateSpaceModel:
     @property
     def divisible(self) -> bool:
         """Whether `among` can be used."""
-        return len(self.runs[0].scene.networks) <= 1
+        return len(self.runs[0].scene.networks) <= 1 and not self.runs[0].scene.has_equations
 
     def among(self, units: Array) -> tuple["StateSpaceModel", Array, Array]:
         """The model of some units of one run, and where its bodies and its vector lie in ours."""

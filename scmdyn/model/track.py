@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.model.run import Run
-from scmdyn.model.scales import NOISE_NAMES, Scales
+from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.scales import Scales
 from scmdyn.model.smoothing import smoothed
 from scmdyn.model.solids import OFF_CENTRE, POSE, RATES, at_the_rim
 

@@ -104,14 +104,19 @@ class Transition:
     @cached_property
     def residuals(self) -> Residuals:
         units, (_, bodies, freedoms) = self.run.scene.units, self.dynamics.shape
-        groups = np.repeat([self.scales.drift, self.scales.kick][: self.kinds], bodies * freedoms)
+        drifts = [self.scales.group[name] for name in self.dynamics.drift_names]
+        groups = np.repeat([drifts, [self.scales.kick] * bodies][: self.kinds], freedoms)
+        sizes = np.ones(self.width)
+        sizes[: bodies * freedoms if self.kinds else 0] = self.dynamics.drift_sizes.repeat(
+            freedoms * bool(self.kinds)
+        )
         owners = np.tile(units.repeat(freedoms), self.kinds)
         groups = np.append(groups, np.full(len(self.delayed), self.scales.kick))
         owners = np.append(owners, units[self.delayed])
         if self.released is not None:
             groups = np.append(groups, np.zeros(len(self.released)))
             owners = np.append(owners, units[self.released.bodies])
-        own = Residuals(groups.astype(np.intp), owners, np.ones(self.width))
+        own = Residuals(groups.astype(np.intp), owners, sizes)
         return own.joined(self.measurement.residuals)
 
     @property

@@ -64,30 +64,38 @@ class Observed(TorchDistribution):
     """Measurements of `true[..., time, body, component]`, with an `sd` for each error.
 
     Each error keeps the share `carried[..., time, body, component]` of the one before. A value that
-    is NaN was not measured, and does not count. `periodic` errors are angles.
+    is NaN was not measured, and does not count. `periodic` errors are angles, and
+    `relative` ones are in the logarithm.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.real, 3)
 
-    def __init__(self, true: Tensor, sd: Tensor, carried: Tensor, periodic: bool) -> None:
+    def __init__(
+        self, true: Tensor, sd: Tensor, carried: Tensor, periodic: bool, relative: bool = False
+    ) -> None:
         self.true, self.sd = torch.broadcast_tensors(true, sd)
-        self._carried, self._periodic = carried, periodic
+        self._carried, self._periodic, self._relative = carried, periodic, relative
         super().__init__(self.true.shape[:-3], self.true.shape[-3:], validate_args=False)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shares = torch.rand(self.shape(torch.Size(sample_shape)), dtype=torch.float64)
         errors = torch.from_numpy(errors_at(shares.numpy(), self._carried.numpy()))
-        return (self.true + self.sd * errors).detach()
+        errors = self.sd * errors
+        return (self.true * errors.exp() if self._relative else self.true + errors).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
         seen, shrink = ~value.isnan(), torch.sqrt(1 - self._carried**2)
-        errors = torch.where(seen, self.true - value.nan_to_num(), 0.0)
+        true, value = self.true, value.nan_to_num(1.0)
+        if self._relative:
+            true, value = torch.where(seen, true, 1.0).log(), value.log()
+        errors = torch.where(seen, true - value, 0.0)
         if self._periodic:
             errors = errors - 2 * pi * torch.round(errors / (2 * pi))
         errors = errors / self.sd
         squares = ((errors - self._carried * errors.roll(1, -3)) / shrink).square()
         density = _log_density(squares).nan_to_num(-torch.inf) - (shrink * self.sd).log()
+        density = density - value if self._relative else density
         return torch.where(seen, density, 0.0).sum((-3, -2, -1))
 
 

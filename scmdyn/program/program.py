@@ -15,14 +15,14 @@ from torch import Tensor
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
+from scmdyn.counterfactual.setting import Act, Setting
 from scmdyn.counterfactual.sites import derived, intervenable
-from scmdyn.counterfactual.twin_rollout import Act, Setting, twin_rollout
+from scmdyn.counterfactual.twin_rollout import twin_rollout
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time, facing
 from scmdyn.model.draws import Draws
 from scmdyn.model.measurement import carried_shares
-from scmdyn.model.scales import NOISE_NAMES
 from scmdyn.model.state_space import StateSpaceModel
 from scmdyn.program.distributions import Observed, OneEvent, ProcessNoise
 from scmdyn.program.numerical import numerically
@@ -167,6 +167,9 @@ class Program:
     @cached_property
     def _input_sizes(self) -> Array:
         layout, controls = self.model.layout, np.ones(self.groups.shape[1])
+        dynamics = self.model.dynamics[0]
+        for name, size in zip(dynamics.drift_names, dynamics.drift_sizes, strict=True):
+            controls[self.groups[0] == self.model.scales.group[name]] = size
         return np.concatenate([self._value_sizes, layout.sizes[layout.state], controls])
 
     def _observed(self, inputs: Tensor, sds: Tensor) -> Tensor:
@@ -198,12 +201,14 @@ class Program:
                 strict=True,
             )
         )
-        for name, at in {name: at for run in runs for name, at in run.fields.items()}.items():
-            sd = self.own(sds)[..., model.scales.group[NOISE_NAMES[name]], None, None, None]
+        for name, channel in {each.name: each for run in runs for each in run.channels}.items():
+            at = ..., channel.rows, channel.entries
+            sd = self.own(sds)[..., model.scales.group[channel.noise], None, None, None]
+            periodic = name == "angle" and name not in runs[0].scene.variables
             errors = Observed(
-                states[..., at], sd * relative[..., at], carried[..., at], name == "angle"
+                states[at], sd * relative[at], carried[at], periodic, channel.relative
             )
-            pyro.sample(name, errors, obs=seen[..., at])
+            pyro.sample(name, errors, obs=seen[at])
 
     def _forecast(self, inputs: Tensor, sds: Tensor, time: Array, at: Sequence[float]) -> Tensor:
         """The twin of the factual run, on which alone `do` then acts. It has no gradient."""

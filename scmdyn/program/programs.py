@@ -15,6 +15,7 @@ from scmdyn._errors import InputError
 from scmdyn._plain import plain
 from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.prior import pooled_components
+from scmdyn.graph.records import along_runs
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.episodes import Abduction
 from scmdyn.inference.lengths import declared_lengths, loosened
@@ -52,7 +53,7 @@ class Declared:
     def program(self) -> Program:
         runs, pooled = runs_of(self.scene, self.data), pooled_components(self.scene, self.pool)
         model = model_of(runs, Scales(runs, plain(self.noise), self.model_error), pooled)
-        return program_of(model, "episode" in self.data["position"].dims)
+        return program_of(model, "episode" in along_runs(self.data))
 
     @cached_property
     def smoother(self) -> SmootherGuide:

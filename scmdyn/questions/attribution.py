@@ -131,17 +131,26 @@ def attribute(
 
 def _usual(world: World, factual: xr.Dataset) -> list[Variable]:
     scene = world._runs[0].scene
-    touched = (first_touches(factual) < np.inf).any("draw").values
+    touched: Any = (first_touches(factual) < np.inf).any("draw").values if scene.contacts else []
     made = {scene.edges[c.edge or 0] for c, hit in zip(scene.contacts, touched, strict=True) if hit}
+    own = [name for variable in scene.variables.values() for name in variable.parameters or ()]
     prior = Prior(scene)
     shared = {i for u in scene.unknowns if u.shared for i in range(len(prior))[prior.sites[u.site]]}
 
     def usual(variable: Variable) -> bool:
         if variable.source >= 0:
             return variable.name == "shared" or variable.source not in shared
-        if variable.name in ("restitution", "friction"):
+        if variable.name in ("restitution", "friction") and variable.name not in own:
             return variable.key in made and variable.centre > 0
-        return variable.name in ("mass", "position", "velocity", "angular_velocity", "roll")
+        return variable.name in (
+            "mass",
+            "position",
+            "velocity",
+            "angular_velocity",
+            "roll",
+            "value",
+            *own,
+        )
 
     return [each for each in variables_of(world) if usual(each) and (each.unit or each.source >= 0)]
 
@@ -160,7 +169,7 @@ def _grid(scene: Scene, variable: Variable, points: int) -> Array:
 def _setting(scene: Scene, variable: Variable, value: float) -> Any:
     """A parameter is set. A state, or a mass with no unit, means something only within a draw."""
     fixed = variable.name == "shared" or variable.name in scene.parameters
-    unitless = variable.name == "mass" and not scene.has_known_mass
+    unitless = variable.name == "mass" and scene.tangible and not scene.has_known_mass
     return value if fixed and not unitless else variable.change(value)
 
 

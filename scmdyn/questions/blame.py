@@ -15,6 +15,7 @@ from scmdyn._fates import failed_in, settled
 from scmdyn._outcome import Outcome, evaluated
 from scmdyn._plain import find, listed, plain_key
 from scmdyn.graph.labels import key_array
+from scmdyn.graph.limits import check_bodies_only
 from scmdyn.model.run import Run
 from scmdyn.questions.events import Event, never_there
 from scmdyn.questions.trials import check_enough, one_run, plain, thinned
@@ -62,6 +63,7 @@ def blame(
     that could be integrated with and without each cause.
     """
     world = thinned(one_run(world, episode), draws)
+    check_bodies_only(world._scene, "blame")
     run, factual = world._runs[0], world.predict(time).draws
     happened = evaluated(event, factual, event=True).values.ravel() == 1
     sound = ~failed_in(factual).values.ravel()  # in every world that is tried

@@ -19,6 +19,7 @@ from scmdyn.counterfactual.prediction import for_episode
 from scmdyn.graph.domains import SHARE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.interventions import parse
+from scmdyn.graph.limits import check_bodies_only
 from scmdyn.graph.scene import Scene
 from scmdyn.model.run import Run
 from scmdyn.questions.events import recorded, resting, track
@@ -71,6 +72,7 @@ def contact_chain(
     `graph.graph["share"]` is the share of the draws that could be integrated, and so count.
     """
     world, to = one_run(world, episode), plain_key(to)
+    check_bodies_only(world._scene, "contact_chain")
     if not interventions:
         raise InputError("Give an intervention to follow, as for do, such as mass={2: 3.0}.")
     run, scene = world._runs[0], world._runs[0].scene

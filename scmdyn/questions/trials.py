@@ -16,7 +16,7 @@ from scmdyn._formats import percent
 from scmdyn._outcome import Outcome, evaluated
 from scmdyn._plain import index_among
 from scmdyn.counterfactual.prediction import Counterfactual
-from scmdyn.counterfactual.twin_rollout import Act, Setting
+from scmdyn.counterfactual.setting import Act, Setting
 from scmdyn.forecast import forecast_of
 from scmdyn.world import World
 
@@ -79,6 +79,8 @@ def tried(
     The calls set values and first states. Each meets the same fresh disturbances.
     """
     (draws,), times = world._draws, world._times(time)
+    if any(call.get(name) is not None for call in world._calls for name in ("until", "when")):
+        return _tried_in_turn(world, calls, outcome, times)
     openings = {}
     for index, call in enumerate(calls):
         try:
@@ -96,6 +98,21 @@ def tried(
     return Tried(found, possible)
 
 
+def _tried_in_turn(
+    world: World, calls: Sequence[Mapping[str, Any]], outcome: Outcome, time: Array
+) -> Tried:
+    """For a world whose interventions do not just add to its first setting."""
+    found, possible = np.full((len(calls), len(world._draws[0])), np.nan), []
+    for index, call in enumerate(calls):
+        try:
+            forecast = replace(world, _calls=(*world._calls, call))._forecast(time)
+        except InputError:
+            continue
+        found[index] = evaluated(outcome, forecast.draws).values
+        possible.append(index)
+    return Tried(found, possible)
+
+
 class _Stacked(Counterfactual):
     """A copy of the draws for each of several settings of the first frame."""
 
@@ -105,6 +122,8 @@ class _Stacked(Counterfactual):
         super().__init__(copies, [*world._calls, {}], world._seeds[0])
         scenes, values, states = zip(*openings, strict=True)
         self._start = Setting(scenes[0], np.concatenate(values), np.concatenate(states))
+        active = self.script.active(self.script.first)
+        self.script.regimes[active] = self.script.regime(active)._replace(values=self._start.values)
 
     def _script(self, warn: bool) -> tuple[Setting, list[Act]]:
         return self._start, super()._script(warn)[1]

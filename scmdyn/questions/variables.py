@@ -12,7 +12,7 @@ from scmdyn._plain import listed
 from scmdyn.graph.changes import scale, shift
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.interventions import Edit, parse
-from scmdyn.graph.neural import DEVIATION_NAME
+from scmdyn.graph.neural import DEVIATION_NAME, WEIGHT_DEVIATION
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import field_slices
@@ -139,7 +139,9 @@ def _parameters(run: Run, scene: Scene, values: Array) -> Iterator[Variable]:
         for c in cs
     }
     shared = {unknown.site: still for unknown in scene.unknowns if unknown.shared}
-    call = {name: still for name in scene.parameters if name != DEVIATION_NAME}
+    call = {
+        name: still for name in scene.parameters if name not in (DEVIATION_NAME, WEIGHT_DEVIATION)
+    }
     for edit in parse(scene, {"shared": shared, **call}).values:
         columns = edit.columns[:, 0] if edit.name == "shared" else edit.columns
         if idle.issuperset(edit.columns.flat):
@@ -150,7 +152,7 @@ def _parameters(run: Run, scene: Scene, values: Array) -> Iterator[Variable]:
             multiplies = domain.low == 0 and domain.high == np.inf and centre > 0
             if multiplies:
                 unit = 0.1 if domain.is_length else 0.5
-            elif domain.high == 1 or edit.name == "friction":
+            elif domain.high == 1 or (edit.name == "friction" and scene.tangible):
                 unit = 0.15
             elif edit.name.endswith("_delay"):
                 unit = run.radius / run.speed
@@ -183,6 +185,14 @@ def _states(run: Run, scene: Scene, state: Array) -> Iterator[Variable]:
         for component, centre in enumerate(own * (edit.name != "orientation")):
             label = f"{edit.name}[{key}]{_suffix(component, len(own), scene)}"
             yield Variable(label, edit.name, key, component, len(own), REAL, centre, unit)
+    for index, (name, variable) in enumerate(scene.variables.items()):
+        row, spread = len(scene.tangible) + index, run.magnitudes.spread[index]
+        centre = state[row, scene.value]
+        if row not in scene.removed:
+            place = f"value[{name}]", "value", name, 0, 1
+            yield Variable(
+                *place, variable._domain, centre, spread / 4, variable._relative and centre > 0
+            )
 
 
 def _suffix(component: int, size: int, scene: Scene) -> str:

@@ -42,7 +42,9 @@ def restored(
         record = Reader(arrays, description["objects"], every)(description["content"])
         return makers[kind](upgraded(kind, record, version))
     except Unfitting as error:
-        raise InputError(f"{file} holds a Force. {error}") from error
+        raise InputError(
+            f"{file} holds a Force, a rate or another function of yours. {error}"
+        ) from error
     except Unheard as error:
         raise InputError(
             f"{file} holds {error}, which this release does not know. It may be from a newer "

@@ -1,4 +1,4 @@
-"""What a file keeps of each `Force`'s function: its weights, and some of the forces it gave."""
+"""What a file keeps of each of a user's functions: its weights, and some values that it gave."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,23 +8,28 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._copying import Memo, captured, weights_in
 from scmdyn.engines.probing import Probe, changed_force
-from scmdyn.graph.detaching import forces_of, with_functions
-from scmdyn.graph.parts import Force
+from scmdyn.graph.detaching import with_function, with_functions
+from scmdyn.graph.parts import Part, function_of
 from scmdyn.graph.scene import Scene
 from scmdyn.saving.values import Record, Unfitting
 
 
 def forces_record(scene: Scene, probes: Sequence[Probe]) -> Record | None:
-    forces = forces_of(scene)
+    forces = _functions(scene)
     if not forces:
         return None
     users: dict[int, list[int]] = {}
-    for number, part in enumerate(forces):
-        users.setdefault(id(part.function), []).append(number)
-    functions = [
-        {"numbers": numbers, "weights": _weights_of(forces[numbers[0]].function)}
-        for numbers in users.values()
-    ]
+    for number, function in enumerate(forces):
+        users.setdefault(id(function), []).append(number)
+    functions, families = [], dict[int, int]()
+    for numbers in users.values():
+        memo: Memo = {}
+        captured(forces[numbers[0]], memo)
+        modules = [key for key, each in memo.items() if isinstance(each, torch.nn.Module)]
+        # Functions that share a module are one family, and share it again when they are loaded.
+        family = min((families[key] for key in modules if key in families), default=numbers[0])
+        families |= dict.fromkeys(modules, family)
+        functions.append({"numbers": numbers, "family": family, "weights": _weights_in(memo)})
     return {"functions": functions, "probes": [probe._asdict() for probe in probes]}
 
 
@@ -32,10 +37,12 @@ def forces_from(record: Record | None, scene: Scene) -> tuple[Scene, tuple[Probe
     """`scene` holds the user's functions, which stay as they are. Copies get the weights."""
     if record is None:
         return scene, ()
-    forces, functions = forces_of(scene), dict[Force, Callable[..., Any]]()
+    placed, given, memos = with_function(scene), _functions(scene), dict[int, Memo]()
+    functions: dict[Part, Callable[..., Any]] = {}
     for each in record["functions"]:
-        parts = [forces[number] for number in each["numbers"]]
-        functions |= dict.fromkeys(parts, _with_weights(parts[0].function, each["weights"]))
+        memo = memos.setdefault(each.get("family", each["numbers"][0]), {})
+        copy = _with_weights(given[each["numbers"][0]], each["weights"], memo)
+        functions |= {placed[number].part: copy for number in each["numbers"]}
     scene = with_functions(scene, functions)
     probes = tuple(Probe(**each) for each in record["probes"])
     if where := changed_force(scene, probes):
@@ -46,18 +53,26 @@ def forces_from(record: Record | None, scene: Scene) -> tuple[Scene, tuple[Probe
     return scene, probes
 
 
-def _weights_of(function: Callable[..., Any]) -> list[Array]:
-    memo: Memo = {}
-    captured(function, memo)
+def _functions(scene: Scene) -> list[Any]:
+    return [function_of(placement.part) for placement in with_function(scene)]
+
+
+def _weights_in(memo: Memo) -> list[Array]:
     weights = (each.detach().cpu() for each in weights_in(memo))
     # numpy has no bfloat16, and single precision holds it exactly.
     return [(w.float() if w.dtype == torch.bfloat16 else w).numpy() for w in weights]
 
 
-def _with_weights(function: Callable[..., Any], saved: Sequence[Array]) -> Callable[..., Any]:
-    """A function with weights of other shapes keeps its own, and its probe decides."""
+def _with_weights(
+    function: Callable[..., Any], saved: Sequence[Array], shared: Memo
+) -> Callable[..., Any]:
+    """A function with weights of other shapes keeps its own, and its probe decides.
+
+    A module that it shares with others stays one, through the memo that they have `shared`.
+    """
     memo: Memo = {}
-    copy, own = captured(function, memo), weights_in(memo)
+    copy, _ = captured(function, shared), captured(function, memo)
+    own = weights_in({key: shared.get(key, each) for key, each in memo.items()})
     if [each.shape for each in own] == [each.shape for each in saved]:
         for weight, values in zip(own, saved, strict=True):
             weight.data = torch.tensor(values, device=weight.device)

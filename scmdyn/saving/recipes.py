@@ -14,6 +14,7 @@ import torch.distributions
 from torch.distributions import Distribution, Transform, constraints, transforms
 
 from scmdyn import graph
+from scmdyn.graph.callbacks import Callback
 from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
@@ -90,6 +91,7 @@ _OTHERS: dict[str, tuple[Any, str]] = {
     "CausalPrior": (CausalPrior, "of slope sign on effect through baseline tolerance"),
     "OneOf": (OneOf, "values probs"),
     "BoundedNormal": (BoundedNormal, "loc=base_dist.loc scale=base_dist.scale support"),
+    "Callback": (Callback, "function"),
     "Relative": (Relative, "verb amount"),
     "pyro.ExpandedDistribution": (pyro.distributions.ExpandedDistribution, "base_dist batch_shape"),
     "pyro.SoftplusTransform": (pyro.distributions.transforms.SoftplusTransform, ""),

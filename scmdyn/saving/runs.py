@@ -1,6 +1,7 @@
 """An observed run, and what was abducted from it, as records."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.signals import Samples, samples_of
 from scmdyn.graph.tracks import checked_time
 from scmdyn.inference.episodes import Abduction
 from scmdyn.model.draws import Draws
@@ -64,6 +66,11 @@ def run_record(run: Run, scene: Scene) -> Record:
         "present": labelled("time body", run.present),
         "knots": labelled("knot", run.knots),
         "repeats": run.repeats,
+        "inputs": {
+            name: {"time": labelled("time", each.time), "values": labelled("time", each.values)}
+            for name, each in run.scene.signals.items()
+            if isinstance(each, Samples)
+        },
     } | {name: labelled(*each) for name, each in optional.items() if each[1] is not None}
 
 
@@ -79,6 +86,8 @@ def run_from(record: Record, scene: Scene) -> Run:
         for name, (dims, dtype) in _OPTIONAL.items()
         if name in record
     }
+    if scene.inputs:
+        scene = replace(scene, signals={k: _signal_from(scene, k, record) for k in scene.inputs})
     return Run(
         scene.of_episode(record["values_of"]),
         time,
@@ -89,6 +98,12 @@ def run_from(record: Record, scene: Scene) -> Run:
         repeats=int(record.get("repeats", 0)),
         **optional,
     )
+
+
+def _signal_from(scene: Scene, name: Hashable, record: Record) -> Samples:
+    time, values = (unlabelled(record["inputs"][name][k], time=None) for k in ("time", "values"))
+    previous = scene.inputs[name].interpolation == "previous"
+    return samples_of(time, values, previous, f"The saved input {name!r}")
 
 
 def draws_record(draws: Draws | Encoded) -> Record:

@@ -22,13 +22,16 @@ from scmdyn.graph.neural import (
     MODES,
     OUTPUT,
     POWER,
+    WEIGHT_DEVIATION,
     WIDTH,
     Training,
+    Weights,
 )
+from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.prior import Prior
-from scmdyn.graph.scene import Scene
+from scmdyn.graph.scene import Errors, Scene
 from scmdyn.graph.structure import checked_copy
-from scmdyn.saving.values import Record, labelled, savable, unlabelled
+from scmdyn.saving.values import Record, fields_of, labelled, savable, unlabelled
 
 _ROWS = {
     "feature": slice(0, FEATURES),
@@ -80,6 +83,7 @@ def scene_record(scene: Scene) -> Record:
         "timing": scene.timing,
         "axes": scene.axes,
         "graph": {
+            "directed": graph.is_directed(),
             "attributes": _attributes(graph.graph, "gravity", "the graph"),
             "nodes": [
                 {"key": key, "attributes": _attributes(own, "part", "a node")}
@@ -98,14 +102,16 @@ def scene_record(scene: Scene) -> Record:
                 "unshared": list(u.unshared),
             }
             for u in scene.unknowns
-            if u.site != DEVIATION_NAME
+            if u.site not in (DEVIATION_NAME, WEIGHT_DEVIATION)
             and not (
                 u.distribution is declared[u.site].distribution
                 and np.array_equal(u.table, declared[u.site].table)
-                and not u.unshared
+                and u.unshared == declared[u.site].unshared
             )
         ],
         "networks": scene.training and _training_record(scene, scene.training),
+        "weights": scene.weights and fields_of(scene.weights),
+        "errors": scene.errors and fields_of(scene.errors),
         "belief": scene.belief and belief_record(scene, scene.belief),
     }
     again = scene_from(record)
@@ -120,7 +126,8 @@ def scene_record(scene: Scene) -> Record:
 
 
 def scene_from(record: Record) -> Scene:
-    graph, axes, timing = nx.Graph(), record["axes"], record["timing"]
+    graph = nx.DiGraph() if record["graph"].get("directed") else nx.Graph()
+    axes, timing = record["axes"], record["timing"]
     if axes not in (1, 2, 3) or timing not in ("event", "step"):
         raise ValueError(f"it has {axes!r} axes and the timing {timing!r}")
     graph.graph.update(record["graph"]["attributes"])
@@ -131,6 +138,10 @@ def scene_from(record: Record) -> Scene:
         scene = _with_learned(scene, record["learned_priors"])
     if record["networks"] is not None:
         scene = with_training(scene, _training_from(scene, record["networks"]))
+    if record.get("weights") is not None:
+        scene = with_weights(scene, Weights(**record["weights"]))
+    if record.get("errors") is not None:
+        scene = replace(scene, errors=Errors(**record["errors"]))
     if record.get("belief") is not None:
         scene = replace(scene, belief=_belief_from(scene, record["belief"]))
     return scene

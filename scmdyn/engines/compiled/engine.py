@@ -1,11 +1,14 @@
 """The compiled engine, as Python sees it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._threads import in_threads, thread_count
 from scmdyn.engines.compiled.absorbing import leave_out_missing
 from scmdyn.engines.compiled.coasting import coast
+from scmdyn.engines.compiled.coupling import load_drive
 from scmdyn.engines.compiled.jit import engine_entry, spliced
 from scmdyn.engines.compiled.loading import (
     load_contacts,
@@ -20,6 +23,7 @@ from scmdyn.engines.compiled.records import Draw, Extras, Tables, World, tables
 from scmdyn.engines.compiled.stepping import flow_frame, step_frame
 from scmdyn.engines.compiled.traced import load_arguments
 from scmdyn.engines.compiled.vectors import VECTOR
+from scmdyn.engines.equations.code import Feed
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.engines.traced_forces import gave_nan, traced_forces
 from scmdyn.graph.scene import Scene
@@ -38,7 +42,8 @@ class CompiledEngine:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._forces = traced_forces(scene)  # they own the code that the tables point to
-        self._tables = tables(scene, self._forces)
+        self._feed = Feed(scene) if scene.has_equations else None
+        self._tables = tables(scene, self._forces, getattr(self._feed, "code", None))
         self._idle: list[Tables] = []  # copies that no thread is working in
         self._modes = np.zeros((1, 0))
         if (training := scene.training) is not None:
@@ -59,30 +64,53 @@ class CompiledEngine:
         weights: Array | None = None,
     ) -> Motion:
         """`time` may also be `[draw, time]`, and `weights` stand in for the scene's own."""
-        draws, bodies, size = state.shape
         if disturbance is None:
-            still = np.zeros((draws, bodies, size // 2))
+            still = np.zeros((*state.shape[:2], self._scene.freedoms))
             disturbance = Disturbance(still, still)
+        if self._feed is None:
+            time = _plain(time).reshape(-1, np.shape(time)[-1])
+            clock = _Clock(time[:, 0].copy(), time - time[:, :1], np.zeros((0, 0)))
+            return self._advance(values, state, clock, disturbance, record, weights)
+        frames, drive, kept = self._feed.plan(time)
+        rows, drift = self._scene.variable_rows, disturbance.drift.copy()
+        values = np.hstack([values, self._feed.constants(values, drift)])
+        drift[:, rows] = 0.0  # the equations add it
+        clock = _Clock(np.array([time[0]], float), frames[None], drive)
+        motion = self._advance(
+            values, state, clock, disturbance._replace(drift=drift), record, weights
+        )
+        self._feed.code.raise_errors()
+        motion.states[:, :, rows, self._scene.position] *= 0.0  # a variable has no place
+        return motion._replace(states=motion.states[:, kept])
+
+    def _advance(
+        self,
+        values: Array,
+        state: Array,
+        clock: "_Clock",
+        disturbance: Disturbance,
+        record: bool,
+        weights: Array | None,
+    ) -> Motion:
+        (draws, bodies, size), frames = state.shape, clock.elapsed.shape[1]
         drift, kick, fresh, seen = disturbance
         kick = _plain(kick)
         fresh = kick if fresh is None else _plain(fresh)
         seen = np.empty((draws, 0), bool) if seen is None else _plain(seen, bool)
-        time = _plain(time)
-        time = time.reshape(-1, time.shape[-1])
         modes = self._modes if weights is None else _plain(weights.reshape(1, -1))
-        states = np.empty((draws, time.shape[1], bodies, size))
+        states = np.empty((draws, frames, bodies, size))
         hits = np.zeros((draws, len(self._tables.contacts)), np.int64)
         by_draw = _plain(values), _plain(state), _plain(drift), kick, fresh, seen, states, hits
 
         def run(piece: slice) -> Array:
-            times = time if len(time) == 1 else time[piece]
-            impacts = self._rolled(modes, times, record, *(array[piece] for array in by_draw))
+            own = clock if len(clock.epoch) == 1 else clock.of(piece)
+            impacts = self._rolled(modes, own, record, *(array[piece] for array in by_draw))
             impacts["draw"] += piece.start
             return impacts
 
-        work = draws * time.shape[1] * bodies
+        work = draws * frames * bodies
         if work < 2 * _WORTH_A_THREAD:
-            impacts = self._rolled(modes, time, record, *by_draw)
+            impacts = self._rolled(modes, clock, record, *by_draw)
         else:
             count = max(min(thread_count(), work // _WORTH_A_THREAD), work // _PIECE)
             ends = [draws * i // count for i in range(count + 1)]
@@ -92,19 +120,19 @@ class CompiledEngine:
             states[rows, :, gone] = np.nan
         return Motion(states, hits, impacts)
 
-    def _rolled(self, modes: Array, time: Array, record: bool, *by_draw: Array) -> Array:
+    def _rolled(self, modes: Array, clock: "_Clock", record: bool, *by_draw: Array) -> Array:
         """Fill the states and hits that end `by_draw`, and return the impacts."""
         try:
             own = self._idle.pop()
         except IndexError:
             own = Tables(*(table.copy() for table in self._tables))
-        hits, elapsed = by_draw[-1], time - time[:, :1]
+        hits = by_draw[-1]
         # This is too large to keep for a crowd, but only what is used of it takes memory.
         delassus = np.empty((len(own.touching), 3, len(own.touching)), VECTOR)
         room = _IMPACTS * len(hits) * len(own.contact_of) if record else 0
         while True:
             impacts = np.zeros(room, IMPACT)
-            count = _roll(*own, delassus, impacts, modes, time, elapsed, *by_draw)
+            count = _roll(*own, delassus, impacts, modes, *clock, *by_draw)
             if (fault := own.settings["fault"][0]) >= 0:
                 raise gave_nan(self._scene, self._forces[fault].placement, own.memory)
             if not record or count <= room:
@@ -112,6 +140,20 @@ class CompiledEngine:
             room, hits[...] = count, 0
         self._idle.append(own)
         return impacts[:count]
+
+
+class _Clock(NamedTuple):
+    """The `epoch[draw]` and the times `elapsed[draw, frame]` since, or one row of each for all.
+
+    `drive[frame]` has the cubics of the inputs.
+    """
+
+    epoch: Array
+    elapsed: Array
+    drive: Array
+
+    def of(self, draws: slice) -> "_Clock":
+        return _Clock(self.epoch[draws], self.elapsed[draws], self.drive)
 
 
 def _plain(array: Array, dtype: type = float) -> Array:
@@ -144,8 +186,9 @@ def _roll(
     delassus: Array,
     impacts: Array,
     modes: Array,
-    time: Array,
+    epoch: Array,
     elapsed: Array,
+    drive: Array,
     values: Array,
     state: Array,
     drift: Array,
@@ -176,8 +219,8 @@ def _roll(
     extras, now = Extras(grounds, movers, pieces, paths, contact_of), settings[0]
     now.recorded, now.fault = 0, -1
     for draw in range(len(state)):
-        clock = draw if len(time) > 1 else 0
-        now.draw, now.epoch, now.near = draw, time[clock, 0], True
+        clock = draw if len(epoch) > 1 else 0
+        now.draw, now.epoch, now.near = draw, epoch[clock], True
         load_state(world, values[draw], state[draw])
         load_values(world, values[draw])
         load_arguments(memory, sources, values[draw])
@@ -191,14 +234,16 @@ def _roll(
         for body in range(state.shape[1]):
             for entry in range(state.shape[2]):
                 states[draw, 0, body, entry] = state[draw, body, entry]
-        _move(world, extras, Draw(values[draw], seen[draw]), elapsed[clock], states[draw])
+        _move(world, extras, Draw(values[draw], seen[draw]), elapsed[clock], drive, states[draw])
         if now.fault >= 0:
             break
     return now.recorded
 
 
 @spliced
-def _move(world: World, extras: Extras, draw: Draw, time: Array, states: Array) -> None:
+def _move(
+    world: World, extras: Extras, draw: Draw, time: Array, drive: Array, states: Array
+) -> None:
     settings, frame = world.settings[0], 1
     coasts = settings.ballistic and not (settings.grounded or settings.moving or settings.stepped)
     if not coasts:
@@ -211,6 +256,8 @@ def _move(world: World, extras: Extras, draw: Draw, time: Array, states: Array) 
                 break
             load_contacts(world.nodes, world.contacts, draw)
             settings.near = True
+        if settings.drive:
+            load_drive(settings, world.memory, drive[frame - 1])
         if settings.stepped:
             step_frame(world, clock, time[frame])
         else:

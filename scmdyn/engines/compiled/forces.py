@@ -3,6 +3,7 @@
 from math import sqrt
 
 from scmdyn._arrays import Array
+from scmdyn.engines.compiled.coupling import push_equations
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.linkage import constrain, factor_rods, yield_freely
 from scmdyn.engines.compiled.networks import neural_rate, push_neural
@@ -34,7 +35,9 @@ def accelerate(world: World, elapsed: float) -> None:
         _pull(spring, nodes[spring.a], nodes[spring.b])
     if settings.forces:
         push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
-    if len(world.traced):
+    if settings.drive:
+        push_equations(settings, nodes, world.traced[0], world.memory, settings.clock + elapsed)
+    elif len(world.traced):
         time = settings.epoch + (settings.clock + elapsed)
         push_traced(settings, nodes, world.traced, world.memory, time)
     if len(world.rods):

@@ -32,6 +32,9 @@ def load_values(world: World, values: Array) -> None:
     settings.ballistic = not has_varying_forces(world)
     for i in range(settings.bodies):
         body = nodes[i]
+        if body.variable:
+            body.mass, body.mobility, body.sunk = 1.0, 1.0, False
+            continue
         body.radius, body.drag = values[body.radius_at], values[body.drag_at]
         body.mass, body.sunk = values[body.mass_at], False
         if body.mass == 0 and not body.linked:

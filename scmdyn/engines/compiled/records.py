@@ -12,7 +12,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.vectors import VECTOR
-from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT
+from scmdyn.engines.equations.code import Code
+from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT, STATE_AT
 from scmdyn.engines.traced_forces import TracedForce
 from scmdyn.graph.learned import trained
 from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
@@ -34,16 +35,19 @@ def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int,
 
 SETTINGS = _record(
     "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
-    "recorded absorbing moving grounded rolls holding fault",
+    "recorded absorbing moving grounded rolls holding fault drive",
     # The time at the start of the step, and the ground's strongest friction. Kernels count time
     # from the `epoch`, and space from the `origin`. Under a `Force`, `stride` is the next step to
-    # try, and `fault` is the call that gave NaN, or -1.
+    # try, and `fault` is the call that gave NaN, or -1. In a scene with equations, `drive` is
+    # the place of their inputs' cubics in `memory`.
     "clock grip epoch stride",
     "gravity origin",
 )
+# A traced function pushes a node that is `forced`. `inputs` and `outputs` are the places in
+# `memory` at which the scene's equations read its state and write its force, or zero.
 NODE = _record(
     "wall long absorbs sunk linked rolls coupled held radius_at mass_at drag_at inertia_at "
-    "place_at normal_at end_at",
+    "place_at normal_at end_at variable forced inputs outputs",
     "radius mass weight drag mobility spin_mobility sweep dose hardest",
     # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
     # a force or impulse and the response to it; the disturbances; the ground's force, if linked.
@@ -90,7 +94,8 @@ LAYER = _record(
 )
 # The call of a compiled `Force` on a node (`b` is -1) or an edge. `code` and `weights` are
 # addresses. `inputs`, `outputs` and `watched` are places in `memory`. The last holds `watches`
-# values, and then those that they had at the start of the step.
+# values, and then those that they had at the start of the step. A scene's equations are one call,
+# whose `a` is -1 too, and whose weights lie in `memory`.
 TRACED = _record("a b code weights inputs outputs watched watches", "")
 SOURCE = _record("place column", "")  # an input in `memory`, and its column of `values`
 # A contact in the problem being solved. Its frame is the normal and two tangents.
@@ -162,7 +167,7 @@ class Draw(NamedTuple):
     seen: Array
 
 
-def tables(scene: Scene, forces: Sequence[TracedForce]) -> Tables:
+def tables(scene: Scene, forces: Sequence[TracedForce], code: Code | None) -> Tables:
     settings = np.zeros(1, SETTINGS)
     settings["axes"], settings["spins"] = scene.axes, scene.spins
     settings["bodies"], settings["stepped"] = len(scene.bodies), scene.timing == "step"
@@ -187,11 +192,29 @@ def tables(scene: Scene, forces: Sequence[TracedForce]) -> Tables:
         mobility=np.empty((len(nodes), len(nodes))),
         gram=np.empty((len(rods), len(rods))),
         weights=np.empty(0 if scene.training is None else scene.training.weights.size),
-        **_calls(scene, forces),
+        **(_calls(scene, forces, nodes) if code is None else _call(scene, code, settings, nodes)),
     )
 
 
-def _calls(scene: Scene, forces: Sequence[TracedForce]) -> dict[str, Array]:
+def _call(scene: Scene, code: Code, settings: Array, nodes: Array) -> dict[str, Array]:
+    """The equations' constants come as further columns of the values."""
+    layout, places, traced = code.layout, code.places, np.zeros(1, TRACED)
+    rows, counts = (
+        [*scene.variable_rows, *layout.coupled],
+        (len(scene.variables), len(layout.coupled)),
+    )
+    nodes["variable"][scene.variable_rows], nodes["forced"][rows] = True, True
+    for field, first, width in (("inputs", STATE_AT, 2), ("outputs", places.outputs, 1)):
+        widths = np.repeat([1, width * scene.axes], counts)
+        nodes[field][rows] = first + np.cumsum(widths) - widths
+    settings["drive"] = places.drive
+    traced[0] = -1, -1, code.address, places.weights, 0, *places[-3:]
+    sources = enumerate(range(places.constants, places.outputs), len(scene.known))
+    sources_of = np.array([(place, column) for column, place in sources], SOURCE)
+    return {"traced": traced, "memory": np.zeros(places.size), "sources": sources_of}
+
+
+def _calls(scene: Scene, forces: Sequence[TracedForce], nodes: Array) -> dict[str, Array]:
     traced, sources, end = np.zeros(len(forces), TRACED), [], MASS_AT
     masses = scene.of_bodies("mass")
     for call, (placement, compiled) in zip(traced, forces, strict=True):
@@ -203,6 +226,7 @@ def _calls(scene: Scene, forces: Sequence[TracedForce]) -> dict[str, Array]:
         for place, node in enumerate(placement.ends, end + MASS_AT):
             if node < len(masses):
                 sources.append((place, masses[node]))
+                nodes["forced"][node] = True
         columns = [column for _, own in sorted(placement.columns.items()) for column in own]
         sources += enumerate(columns, end + PARAMETERS_AT)
         end = call["watched"] + 2 * compiled.watches
@@ -245,7 +269,7 @@ def _joining(dtype: np.dtype, placements: list[Placement], prefix: str) -> Array
 
 def _nodes(scene: Scene) -> Array:
     nodes = np.zeros(len(scene.nodes), NODE)
-    _fill(nodes[: len(scene.bodies)], [ball for _, ball in scene.shapes], "")
+    _fill(nodes[: len(scene.tangible)], [ball for _, ball in scene.shapes], "")
     nodes["rolls"][: len(scene.bodies)] = scene.rolling
     for fixture in scene.fixtures:
         node = nodes[fixture.ends[0]]

@@ -38,23 +38,23 @@ def controlled_step(world: World, longest: float, left: float, frame: float) -> 
     """
     settings, nodes, memory = world.settings[0], world.nodes, world.memory
     for call in world.traced:
-        a = nodes[call.a]
-        speed = norm(get(a.v) if call.b < 0 else less(a.v, nodes[call.b].v))
-        if not speed < inf:
-            return 0.0
-        searching = max(_RADII * a.radius / speed, frame / _SEARCHING_STEPS)
-        settings.stride = min(settings.stride, searching)
+        if call.a >= 0:
+            _search(settings, nodes[call.a], nodes[max(call.b, 0)], call.b >= 0, frame)
         for i in range(call.watched, call.watched + call.watches):
             memory[i + call.watches] = memory[i]
+    for node in nodes if settings.drive else nodes[:0]:
+        if node.inputs and not node.variable:
+            _search(settings, node, node, False, frame)
     while settings.stride > _SHORTEST * frame:
         h = left / ceil(left / settings.stride) if left > settings.stride else left
         h = min(h, longest)
         integrate(world, h)
         excess = 0.0
+        for i in range(settings.bodies):
+            # A variable has no length by which to excuse a step across a jump.
+            if nodes[i].forced and (h > _LOCATED * frame or not nodes[i].variable):
+                excess = max(excess, _excess(nodes[i], h))
         for call in world.traced:
-            excess = max(excess, _excess(nodes[call.a], h))
-            if 0 <= call.b < settings.bodies:
-                excess = max(excess, _excess(nodes[call.b], h))
             if h > _LOCATED * frame:
                 excess = max(excess, (_swept(call, memory) / _SWEEP) ** 2)
         factor = _SAFETY / sqrt(excess)
@@ -64,6 +64,14 @@ def controlled_step(world: World, longest: float, left: float, frame: float) -> 
             return h
         settings.stride = h * max(min(factor, _LEAST_CUT), _MOST_CUT)
     return 0.0
+
+
+@inline
+def _search(settings: Record, a: Record, b: Record, on_edge: bool, frame: float) -> None:
+    """Shorten the stride to what samples a force closely enough, or to zero if the body is lost."""
+    speed = norm(less(a.v, b.v) if on_edge else get(a.v))
+    searching = max(_RADII * a.radius / speed, frame / _SEARCHING_STEPS)
+    settings.stride = min(settings.stride, searching) if speed < inf else 0.0
 
 
 @inline
@@ -77,7 +85,7 @@ def _excess(body: Record, h: float) -> float:
     allowed = max(smooth, (_OF_SPEED * norm(get(body.v0)) + _OF_RADIUS * body.radius / h) / h)
     if error > allowed and _chatters(body):
         allowed = max(allowed, CHATTER * body.radius / h**2)
-    return inf if isnan(error / allowed) else error / allowed
+    return 0.0 if error == 0 else inf if isnan(error / allowed) else error / allowed
 
 
 @inline

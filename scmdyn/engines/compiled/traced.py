@@ -1,11 +1,6 @@
-"""Calls the machine code of `Force` parts. It comes as an address, so no kernel depends on it."""
+"""Calls the machine code of `Force` parts."""
 
 from math import isnan
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
@@ -18,27 +13,9 @@ from scmdyn.engines.interface import (
     TIME_AT,
     VELOCITY_AT,
 )
+from scmdyn.engines.tracing.native import call_at
 
 _BLOWN_UP = 1e77  # beyond this, a fourth power overflows
-
-
-@intrinsic
-def _call(typing: Any, code: Any, weights: Any, memory: Any, inputs: Any, outputs: Any) -> Any:
-    """`code(&memory[inputs], weights, &memory[outputs])`, where the first two are addresses."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        code, weights, memory, inputs, outputs = arguments
-        data = context.make_array(signature.args[2])(context, builder, memory).data
-        kind = ir.FunctionType(ir.VoidType(), [data.type] * 3)
-        pointers = [
-            builder.gep(data, [inputs]),
-            builder.inttoptr(weights, data.type),
-            builder.gep(data, [outputs]),
-        ]
-        builder.call(builder.inttoptr(code, kind.as_pointer()), pointers)
-        return context.get_dummy_value()
-
-    return types.none(code, weights, memory, inputs, outputs), generate
 
 
 @spliced
@@ -63,7 +40,7 @@ def push_traced(settings: Record, nodes: Array, traced: Array, memory: Array, ti
         if call.b >= 0:
             write(memory, inputs + OTHER_POSITION_AT, 3, plus(origin, 1.0, get(nodes[call.b].x)))
             write(memory, inputs + OTHER_VELOCITY_AT, 3, get(nodes[call.b].v))
-        _call(call.code, call.weights, memory, inputs, call.outputs)  # type: ignore[call-arg]
+        call_at(call.code, call.weights, memory, inputs, call.outputs)  # type: ignore[call-arg]
         force = read(memory, call.outputs, 3)
         if _has_nan(force):
             _note_fault(settings, memory, inputs, index)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scmdyn.engines.calling import State, called, force_groups, force_name, returned_nan
+from scmdyn.engines.calling import State, called, force_groups, returned_nan
 from scmdyn.engines.differentiable.bodies import Bodies
 from scmdyn.engines.differentiable.forces import Term
+from scmdyn.graph.binding import function_name
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Placement
 
@@ -54,7 +55,7 @@ def user_terms(bodies: Bodies) -> Iterator[Term]:
 class _UserForce:
     def __init__(self, bodies: Bodies, part: Force, placements: list[Placement]) -> None:
         self._part = part
-        self._names = [force_name(bodies.scene, placement) for placement in placements]
+        self._names = [function_name(bodies.scene, placement) for placement in placements]
         self._ends = Ends(bodies, placements)
         self._parameters = {
             name: bodies.vectors(placements, f"force_{name}") for name in part.parameters or {}

@@ -64,12 +64,13 @@ def compile_function(
     sizes: Sequence[int],
     batch: Sequence[int] = (),
     clock: Clock | None = None,
+    weights: Sequence[Tensor] = (),
 ) -> Compiled:
     """`function` takes a `[row, *batch, size]` for each of `sizes`, and gives `[row, *batch, any]`.
 
     The code takes one element of that batch, with the arguments end to end. Raises `Untraceable`
     if it cannot be made, or if it disagrees with the function on random inputs. Functions that
-    differ in their weights alone share their code.
+    differ in their weights alone share their code. The first of those are `weights`.
     """
 
     def arguments(flat: Array) -> list[Tensor]:
@@ -84,7 +85,7 @@ def compile_function(
         with torch.inference_mode(False), torch.no_grad():
             expected = original(inputs)
             example = np.abs(inputs[(slice(1),) * (inputs.ndim - 1)])
-            result, frames = record(function, arguments(example))
+            result, frames = record(function, arguments(example), weights)
             entangled = not _agree(original(inputs[:1]), expected[:1], expected)
             entangled = entangled and _agree(original(inputs), expected, expected)
     except (InputError, Untraceable):

@@ -40,9 +40,13 @@ class Recording(NamedTuple):
     frames: list[FrameSummary]  # the function's stack at its last operation
 
 
-def record(function: Callable[..., Tensor], examples: Sequence[Tensor]) -> Recording:
-    """The inputs of the tape are the elements of `examples`, which must each own their storage."""
-    recorder = _Recorder(examples)
+def record(
+    function: Callable[..., Tensor], examples: Sequence[Tensor], weights: Sequence[Tensor] = ()
+) -> Recording:
+    """The inputs of the tape are the elements of `examples`, and its first weights are those of
+    `weights`, which may then be changed. Each tensor must own its storage.
+    """
+    recorder = _Recorder(examples, weights)
     with recorder, _Exits(recorder):
         result = function(*examples)
     if recorder.failure is not None:
@@ -64,7 +68,7 @@ def _tensors(*trees: Any) -> Iterator[Tensor]:
 class _Recorder(TorchDispatchMode):
     """A failure is kept and not raised, as the function might catch it."""
 
-    def __init__(self, examples: Sequence[Tensor]) -> None:
+    def __init__(self, examples: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
         super().__init__()
         self.failure: str | None = None
         self.frames: list[FrameSummary] = []
@@ -74,6 +78,8 @@ class _Recorder(TorchDispatchMode):
         for each in examples:
             self._shadows[each.untyped_storage()] = first + torch.arange(each.numel())
             first += each.numel()
+        for each in weights:
+            self._shadows[each.untyped_storage()] = self._shadow(each)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -1,0 +1,1 @@
+"""The engine of a scene that has variables and no bodies."""
