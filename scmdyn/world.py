@@ -320,9 +320,9 @@ class World:
     def _check_forces(self) -> None:
         if where := changed_force(self._scene, self._probes):
             raise InputError(
-                f"The rate or Force on {where} gives other values than when this world was abducted. It "
-                "reads something that could not be copied, such as an attribute of a class or of a "
-                "Python module. Change that back, or abduct again."
+                f"The rate or Force on {where} gives other values than when this world was "
+                "abducted. It reads something that could not be copied, such as an attribute of a "
+                "class or of a Python module. Change that back, or abduct again."
             )
 
     def _times(self, time: ArrayLike | None) -> Array:
