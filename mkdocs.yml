@@ -35,37 +35,39 @@ plugins:
 nav:
   - index.md
   - Tutorials:
-      - notebooks/first-counterfactual.md
-      - notebooks/your-own-system.md
-      - notebooks/from-a-tracker-file.md
-      - notebooks/checking-in-arviz.md
-      - notebooks/learning-physics.md
-      - notebooks/towers-and-cophy.md
-      - notebooks/asking-why.md
+      - tutorials/first-counterfactual.md
+      - tutorials/your-own-system.md
+      - tutorials/from-a-tracker-file.md
+      - tutorials/checking-in-arviz.md
+      - tutorials/learning-physics.md
+      - tutorials/towers-and-cophy.md
+      - tutorials/asking-why.md
   - How to:
-      - installing.md
-      - declaring.md
-      - own-forces.md
-      - data.md
-      - three-steps.md
-      - checking.md
-      - asking-why.md
-      - many-runs.md
-      - encoders.md
-      - learning.md
-      - lasting-learning.md
-      - paired-runs.md
-      - tables.md
-      - rigid-bodies.md
-      - cophy.md
-      - learned-forecasters.md
-      - video.md
-      - saving.md
-  - Reference:
+      - how-to/installing.md
+      - how-to/declaring.md
+      - how-to/own-forces.md
+      - how-to/data.md
+      - how-to/three-steps.md
+      - how-to/checking.md
+      - how-to/asking-why.md
+      - how-to/many-runs.md
+      - how-to/encoders.md
+      - how-to/learning.md
+      - how-to/lasting-learning.md
+      - how-to/paired-runs.md
+      - how-to/tables.md
+      - how-to/rigid-bodies.md
+      - how-to/cophy.md
+      - how-to/learned-forecasters.md
+      - how-to/video.md
+      - how-to/saving.md
+  - Explanation:
       - method.md
-      - physics.md
-      - differentiable-engine.md
-      - api.md
+      - explanation/physics.md
+      - explanation/differentiable-engine.md
+  - Reference:
+      - reference/api.md
       - benchmarks.md
+  - Working on scmdyn:
       - architecture.md
       - adding-a-part.md

@@ -10,6 +10,7 @@ from mkdocs.structure.files import File, Files
 from nbconvert import MarkdownExporter
 
 ROOT = Path(__file__).parents[1]
+NOTEBOOK_LINK = re.compile(r"\]\((?:\.\./)?((?:\.\./)*)notebooks/([\w-]+)\.ipynb\)")
 
 
 class Examples(Extension, Preprocessor):
@@ -34,11 +35,12 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     add("LICENSE", (ROOT / "LICENSE").read_bytes())
     for path in ROOT.glob("notebooks/*.ipynb"):
         text, resources = MarkdownExporter().from_filename(path, {"unique_key": path.stem})
-        add(f"notebooks/{path.stem}.md", text.replace("](../docs/", "](../"))
+        add(f"tutorials/{path.stem}.md", text.replace("](../docs/", "](../"))
         for name, picture in resources["outputs"].items():
-            add(f"notebooks/{name}", picture)
+            add(f"tutorials/{name}", picture)
     return files
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    return markdown.replace("](../notebooks/", "](notebooks/").replace(".ipynb)", ".md)")
+    """Points links to a notebook at its page."""
+    return NOTEBOOK_LINK.sub(r"](\1tutorials/\2.md)", markdown)

@@ -15,8 +15,8 @@ import scmdyn as sd
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = {
-    path.name: blocks
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    path.relative_to(ROOT).as_posix(): blocks
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.S))
 }
 
@@ -58,5 +58,6 @@ def test_pucks_weighs_a_real_puck(data_folder, monkeypatch, capsys):
 
 
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^::: scmdyn\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    page = (ROOT / "docs/reference/api.md").read_text("utf-8")
+    listed = re.findall(r"^::: scmdyn\.(\w+)$", page, re.M)
     assert sorted(listed) == sorted(sd.__all__)
