@@ -82,15 +82,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(SYSTEMS))
     parser.add_argument("--scenes", type=int, default=None)
+    parser.add_argument("--first", type=int, default=0, help="the number of scenes to skip")
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--save", help="a prefix for tables of each scene's scores")
     options = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)
     for task in options.tasks:
         scm, (factual, truth) = SYSTEMS[task](), scenes(task)
+        chosen = range(options.first, factual.sizes["episode"])[: options.scenes]
         rows = [
             scores(scm, factual.isel(episode=i), truth.isel(episode=i), options.draws, seed=i)
-            for i in tqdm(range(factual.sizes["episode"])[: options.scenes], disable=None)
+            for i in tqdm(chosen, disable=None)
         ]
         report(task, pd.DataFrame(rows))
         if options.save:
