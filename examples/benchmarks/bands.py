@@ -7,6 +7,7 @@ from time import process_time
 import numpy as np
 import pandas as pd
 from foreign import faulty_scene, pymunk_scene
+from results import save
 from standard import QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 from tqdm import tqdm
 
@@ -14,6 +15,7 @@ import scmdyn as sd
 
 LEVELS = (0.5, 0.8, 0.95)
 DATA = {"exact": standard_scene, "pymunk": pymunk_scene, "faulty": faulty_scene}
+LABELS = {"exact": "Exact physics", "pymunk": "pymunk", "faulty": "Faulty tracks"}
 
 
 def scores(scm: sd.SCM, data: str, seed: int) -> dict:
@@ -40,16 +42,22 @@ def scores(scm: sd.SCM, data: str, seed: int) -> dict:
     } | {level: coverage(found, true[0], level) for level in LEVELS}
 
 
-def report(table: pd.DataFrame) -> None:
+def report(data: str, table: pd.DataFrame) -> None:
     silent = (table.z > 5) & ~table.flagged
     print(table[(table.z > 4) | table.flagged].to_string(index=False, float_format="{:.3g}".format))
-    print(
-        f"{len(table)} scenes: coverage {table.coverage.mean():.3f}, CRPS {table.crps.mean():.5f}, "
-        f"ratio {table.crps.mean() / table['prior crps'].mean():.3f}, silent failures "
-        f"{silent.mean():.1%}, flagged {table.flagged.mean():.1%}, median "
-        f"{table.seconds.median():.2f} s, mean {table.seconds.mean():.2f} s"
-    )
-    print("Parameters: " + ", ".join(f"{k:.0%} covers {table[k].mean():.3f}" for k in LEVELS))
+    row = {
+        "Data": LABELS.get(data, data),
+        "Scenes": len(table),
+        "Coverage": f"{table.coverage.mean():.3f}",
+        "CRPS ratio": f"{table.crps.mean() / table['prior crps'].mean():.3f}",
+        "Silent failures": silent.sum(),
+        "Flagged": table.flagged.sum(),
+        "Parameters' 50%, 80% and 95% intervals cover": ", ".join(
+            f"{table[level].mean():.3f}" for level in LEVELS
+        ),
+    }
+    print(f"A query: median {table.seconds.median():.2f} s, mean {table.seconds.mean():.2f} s")
+    save("bands", row)
 
 
 if __name__ == "__main__":
@@ -60,4 +68,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)
     scm, seeds = standard_scm(), range(given.first, given.first + given.scenes)
-    report(pd.DataFrame(scores(scm, given.data, seed) for seed in tqdm(seeds, disable=None)))
+    rows = [scores(scm, given.data, seed) for seed in tqdm(seeds, disable=None)]
+    report(given.data, pd.DataFrame(rows))

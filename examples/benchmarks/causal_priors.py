@@ -11,6 +11,7 @@ import time
 import networkx as nx
 import numpy as np
 import torch
+from results import save, span
 
 import scmdyn as sd
 
@@ -71,10 +72,15 @@ def main() -> None:
                 flush=True,
             )
         without, plain_time, with_, prior_time = np.mean(rows, axis=0)
-        print(
-            f"{name}, mean: {without:.4f} without ({plain_time:.1f} s), {with_:.4f} with "
-            f"({prior_time:.1f} s), ratio {with_ / without:.2f}"
-        )
+        summary = {
+            "True force": name,
+            "Without a prior": f"{without:.4f}",
+            "With one": f"{with_:.4f}",
+            "Ratio": f"{with_ / without:.2f}",
+            "By seed": span([guided / plain for plain, _, guided, _ in rows], ".2f"),
+            "A fit, without and with": f"{plain_time:.1f} s, {prior_time:.1f} s",
+        }
+        save("causal_priors", summary)
 
 
 if __name__ == "__main__":

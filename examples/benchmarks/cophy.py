@@ -12,6 +12,7 @@ from time import process_time
 import numpy as np
 import pandas as pd
 import xarray as xr
+from results import save
 from tqdm.auto import tqdm
 
 import scmdyn as sd
@@ -64,18 +65,27 @@ def report(task: str, table: pd.DataFrame) -> None:
         table[name] *= table.bodies / table.bodies.mean()
     mean, ratio = table.mean(), table.ours.mean() / table.copy_b.mean()
     error = (table.ours - ratio * table.copy_b).sem() / mean.copy_b
-    print(
-        f"{task}, {len(table)} scenes: MSE {mean.ours:.3f} ({ratio:.3f} ± {error:.3f} of Copy B), "
-        f"Copy B {mean.copy_b:.3f}, Copy C {mean.copy_c:.3f}; coverage "
-        f"{mean.inside / mean.counted:.3f}; {table.flagged.sum()} flagged; median "
-        f"{table.seconds.median():.2f} s, most {table.seconds[1:].max():.2f} s"
-    )
+    row = {
+        "Task": f"`{task}`",
+        "Scenes": len(table),
+        "MSE": f"{mean.ours:.3f}",
+        "Over Copy B's": f"{ratio:.2f} ± {error:.2f}",
+        "Coverage": f"{mean.inside / mean.counted:.2f}",
+        "Flagged": table.flagged.sum(),
+        "Copy B": f"{mean.copy_b:.3f}",
+        "Copy C": f"{mean.copy_c:.3f}",
+        "A scene": f"{table.seconds.median():.1f} s",
+    }
+    save("cophy", row)
     if task == "blocktower3":
-        print(
-            f"  Whether it falls: {((table.chance > 0.5) == table.fell).mean():.0%} right (Copy B "
-            f"{(table.fell_before == table.fell).mean():.0%}, Copy C {1 - mean.fell:.0%}), Brier "
-            f"score {np.square(table.chance - table.fell).mean():.3f}"
-        )
+        chances = {"scmdyn": table.chance, "Copy B": 1.0 * table.fell_before, "Copy C": 0.0}
+        for method, chance in chances.items():
+            right = np.mean((chance > 0.5) == table.fell)
+            brier = np.square(chance - table.fell).mean()
+            save(
+                "cophy_towers",
+                {"Method": method, "Right": f"{right:.0%}", "Brier score": f"{brier:.3f}"},
+            )
 
 
 if __name__ == "__main__":

@@ -13,11 +13,12 @@ import numpy as np
 import xarray as xr
 from cophy import SYSTEMS, scenes
 from mujoco import rollout
+from results import save
 from standard import mujoco_unit
 
 import scmdyn as sd
 
-STEPS = (1 / 100, 1 / 240)
+STEPS = {"1/240 s": 1 / 240, "0.01 s": 0.01}
 SHAPES = {
     "collision": ['type="cylinder" size="0.5 1.5" zaxis="0 1 0"', 'size="0.5"'],
     "blocktower3": ['type="box" size="0.5 0.5 0.5"'] * 3,
@@ -59,19 +60,17 @@ if __name__ == "__main__":
         query_seconds(scm, *pairs[0], draws=4)
         start = process_time()
         scm.amortize(factual, simulations=options.simulations, seed=0)
-        print(f"{task}: the encoder trained in {process_time() - start:.0f} s")
+        row = {"Task": f"`{task}`", "Training": f"{process_time() - start:.0f} s"}
         seconds = np.array([query_seconds(scm, *pair, draws=1000) for pair in pairs])
-        print(f"  One query: median {np.median(seconds):.2f} s, most {seconds.max():.2f} s")
+        row |= {"Median query": f"{np.median(seconds):.2f} s", "Slowest": f"{seconds.max():.1f} s"}
         if task in SHAPES:
             units = {
-                f"steps of {step:.4f}": np.array([rollout_seconds(task, f, step) for f, _ in pairs])
-                for step in STEPS
+                name: np.array([rollout_seconds(task, run, step) for run, _ in pairs])
+                for name, step in STEPS.items()
             }
         else:
-            units = {"the standard scene": np.array([mujoco_unit()])}
+            units = {"0.01 s": mujoco_unit()}
         for name, unit in units.items():
-            print(
-                f"  In rollouts ({name}, {1e3 * np.median(unit):.2f} ms): median "
-                f"{np.median(seconds / unit):.0f}, most {np.max(seconds / unit):.0f}"
-            )
+            row[f"MuJoCo rollouts at {name}"] = f"{np.median(seconds / unit):,.0f}"
+        save("cophy_time", row)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")

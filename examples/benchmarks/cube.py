@@ -13,6 +13,7 @@ import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import xarray as xr
+from results import save
 from tqdm.auto import tqdm
 
 import scmdyn as sd
@@ -64,11 +65,8 @@ if __name__ == "__main__":
     world = pooled(runs[:10], options.draws)
     print(world, world.diagnostics, sep="\n")
     print(world.posterior[["model_error", "drift", "shape_error"]].median().to_pandas().round(4))
-    friction = float(world.posterior.friction.median())
-    print(
-        f"Friction {friction:.3f}, {friction / SLIDING_FRICTION - 1:+.1%} from {SLIDING_FRICTION}"
-    )
-    print(f"Pooling took {process_time() - start:.0f} s")
+    low, friction, high = world.posterior.friction.quantile([0.05, 0.5, 0.95]).values
+    pooling = process_time() - start
     errors, inside, lengths, start = [], [], [], process_time()
     for seed, run in enumerate(tqdm(runs[10:][: options.tosses], disable=None)):
         flight, rest = opening_flight(run), run.position[-1]
@@ -77,8 +75,14 @@ if __name__ == "__main__":
         errors.append(np.linalg.norm(forecast.mean.position[0] - rest) / SIDE)
         inside.append(((lower <= rest) & (rest <= upper)).values[0])
         lengths.append(flight.sizes["time"])
-    print(
-        f"{len(errors)} tosses, from flights of {min(lengths)} to {max(lengths)} frames: median "
-        f"error {np.median(errors):.2f} sides; inside the band {np.mean(inside):.2f} (x, y, z: "
-        f"{np.mean(inside, axis=0).round(2)}); {(process_time() - start) / len(errors):.1f} s each"
-    )
+    print(f"{len(errors)} tosses, from flights of {min(lengths)} to {max(lengths)} frames")
+    by_axis = "x {:.0%}, y {:.0%}, z {:.0%}".format(*np.mean(inside, axis=0))
+    figures = {
+        "Friction, with its 90% interval": f"{friction:.3f} ({low:.3f} to {high:.3f})",
+        "Friction that the sliding deceleration gives": SLIDING_FRICTION,
+        "Median error of the resting place": f"{np.median(errors):.2f} of a side",
+        "Resting coordinates inside the 90% band": f"{np.mean(inside):.0%} ({by_axis})",
+        "Time to pool": f"{pooling:.0f} s",
+        "Time to forecast a toss": f"{(process_time() - start) / len(errors):.1f} s",
+    }
+    save("cube", *({"Quantity": name, "Value": value} for name, value in figures.items()))

@@ -16,6 +16,7 @@ import pandas as pd
 import pyro.distributions as dist
 import torch
 import xarray as xr
+from results import save, span
 from scipy.integrate import solve_ivp
 from scipy.signal import savgol_filter
 
@@ -96,22 +97,24 @@ def main() -> None:
         {"position": (("episode", "time", "body", "axis"), joints(angles))},
         {"episode": [1, 2, 3], "time": tables[0].time, "body": ["elbow", "tip"]},
     )
-    print("RMS angle error over 2 s in mrad, median over the windows")
+    extras = {"Viscous joints": [], "With a `NeuralForce`": [sd.NeuralForce(inputs=["velocity"])]}
+    seconds = {name: [] for name in extras}
     for stretch, angle in zip(runs.episode.values, angles, strict=True):
         smooth, rate = (savgol_filter(angle, 11, 4, k, 1 / RATE, axis=0) for k in (0, 1))
         firsts = range(5, len(angle) - WINDOW, WINDOW)
         truth = np.array([angle[first : first + WINDOW] for first in firsts])
         authors = error([their_forecast(theirs, smooth[i], rate[i]) for i in firsts], truth)
-        print(f"stretch {stretch}: the authors' model {authors:.1f}")
-        for name, extra in (("viscous", []), ("neural", [sd.NeuralForce(inputs=["velocity"])])):
+        row = {"Stretch left out": stretch, "Authors' model": f"{authors:.1f} mrad"}
+        for name, extra in extras.items():
             start = time.process_time()
             scm = pendulum(*extra).fit(runs.drop_sel(episode=stretch), window=2.5, seed=0)
-            spent = time.process_time() - start
+            seconds[name].append(time.process_time() - start)
             known = {"neural_deviation": 0} if extra else {}
             ours = error([our_forecast(scm, smooth[i], rate[i], **known) for i in firsts], truth)
-            print(
-                f"  {name} {ours:.1f}, ratio {ours / authors:.2f}, fitted in {spent:.0f} s of CPU"
-            )
+            row[name] = f"{ours:.1f} mrad"
+        save("double_pendulum", row)
+    times = {name: f"{span(spent, '.0f')} s" for name, spent in seconds.items()}
+    save("double_pendulum", {"Stretch left out": "Time of a fit", **times})
 
 
 if __name__ == "__main__":

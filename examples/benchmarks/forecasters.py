@@ -10,7 +10,9 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from results import save, span
 
 import scmdyn as sd
 
@@ -20,6 +22,13 @@ TASKS = {
     "collision": (sd.systems.cophy_collision, np.arange(75) / 25),
     "blocktower3": (lambda: sd.systems.block_tower(3), np.arange(30) / 5),
 }
+LABELS = {
+    "balls3-short": "Balls, 30 frames",
+    "balls3": "Balls, 150 frames",
+    "collision": "Collisions",
+    "blocktower3": "Towers",
+}
+KINDS = ("CoPhyNet", "TransCoPhy")
 MOVED = 0.1  # a body moves if it gets this far from its start
 
 
@@ -30,7 +39,7 @@ def fallen(run: xr.Dataset) -> xr.DataArray:
 
 def scores(
     net: sd.CoPhyNet | sd.TransCoPhy, factual: xr.Dataset, truth: xr.Dataset, draws: int
-) -> str:
+) -> dict:
     start, first = process_time(), truth.position.isel(time=0, drop=True)
     forecast = net.abduct(factual, draws=draws, seed=0).do(initial=truth.isel(time=0)).predict()
     seconds, later = (process_time() - start) / truth.sizes["episode"], {"time": slice(1, None)}
@@ -43,12 +52,33 @@ def scores(
     inside = float(
         ((lower <= truth.position) & (truth.position <= upper)).where(moving)[later].mean()
     )
-    text = f"MSE {ours:.3f}, Copy B {copy_b:.3f}, Copy C {copy_c:.3f}, coverage {inside:.2f}, "
+    row = {"mse": ours, "copy_b": copy_b, "copy_c": copy_c, "coverage": inside, "scene": seconds}
     if truth.sizes["axis"] == 3 and truth.sizes["body"] > 2:
         chance, fell = forecast.probability(fallen), fallen(truth)
-        text += f"fall {float(((chance > 0.5) == fell).mean()):.0%} right, "
-        text += f"Brier score {float(((chance - fell) ** 2).mean()):.3f}, "
-    return text + f"{1000 * seconds:.0f} ms a scene"
+        row["right"] = float(((chance > 0.5) == fell).mean())
+        row["brier"] = float(((chance - fell) ** 2).mean())
+    return row
+
+
+def report(task: str, table: pd.DataFrame) -> None:
+    fresh, theirs = table[table.test == "fresh"], table[table.test == "CoPhy"]
+    row = {
+        "Pairs": LABELS[task],
+        "Copy B": f"{fresh.copy_b.mean():.2f}",
+        "Copy C": f"{fresh.copy_c.mean():.2f}",
+    }
+    row |= {f"{kind}'s MSE": span(fresh.mse[fresh.kind == kind], ".2f") for kind in KINDS}
+    row |= {
+        f"{kind}'s epoch": span(fresh.epoch[fresh.kind == kind], ".1f") + " s" for kind in KINDS
+    }
+    save("forecasters", row)
+    if len(theirs):
+        means = theirs.groupby("kind").mean(numeric_only=True)
+        row = {"Task": f"`{task}`"} | {f"{kind}'s MSE": f"{means.mse[kind]:.2f}" for kind in KINDS}
+        if "right" in means:
+            row["Whether it falls: right"] = span(means.right, ".0%")
+            row["Brier score"] = span(means.brier, ".2f")
+        save("forecasters_cophy", row)
 
 
 if __name__ == "__main__":
@@ -70,13 +100,12 @@ if __name__ == "__main__":
             and (folder := Path(os.environ["SCMDYN_DATA"], "cophy", task)).is_dir()
         ):
             tests["CoPhy"] = sd.read_cophy(folder)
+        rows = []
         for seed in options.seeds:
-            for kind in (sd.CoPhyNet, sd.TransCoPhy):
-                start = process_time()
-                net = kind().fit(*pairs, epochs=options.epochs, seed=seed)
-                print(
-                    f"{task}, {kind.__name__}, seed {seed}: trained in "
-                    f"{process_time() - start:.0f} s, {net.history.seconds.mean():.1f} s an epoch"
-                )
+            for kind in KINDS:
+                net = getattr(sd, kind)().fit(*pairs, epochs=options.epochs, seed=seed)
+                trained = {"kind": kind, "seed": seed, "epoch": float(net.history.seconds.mean())}
                 for name, runs in tests.items():
-                    print(f"  {name}: {scores(net, *runs, options.draws)}", flush=True)
+                    rows.append(trained | {"test": name} | scores(net, *runs, options.draws))
+                    print(task, rows[-1], flush=True)
+        report(task, pd.DataFrame(rows))

@@ -12,6 +12,7 @@ from time import process_time
 import numpy as np
 import pandas as pd
 import xarray as xr
+from results import save
 
 import scmdyn as sd
 
@@ -76,4 +77,14 @@ if __name__ == "__main__":
     table = pd.DataFrame(rows).fillna(0)
     ratio = table.frames.mean() / table.states.mean()
     error = (table.frames - ratio * table.states).sem() / table.states.mean()
-    print(table.mean().round(4).to_string(), f"\nframes / states: {ratio:.2f} ± {error:.2f}")
+    print(table.mean().round(4).to_string())
+    row = {
+        "Scenes": options.task.capitalize(),
+        "MSE from true states": f"{table.states.mean():.3f}",
+        "From frames": f"{table.frames.mean():.3f}",
+        "Ratio": f"{ratio:.1f} ± {error:.1f}",
+        "Copy B": f"{table.copy_b.mean():.2f}",
+        "Median error of a position": f"{table.error.mean():.2g}",
+        "Errors within the reader's 90% interval": f"{table['within_1.64_sd'].mean():.0%}",
+    }
+    save("from_frames", row)

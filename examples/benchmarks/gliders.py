@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import xarray as xr
+from results import save
 
 import scmdyn as sd
 
@@ -66,9 +67,13 @@ def main() -> None:
     errors = pd.DataFrame(1000 * (rows - parting[:, None]), closing.round(2), columns)
     print("Error in the rebound speed in mm/s, by closing speed in m/s")
     print(errors.round(1))
-    for name, score in (("mean", errors.abs().mean()), ("RMS", (errors**2).mean() ** 0.5)):
-        ratio = score.iloc[0] / score.iloc[1:].min()
-        print(f"{name}: {score.round(1).to_dict()}, ratio to the better constant {ratio:.2f}")
+    for law, error in errors.items():
+        row = {
+            "Contact law": law,
+            "Mean absolute error": f"{error.abs().mean():.1f} mm/s",
+            "RMS error": f"{(error**2).mean() ** 0.5:.1f} mm/s",
+        }
+        save("gliders", row)
 
 
 if __name__ == "__main__":

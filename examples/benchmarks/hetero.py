@@ -12,6 +12,7 @@ from time import process_time
 import numpy as np
 import pyro.distributions as dist
 from paper_data import SYSTEMS, load, system
+from results import save
 
 import scmdyn as sd
 
@@ -67,12 +68,16 @@ def main():
 
         ours, copy = error([position for position, _ in found]), error(factual.position).mean()
         shared = min(error(x).mean() for x in shared_fits(name, factual, changed, old, new))
-        print(f"{name}: {len(scenes)} scenes, {seconds:.1f} CPU s each")
-        print(f"  abduct and do  {ours.mean():.5f}, and {np.median(ours):.1e} in the median scene")
-        print(f"  Copy B         {copy:.5f}")
-        print(f"  shared fit     {shared:.5f}")
-        print(f"  ratio to the better of those  {ours.mean() / min(copy, shared):.3f}")
-        print(f"  doubted scenes {[i for i, (_, ok) in enumerate(found) if not ok]}")
+        row = {
+            "File": f"`{name}`",
+            "`abduct` and `do`": f"{ours.mean():.5f}",
+            "Copy B": f"{copy:.2g}",
+            "One fit for all scenes": f"{shared:.2g}",
+            "Ratio to the better": f"{ours.mean() / min(copy, shared):.3f}",
+            "A scene": f"{seconds:.1f} s",
+            "Flagged": sum(not ok for _, ok in found),
+        }
+        save("hetero", row)
         print("  worst scenes  ", {int(i): round(ours[i].item(), 5) for i in np.argsort(-ours)[:5]})
 
 

@@ -11,10 +11,12 @@ import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import torch
+from results import save, span
 
 import scmdyn as sd
 
 TIME, NOISE = np.arange(30) * 0.03, 0.002
+FACTORS = ["drag", "force_charge"]
 
 
 def field(state, charge):
@@ -33,6 +35,7 @@ def main() -> None:
     charged = sd.Force(field, parameters={"charge": dist.Uniform(-1.0, 1.0)})
     truth, start = puck(charged, dist.Uniform(0.2, 1.5)), {"position": [[0, 0]], "noise": NOISE}
     for latent in (1, 2, 4):
+        rows = []
         for seed in range(parser.parse_args().seeds):
             runs = truth.simulate(TIME, **start, episodes=40, seed=seed)[["position"]]
             scm = puck(sd.NeuralForce(inputs=["velocity"], latent=latent))
@@ -47,6 +50,10 @@ def main() -> None:
                 f"scored in {time.process_time() - began:.1f} s",
                 flush=True,
             )
+            rows.append((float(scores.unconfoundedness.mean()), *scores.generativeness[FACTORS]))
+        headings = ("Unconfoundedness", "Generativeness for drag", "For charge")
+        ranges = (span(each, ".2f") for each in np.transpose(rows))
+        save("latents", {"Latents": latent} | dict(zip(headings, ranges, strict=True)))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from time import process_time
 
 import numpy as np
 from query import query_seconds
+from results import save
 from standard import TIME, standard_scm
 
 import scmdyn as sd
@@ -36,16 +37,18 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", sd.InferenceWarning)
     scms = {"without": standard_scm(BALLS), "with the Force": dragged_scm()}
     query_seconds(scms["without"], 0)  # loads the engine
-    for call in ("first", "second"):
-        start = process_time()
-        scms["with the Force"].simulate(TIME, seed=0)
-        print(f"The {call} simulation with the Force: {process_time() - start:.3f} s")
+    start = process_time()
+    scms["with the Force"].simulate(TIME, seed=0)
+    first = {
+        "Work": "Tracing, compiling and a first simulation",
+        "With the `Force`": f"{process_time() - start:.2f} s",
+    }
     # Taken in turns, so that a change in the machine's speed reaches all alike.
     seeds = range(given.first, given.first + given.scenes)
     seconds = np.array([[query_seconds(scm, seed) for scm in scms.values()] for seed in seeds])
-    medians, means = np.median(seconds, axis=0), seconds.mean(axis=0)
-    for name, median, mean in zip(scms, medians, means, strict=True):
-        print(
-            f"{name}: median {median:.2f} s ({median / medians[0]:.2f} ×), "
-            f"mean {mean:.2f} s ({mean / means[0]:.2f} ×)"
-        )
+    rows = []
+    for name, summary in {"median": np.median, "mean": np.mean}.items():
+        without, dragged = summary(seconds, axis=0)
+        times = {"Without": f"{without:.2f} s", "With the `Force`": f"{dragged:.2f} s"}
+        rows.append({"Work": f"The {name} query", **times, "Ratio": f"{dragged / without:.1f}"})
+    save("own_force", *rows, first)

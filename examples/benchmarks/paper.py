@@ -17,10 +17,12 @@ import xarray as xr
 from paper_baselines import BASELINES, train
 from paper_data import STEPS, SYSTEMS, errors, load, simulated, states, system
 from paper_figures import draw
+from results import save
 
 import scmdyn as sd
 
 CASES = [f"{name}_type{kind}" for name in SYSTEMS for kind in (1, 2, 3)]
+HEADINGS = [f"{name} {kind}" for name in ("Balls", "Pendulums") for kind in ("I", "II", "III")]
 TRAINING, TEST = slice(0, 40), slice(40, None)
 DIFFERENCES = {"g = h′ − h": "dynamics", "g a network": "network", "no g": None}
 OUTPUT = Path("output")
@@ -103,6 +105,23 @@ def table(found):
     return xr.Dataset(columns).to_dataframe().to_string(float_format="{:.3g}".format)
 
 
+def save_tables(found):
+    def row(first, label, variable, method, form):
+        means = (
+            float(found[case][variable].sel(method=method).mean(skipna=False)) for case in CASES
+        )
+        return {first: label} | dict(zip(HEADINGS, map(form.format, means), strict=True))
+
+    methods, default = found[CASES[0]].method.values, next(iter(DIFFERENCES))
+    save("paper", *(row("Method", method, "rmse", method, "{:.3g}") for method in methods))
+    save(
+        "paper_details",
+        row("Quantity", "MAPE of the default, as a ratio of norms", "ratio", default, "{:.2g}"),
+        row("Quantity", "MAPE of the default, entry by entry", "mape", default, "{:.2g}"),
+        *(row("Quantity", f"Time with {g}", "seconds", g, "{:.0f} s") for g in DIFFERENCES),
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES, help="those to train")
@@ -119,6 +138,7 @@ def main():
             found[case] = xr.load_dataset(path, engine="scipy")
             print(f"\n{case}\n{table(found[case])}\n", flush=True)
     if len(found) == len(CASES):
+        save_tables(found)
         draw(found, OUTPUT)
 
 

@@ -1,15 +1,15 @@
 """Runs `timing="step"` with the true parameters from the first frame of each of the paper's runs.
 
-Prints Equation 6's RMSE over 50 steps: its median and its mean over the runs of each file.
+Saves Equation 6's RMSE over 50 steps: its median and its mean over the runs of each file.
 """
 
 import numpy as np
 import xarray as xr
 from paper_data import SYSTEMS, errors, load, simulated, states, system
+from results import save
 
 
 def main():
-    print(f"{'file':12}{'runs':>6}{'median':>10}{'mean':>10}{'worst':>10}")
     for name in (f"{s}_{kind}" for s in SYSTEMS for kind in ("type1", "type2", "type3", "hetero")):
         *sides, truth = load(name)
         values = {
@@ -20,7 +20,9 @@ def main():
             scm = system(name, runs.sizes["body"])
             forecast = simulated(scm, runs, mass=truth[f"{side}_mass"], **values)
             found += errors(forecast, states(runs))["rmse"].mean(axis=1).tolist()
-        print(f"{name:12}{len(found):6}", *(f"{f(found):9.1e}" for f in (np.median, np.mean, max)))
+        summaries = {"Median": np.median, "Mean": np.mean, "Worst": np.max}
+        figures = {heading: f"{summary(found):.2g}" for heading, summary in summaries.items()}
+        save("paper_step_timing", {"File": f"`{name}`", "Runs": len(found), **figures})
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
+from results import save
 from scipy.optimize import least_squares
 from standard import NOISE, QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 
@@ -188,4 +189,14 @@ if __name__ == "__main__":
     table = pd.DataFrame(score(*each, seed) for seed in seeds for each in peers.items())
     means = table.groupby("method", sort=False).mean()
     means["CRPS ratio"] /= means.pop("prior")
-    print(f"\nTraining: {training:.0f} s\n{means.to_string(float_format='{:.3f}'.format)}")
+    print(f"Training: {training:.0f} s")
+    for method, mean in means.iterrows():
+        row = {
+            "Method": method,
+            "Coverage": f"{mean['coverage']:.2f}",
+            "CRPS ratio": f"{mean['CRPS ratio']:.2f}",
+            "90% intervals of masses cover": f"{mean['mass coverage']:.2f}",
+            "Mean sd of a log mass": f"{mean['sd of log mass']:.2f}",
+            "A scene": f"{mean['seconds']:.2f} s",
+        }
+        save("peers", row)

@@ -9,6 +9,7 @@ import warnings
 from time import process_time
 
 import numpy as np
+from results import save
 from standard import QUESTION, ROLLOUTS, TIME, mujoco_unit, standard_scene, standard_scm
 
 import scmdyn as sd
@@ -44,8 +45,16 @@ if __name__ == "__main__":
         [[mujoco_unit(), rollout_seconds(scm), query_seconds(scm, seed)] for seed in seeds]
     )
     unit, own = np.median(peer), np.median(ours)
-    print(f"One rollout: MuJoCo {1e6 * unit:.0f} µs, scmdyn {1e6 * own:.1f} µs: {unit / own:.1f} ×")
-    figures = {"median": np.median(queries), "mean": queries.mean(), "most": queries.max()}
-    listed = (f"{k} {v:.2f} s ({v / unit:,.0f} units)" for k, v in figures.items())
-    print(f"One query: {', '.join(listed)}")
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    figures = {
+        "One MuJoCo rollout": (f"{1e3 * unit:.2f} ms", "1"),
+        "One rollout, through `simulate`": (f"{1e6 * own:.0f} µs", f"1/{unit / own:.0f}"),
+    }
+    for name, summary in {"median": np.median, "mean": np.mean, "slowest": np.max}.items():
+        label, seconds = f"The {name} query" + ", with an encoder" * given.encoder, summary(queries)
+        figures[label] = f"{seconds:.2f} s", f"{seconds / unit:,.0f}"
+    rows = [
+        {"Work": work, "Time": time, "MuJoCo rollouts": units}
+        for work, (time, units) in figures.items()
+    ]
+    rows[-1]["Peak memory"] = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+    save("query", *rows)

@@ -11,6 +11,7 @@ from time import process_time
 import numpy as np
 import pandas as pd
 import xarray as xr
+from results import save
 from standard import QUESTION, TIME, standard_scene, standard_scm
 from tqdm import tqdm
 
@@ -68,27 +69,36 @@ def scores(scm: sd.SCM, seed: int, propose: bool, attribute: bool) -> dict:
     return row | (proposal_scores(scm, world, truth, seed) if propose else {})
 
 
+def keep(question: str, scenes: int, result: str, seconds: float | None = None) -> None:
+    time = "" if seconds is None else f"{seconds:.1f} s"
+    save(
+        "questions",
+        {"Question": f"`{question}`", "Scenes": scenes, "Result": result, "Median time": time},
+    )
+
+
 def report(table: pd.DataFrame) -> None:
     reached = table[table.effect.abs() > 1e-9]
-    print(
-        f"Effects, {len(table)} scenes: 90% intervals cover {table.covered.mean():.1%}, and "
-        f"{reached.covered.mean():.1%} of the {len(reached)} that are not zero. There, the median "
-        f"width is {reached.width.median():.3f} and effect {reached.effect.abs().median():.3f}."
+    result = (
+        f"90% intervals cover {table.covered.mean():.1%}, and {reached.covered.mean():.1%} of the "
+        f"{len(reached)} effects that are not zero. Their median width is "
+        f"{reached.width.median():.3f}, for a median effect of {reached.effect.abs().median():.3f}"
     )
+    keep("effect", len(table), result)
     if "found" in table:
         asked = table.dropna(subset="found").astype({"found": bool, "worked": bool})
-        print(
-            f"Proposals, {len(asked)} scenes: found in {asked.found.sum()}, worked in "
-            f"{asked.worked.sum()}; mean promise {asked.promised[asked.found].mean():.2f}, median "
-            f"{asked['search seconds'].median():.1f} s."
+        result = (
+            f"A change is found in {asked.found.sum()}, with a mean stated probability of "
+            f"{asked.promised[asked.found].mean():.2f}. It works in the true world in "
+            f"{asked.worked.sum()}"
         )
+        keep("what_would_it_take", len(asked), result, asked["search seconds"].median())
     if "query seconds" in table:
         timed = table[["attribution seconds", "query seconds"]].dropna()
         ours, query = timed.median()
-        print(
-            f"Attribution, {len(timed)} scenes: median {ours:.1f} s, {ours / query:.1f} times a "
-            f"query's {query:.1f} s; at most {(timed.iloc[:, 0] / timed.iloc[:, 1]).max():.1f}."
-        )
+        worst = (timed["attribution seconds"] / timed["query seconds"]).max()
+        result = f"It costs {ours / query:.1f} queries in the median, and {worst:.1f} at most"
+        keep("attribute", len(timed), result, ours)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from results import save
 
 import scmdyn as sd
 
@@ -46,17 +47,21 @@ def cpu_time(function: Callable[..., object], *arguments: object, **options: obj
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "run.txt"
-        for name, tidy in (("Qualisys", False), ("tidy", True)):
+        for name, tidy in (("Qualisys", False), ("Plain table", True)):
             write(path, 360 * RATE, tidy)
             short = cpu_time(sd.read_tracks, path)
             second = write(path, 3600 * RATE, tidy)
             long = cpu_time(sd.read_tracks, path)
             bare = cpu_time(pd.read_csv, path, **({} if tidy else {"sep": "\t", "skiprows": 2}))
             np.testing.assert_allclose(sd.read_tracks(path).position[-RATE:], second / 1000)
-            print(
-                f"{name}: 6 minutes in {short:.2f} s, an hour ({path.stat().st_size / 1e6:.0f} MB) "
-                f"in {long:.2f} s, ratio {long / short:.1f}; pandas.read_csv {bare:.2f} s"
-            )
+            row = {
+                "Layout": name,
+                "6 minutes": f"{short:.2f} s",
+                "An hour": f"{long:.1f} s",
+                "Its size": f"{path.stat().st_size / 1e6:.0f} MB",
+                "`pandas.read_csv`, an hour": f"{bare:.1f} s",
+            }
+            save("reading", row)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyro.distributions as dist
+from results import save
 
 import scmdyn as sd
 
@@ -16,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from pucks import puck_scm
 
 REAL = Path(os.environ["SCMDYN_DATA"]) / "real"
+LABELS = {"collide-pucks": "Pucks", "collide-airtrack": "Gliders"}
 
 
 def glider_scm(mass: float) -> sd.SCM:
@@ -54,15 +56,19 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", sd.InferenceWarning)
     table = pd.DataFrame(
         weighed(folder, row)
-        for folder in ("collide-pucks", "collide-airtrack")
+        for folder in LABELS
         for row in pd.read_csv(REAL / folder / "runs.csv").itertuples()
         if row.run in sys.argv[1:] or len(sys.argv) == 1
     )
     print(table.drop(columns="set").to_string(index=False, float_format="{:.3g}".format))
     for name, rows in table.groupby("set"):
-        print(
-            f"{name}: median error {rows['error %'].abs().median():.2f}%, median half-width "
-            f"{rows['half-width %'].median():.2f}%, {rows.inside.sum()} of {len(rows)} inside, "
-            f"{rows.flagged.sum()} flagged, median {rows.seconds.median():.1f} s"
-        )
+        summary = {
+            "Bodies": LABELS[name],
+            "Runs": len(rows),
+            "Median error": f"{rows['error %'].abs().median():.1f}%",
+            "Median half-width of the 90% interval": f"{rows['half-width %'].median():.1f}%",
+            "Weighed mass inside it": rows.inside.sum(),
+            "Flagged": rows.flagged.sum(),
+        }
+        save("real_collisions", summary)
     print(f"Inside or flagged: {(table.inside | table.flagged).sum()} of {len(table)}")

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 from double_pendulum import joints, pendulum
+from results import save
 from standard import mujoco_unit
 
 import scmdyn as sd
@@ -62,11 +63,8 @@ def billiards(chosen: slice, unit: float) -> None:
         inside = ((band[0] <= later) & (later <= band[1])).where(later.notnull())
         rows.append((float(miss.mean()), float(inside.mean()), not world.diagnostics.ok, seconds))
     miss, inside, flagged, seconds = np.transpose(rows)
-    print(
-        f"{len(rows)} shots: median error {100 * np.nanmedian(miss):.1f} cm, coverage "
-        f"{np.nanmean(inside):.2f}, flagged {flagged.mean():.0%}, "
-        f"{np.median(seconds) / unit:,.0f} units"
-    )
+    result = f"Median error {100 * np.nanmedian(miss):.1f} cm, coverage {np.nanmean(inside):.2f}"
+    _save("Billiards, 2 s ahead", result, flagged, seconds / unit)
 
 
 def whole_shots(chosen: slice, unit: float) -> None:
@@ -79,15 +77,12 @@ def whole_shots(chosen: slice, unit: float) -> None:
         flagged = not scm.abduct(shot, seed=0).diagnostics.ok
         rows.append((flagged, (process_time() - start) / unit))
     flagged, units = np.transpose(rows)
-    print(
-        f"{len(rows)} whole shots: flagged {flagged.mean():.0%}, {np.median(units):,.0f} units in "
-        f"the median, {units.max():,.0f} at most"
-    )
+    _save("Billiards, whole shots", f"{units.max():,.0f} rollouts at most", flagged, units)
 
 
 def sticking(chosen: slice, unit: float) -> None:
     """Weigh a puck from the way that the stuck pair circles, from 0.1 s after they meet."""
-    folder = REAL / "more-pucks" / "sticking"
+    folder, rows = REAL / "more-pucks" / "sticking", []
     for row in pd.read_csv(folder / "runs.csv")[chosen].itertuples():
         graph = nx.Graph()
         graph.add_node(0, part=sd.Ball(0.025, row.mass_0_kg))
@@ -99,7 +94,12 @@ def sticking(chosen: slice, unit: float) -> None:
         start = process_time()
         world = sd.SCM(graph).abduct(run, seed=0)
         ratio = world.posterior.mass.sel(body=1) / row.mass_1_kg
-        print(f"{row.run}: {_summary(ratio)}, {_verdict(world, start, unit)}")
+        rows.append((*_interval(row.run, ratio), *_verdict(world, start, unit)))
+    low, middle, high, flagged, units = np.transpose(rows)
+    wrong = ((low > 1) | (high < 1)) & (flagged == 0)
+    narrow = high - low < 0.1 * middle
+    result = f"{wrong.sum()} are `ok` and wrong; {narrow.sum()} intervals are within ± 5%"
+    _save("Pucks that stick", result, flagged, units)
 
 
 def five_pucks(chosen: slice, unit: float) -> None:
@@ -125,30 +125,47 @@ def five_pucks(chosen: slice, unit: float) -> None:
         graph.add_edges_from(pairs, part=sd.Contact(bounce, friction=grip))
     start = process_time()
     world = sd.SCM(graph).abduct(tracks.sel(body=bodies), seed=0)
-    print(
-        f"Five pucks: {_verdict(world, start, unit)}, {len(world.diagnostics.unexplained)} spells"
+    flagged, units = _verdict(world, start, unit)
+    print(f"{len(world.diagnostics.unexplained)} unexplained spells")
+    ratios = {body: world.posterior.mass.sel(body=body) / masses[body] for body in bodies[1:]}
+    low, middle, high = np.transpose([_interval(*each) for each in ratios.items()])
+    result = (
+        f"Masses are {middle.min():.2f} to {middle.max():.2f} times the weighed ones; "
+        f"{np.sum((low <= 1) & (high >= 1))} of {len(ratios)} intervals hold it"
     )
-    for body in bodies[1:]:
-        print(f"{body}: {_summary(world.posterior.mass.sel(body=body) / masses[body])}")
+    _save("Five pucks", result, [flagged], [units])
 
 
 def double_pendulum(chosen: slice, unit: float) -> None:
+    rows = []
     for number in (1, 2, 3)[chosen]:
         table = pd.read_csv(REAL / "pendulum-multiarm" / f"double_{number}.csv")
         position = joints(table[["theta1", "theta2"]].to_numpy())
         run, start = sd.trajectory(position, table.time, bodies=["elbow", "tip"]), process_time()
-        print(f"Stretch {number}: {_verdict(pendulum().abduct(run, seed=0), start, unit)}")
+        rows.append(_verdict(pendulum().abduct(run, seed=0), start, unit))
+    _save("Double pendulum", "", *np.transpose(rows))
 
 
-def _summary(ratio) -> str:
-    low, middle, high = ratio.quantile([0.05, 0.5, 0.95]).values
-    place = "inside" if low <= 1 <= high else "outside"
-    return f"{middle:.3f} of the weighed mass, which is {place} {low:.3f} to {high:.3f}"
+def _interval(name: str, ratio) -> np.ndarray:
+    low, middle, high = quantiles = ratio.quantile([0.05, 0.5, 0.95]).values
+    print(f"{name}: {middle:.3f} of the weighed mass ({low:.3f} to {high:.3f})")
+    return quantiles
 
 
-def _verdict(world: sd.World, start: float, unit: float) -> str:
-    units = (process_time() - start) / unit
-    return f"{'ok' if world.diagnostics.ok else 'flagged'}, {units:,.0f} units"
+def _verdict(world: sd.World, start: float, unit: float) -> tuple[bool, float]:
+    """Whether the world is flagged, and its cost in units."""
+    return not world.diagnostics.ok, (process_time() - start) / unit
+
+
+def _save(recording: str, result: str, flagged, units) -> None:
+    row = {
+        "Recording": recording,
+        "Runs": len(flagged),
+        "Result": result,
+        "Flagged": int(np.sum(flagged)),
+        "MuJoCo rollouts": f"{np.median(units):,.0f}",
+    }
+    save("recordings", row)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import xarray as xr
 from causal_priors import NOISE, TIME, puck
+from results import save, span
 
 import scmdyn as sd
 
@@ -72,11 +73,17 @@ def main() -> None:
     for name, rows in found.items():
         *errors, spent = np.mean(rows, axis=0)
         ratios = np.array(rows)[:, 0] / joint[:, 0]
-        print(
-            f"{name}: RMSE {np.round(errors, 5)}, ratios "
-            f"{np.round(errors / joint.mean(axis=0)[:3], 2)}, "
-            f"the first from {ratios.min():.2f} to {ratios.max():.2f} by seed, {spent:.1f} s"
+        parts = dict(
+            zip(("First part", "Second", "Third"), map("{:.2g}".format, errors), strict=True)
         )
+        row = {
+            "Method": name,
+            **parts,
+            "The first, over all at once": f"{errors[0] / joint[:, 0].mean():.2f}",
+            "By seed": span(ratios, ".2f"),
+            "Time": f"{spent:.1f} s",
+        }
+        save("replay", row)
 
 
 if __name__ == "__main__":

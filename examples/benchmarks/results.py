@@ -5,6 +5,7 @@ import platform
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 
@@ -30,6 +31,13 @@ def save(table: str, *rows: dict[str, object]) -> None:
     by_label = {next(iter(row.values())): row for row in load(table) + new}
     write(table, list(by_label.values()))
     PAGE.write_text(page(), "utf-8")
+
+
+def span(figures: Iterable[float], form: str) -> str:
+    """The least and the greatest, as in "0.14 to 0.73", or the one figure if they read alike."""
+    ordered = sorted(figures)
+    low, high = format(ordered[0], form), format(ordered[-1], form)
+    return low if low == high else f"{low} to {high}"
 
 
 def load(table: str) -> list[Row]:

@@ -16,11 +16,13 @@ from time import perf_counter, process_time
 import networkx as nx
 import numpy as np
 import xarray as xr
+from results import save
 from standard import NOISE, QUESTION, coverage, standard_scm
 
 import scmdyn as sd
 
 STANDARD_SEEDS = range(10_000, 10_009)
+ENOUGH = 20  # fewer scenes say little of coverage
 
 
 def query(scm: sd.SCM, factual: xr.Dataset, pool: bool = False) -> tuple[float, sd.World]:
@@ -34,7 +36,7 @@ def runs(scm: sd.SCM, seed: int, frames: int = 100, **options) -> xr.Dataset:
     return scm.simulate(np.arange(frames) * 0.01, noise=NOISE, seed=seed, **options)
 
 
-def report(scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> None:
+def report(label: str, scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> None:
     standard, rows = standard_scm(), []
     base = np.median([query(standard, runs(standard, seed))[0] for seed in STANDARD_SEEDS])
     for run in scenes:
@@ -47,23 +49,26 @@ def report(scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> Non
         ok = world.diagnostics.ok
         rows.append((seconds, coverage(found, true[0]), not ok, ok and far))
     seconds, covered, flagged, silent = np.transpose(rows)
-    median = np.median(seconds)
-    print(
-        f"{len(rows)} scenes: median {median:.1f} s, or {median / base:.1f} "
-        f"standard queries; masses covered {covered.mean():.2f}; {flagged.sum():.0f} flagged; "
-        f"{silent.sum():.0f} silent failures; peak memory "
-        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
-    )
+    row = {
+        "Run": label,
+        "Scenes": len(rows),
+        "Standard queries": f"{np.median(seconds) / base:.1f}",
+        "90% intervals of masses cover": f"{covered.mean():.2f}" if len(rows) >= ENOUGH else "",
+        "Flagged": int(flagged.sum()),
+        "Silent failures": int(silent.sum()),
+        "Peak memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB",
+    }
+    save("scaling", row)
 
 
 def frames(seeds: range, size: int) -> None:
     scm = standard_scm()
-    report(scm, (runs(scm, seed, size) for seed in seeds))
+    report(f"{size:,} frames", scm, (runs(scm, seed, size) for seed in seeds))
 
 
 def balls(seeds: range, size: int) -> None:
     scm = standard_scm(size)
-    report(scm, (runs(scm, seed) for seed in seeds))
+    report(f"{size} balls", scm, (runs(scm, seed) for seed in seeds))
 
 
 def pooled(seeds: range, size: int) -> None:
@@ -74,7 +79,7 @@ def pooled(seeds: range, size: int) -> None:
         for first in firsts
     ]
     scenes = (runs(scm, seed, episodes=size, **own) for seed, own in zip(seeds, alike, strict=True))
-    report(scm, scenes, pool=True)
+    report(f"{size} pooled episodes", scm, scenes, pool=True)
 
 
 def unexplainable(seeds: range, size: int) -> None:
@@ -82,7 +87,8 @@ def unexplainable(seeds: range, size: int) -> None:
     scm = standard_scm()
     each = (runs(scm, seed, size, episodes=5) for seed in seeds)
     picked = xr.DataArray(np.arange(5), dims="body")
-    report(scm, (run.isel(episode=picked, body=picked).drop_vars("episode") for run in each))
+    mixed = (run.isel(episode=picked, body=picked).drop_vars("episode") for run in each)
+    report("Tracks that pass through each other", scm, mixed)
 
 
 def springs(seeds: range, size: int) -> None:
@@ -98,7 +104,8 @@ def springs(seeds: range, size: int) -> None:
         there = scm.abduct(run, draws=300, seed=0).posterior.spring_stiffness > 0
         errors.append(abs(there.mean(("chain", "draw")) - (run.spring_stiffness > 0)).values)
     wrong, right = np.sum(np.array(errors) >= 0.95), np.sum(np.array(errors) <= 0.05)
-    print(f"Of {np.size(errors)} verdicts {wrong + right} are sure, and {wrong} of those are wrong")
+    counts = {"Verdicts": np.size(errors), "Sure at 95%": wrong + right, "Sure and wrong": wrong}
+    save("scaling_springs", {"Balls": size, **counts})
 
 
 def batch(seeds: range, size: int) -> None:
@@ -115,7 +122,8 @@ def cores(seeds: range, size: int) -> None:
         float(subprocess.check_output(command, env=os.environ | {"NUMBA_NUM_THREADS": threads}))
         for threads in "12"
     )
-    print(f"{size} episodes: {one:.0f} s on one core, {two:.0f} s on two: {one / two:.2f} times")
+    times = {"One core": f"{one:.0f} s", "Two cores": f"{two:.0f} s", "Ratio": f"{one / two:.2f}"}
+    save("scaling_cores", {"Episodes": size, **times})
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+from results import save
 
 CODE = "import time; start = time.process_time(); {}; print(time.process_time() - start)"
 LINES = ("import pyro", "import scmdyn", "from scmdyn import SCM")
@@ -16,4 +17,4 @@ def seconds(line: str) -> float:
 if __name__ == "__main__":
     medians = np.median([[seconds(line) for line in LINES] for _ in range(3)], axis=0)
     for line, median in zip(LINES, medians, strict=True):
-        print(f"{line}: {median:.2f} s, {median / medians[0]:.2f} times")
+        save("starting", {"Statement": f"`{line}`", "Time": f"{median:.2f} s"})

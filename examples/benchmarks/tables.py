@@ -13,12 +13,18 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
+from results import save
 
 import scmdyn as sd
 
 R, TIME, NOISE, SOFTER = 0.028, np.arange(120) / 40, 0.001, 0.85
 BALLS, CORNERS = ("white", "red", "yellow"), np.array([(0, 0), (1.2, 0), (1.2, 0.6), (0, 0.6)])
-KINDS = ("pucks", "no spin", "rolling", "cue")
+KINDS = {
+    "pucks": "Pucks",
+    "no spin": "Struck without spin",
+    "rolling": "Rolling from the start",
+    "cue": "Struck by a `Driven` cue",
+}
 
 
 def table(kind: str, cue: sd.Driven) -> sd.SCM:
@@ -87,4 +93,14 @@ if __name__ == "__main__":
         for seed in range(1000 * (index + 1), 1000 * (index + 1) + scenes):
             rows.append(scores(kind, seed))
             print(seed, *(f"{k} {v:.3g}" for k, v in list(rows[-1].items())[1:]), flush=True)
-    print(pd.DataFrame(rows).groupby("kind", sort=False).mean().round(3))
+    for kind, shots in pd.DataFrame(rows).groupby("kind", sort=False):
+        row = {
+            "Shot": KINDS[kind],
+            "90% intervals of parameters cover": f"{shots.parameters.mean():.0%}",
+            "Coverage": f"{shots.positions.mean():.0%}",
+            "Softer shot is sunk": f"{shots.sunk.mean():.0%}",
+            "Brier score of that": f"{shots.brier.mean():.3f}",
+            "Flagged": shots.flagged.sum(),
+            "A query": f"{shots.seconds.mean():.1f} s",
+        }
+        save("tables", row)

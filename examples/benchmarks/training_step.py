@@ -11,6 +11,7 @@ from time import process_time
 import networkx as nx
 import numpy as np
 import torch
+from results import save
 
 import scmdyn as sd
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
@@ -71,9 +72,16 @@ def main():
     ]
     fast, layer = np.median(rounds, axis=0)
     print(f"{len(time) - 1} frames, {hits.sum()} impacts in {hits.any(1).sum()} of {BATCH} runs")
-    print(f"fast solver  {1e3 * fast:8.1f} ms")
-    print(f"cvxpylayers  {1e3 * layer:8.1f} ms, {layer / fast:.0f} times as long")
-    print(f"gradients differ by {(gradient - reference).norm() / reference.norm():.1e}, relative")
+    apart = f"{(gradient - reference).norm() / reference.norm():.1e}"
+    save(
+        "training_step",
+        {
+            "Solver": '`"fast"`',
+            "Time": f"{1e3 * fast:,.0f} ms",
+            "Relative difference of the gradients": apart,
+        },
+        {"Solver": '`"cvxpylayers"`', "Time": f"{1e3 * layer:,.0f} ms"},
+    )
 
 
 if __name__ == "__main__":

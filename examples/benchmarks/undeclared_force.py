@@ -11,6 +11,7 @@ import warnings
 
 import numpy as np
 import torch
+from results import save
 from standard import NOISE, QUESTION, TIME, coverage, standard_scm
 
 import scmdyn as sd
@@ -73,7 +74,8 @@ def main() -> None:
     start = time.process_time()
     neural = standard_with(sd.NeuralForce()).fit(training, pool=False, seed=0)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"fit: {time.process_time() - start:.0f} s of CPU, {memory:.2f} GB, {neural.fitted}")
+    cost = f"{time.process_time() - start:.0f} s, {memory:.2f} GB"
+    print(neural.fitted)
 
     factual = world.simulate(TIME, episodes=200, noise=NOISE, seed=1)
     truth, best = asked(world, factual), {"neural_deviation": 0}
@@ -81,10 +83,11 @@ def main() -> None:
         float((((found - truth) ** 2).mean(["time", "body", "axis"]) ** 0.5).mean())
         for found in (asked(standard_scm(), factual), asked(neural, factual, **best))
     )
-    print(
-        f"given the true start and parameters, 200 scenes: RMSE {without:.4f} without, "
-        f"{with_:.4f} with, ratio {with_ / without:.2f}"
-    )
+    given = "Error given the true start and parameters"
+    more = {
+        "without a NeuralForce": {given: f"{without:.3f}"},
+        "with it": {given: f"{with_:.3f}", "`fit`": cost},
+    }
 
     factual = factual.isel(episode=slice(arguments.scenes))
     cases = {
@@ -93,16 +96,16 @@ def main() -> None:
         "if it were exact": (neural, *obeying(neural, factual, **best)),
         "no force in the world or the model": (standard_scm(), *obeying(standard_scm(), factual)),
     }
-    print(f"abduct, do and predict, {arguments.scenes} scenes:")
-    scores = {name: score(*case) for name, case in cases.items()}
-    plain, _, plain_time = scores["without a NeuralForce"]
-    for name, (errors, covered, spent) in scores.items():
-        print(
-            f"  {name}: RMSE {errors.mean():.4f} (ratio {errors.mean() / plain.mean():.2f}), "
-            f"median {np.median(errors):.4f} (ratio {np.median(errors) / np.median(plain):.2f}), "
-            f"coverage {covered.mean():.2f}, {np.median(spent):.1f} s of CPU a query "
-            f"(ratio {np.median(spent) / np.median(plain_time):.1f})"
-        )
+    for name, case in cases.items():
+        errors, covered, spent = score(*case)
+        row = {
+            "SCM": name,
+            "Mean error": f"{errors.mean():.2g}",
+            "Median error": f"{np.median(errors):.2g}",
+            "Coverage": f"{covered.mean():.2f}",
+            "A query": f"{np.median(spent):.1f} s",
+        }
+        save("undeclared_force", row | more.get(name, {}))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ first fitted to 20 runs from before the change, starting from broad priors.
 import argparse
 import time
 import warnings
-from collections import Counter
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pyro.distributions as dist
+from results import save
 
 import scmdyn as sd
 
@@ -66,7 +67,7 @@ def main() -> None:
     parser.add_argument("--doubles", type=int, default=2)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)
-    names, tally, times, chances = list(TRUTH), Counter(), {0: [], 1: [], 2: []}, []
+    names, rows = list(TRUTH), []
     for seed in range(arguments.first, arguments.first + arguments.fits):
         scm, rng = fitted(seed), np.random.default_rng(seed)
         doubles = [rng.choice(names, 2, replace=False).tolist() for _ in range(arguments.doubles)]
@@ -74,21 +75,22 @@ def main() -> None:
             value = TRUTH | {name: TRUTH[name] * rng.choice([0.7, 1.3]) for name in changed}
             new, start = runs(value, 10, 1000 + 100 * seed + trial), time.process_time()
             change = sd.what_changed(scm, new, seed=trial)
-            times[len(changed)].append(time.process_time() - start)
+            seconds = time.process_time() - start
             answer = change.mechanism
             if answer not in ("none", "unexplained"):
-                answer = "a changed one" if answer in changed else "another"
-            tally[len(changed), answer, "sure" if change.probability >= 0.8 else "in doubt"] += 1
-            chances += [change.probability] * (len(changed) == 1)
-            print(
-                f"fit {seed}, {changed}: {change.mechanism} {change.probability:.2f}, "
-                f"{times[len(changed)][-1]:.1f} s",
-                flush=True,
-            )
-    for (count, answer, sure), trials in sorted(tally.items()):
-        print(f"{count} changed, answered {answer}, {sure}: {trials}")
-    print(f"mean stated probability with one change: {np.mean(chances):.2f}")
-    print("median CPU time:", {k: round(float(np.median(v)), 1) for k, v in times.items() if v})
+                answer = "naming a changed one" if answer in changed else "naming another"
+            rows.append((len(changed), answer, change.probability, seconds))
+            print(f"fit {seed}, {changed}: {change.mechanism} {change.probability:.2f}", flush=True)
+    table = pd.DataFrame(rows, columns=["changed", "answer", "probability", "seconds"])
+    for count, trials in table.groupby("changed"):
+        row = {
+            "Mechanisms changed": count,
+            "Trials": len(trials),
+            "Answers": ", ".join(f"{n} {said}" for said, n in trials.answer.value_counts().items()),
+            "Mean stated probability": f"{trials.probability.mean():.2f}",
+            "Median time": f"{trials.seconds.median():.1f} s",
+        }
+        save("what_changed", row)
 
 
 if __name__ == "__main__":
