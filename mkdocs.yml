@@ -60,13 +60,23 @@ nav:
       - how-to/cophy.md
       - how-to/learned-forecasters.md
       - how-to/video.md
+      - how-to/pyro.md
       - how-to/saving.md
   - Explanation:
+      - explanation/counterfactuals.md
       - method.md
       - explanation/physics.md
       - explanation/differentiable-engine.md
+      - explanation/rigid-bodies.md
+      - explanation/learned-forecasters.md
   - Reference:
       - reference/api.md
+      - reference/tracker-files.md
+      - reference/diagnostics.md
+      - reference/questions.md
+      - reference/missing-positions.md
+      - reference/limits.md
+      - reference/file-format.md
       - benchmarks.md
   - Working on scmdyn:
       - architecture.md
