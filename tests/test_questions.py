@@ -94,6 +94,20 @@ def test_outcomes(world):
     assert world.predict([0, 1.5]).probability(touches(0, 1)) == 1  # no frame shows it
 
 
+def test_a_fast_body_enters_a_region_between_two_frames(world):
+    forecast = world.do(velocity={2: (40.0, 40.0)}).predict()  # from (0, 3) to (2, 5) in a frame
+    assert forecast.probability(enters(2, centre=(1, 4.1), radius=0.1)) == 1
+    assert forecast.probability(enters(2, centre=(1, 4.2), radius=0.1)) == 0
+    assert forecast.probability(enters(2, x=(0.9, 1.1), y=(4.05, 4.5))) == 1
+    assert forecast.probability(enters(2, x=(0.9, 1.1), y=(4.15, 4.5))) == 0
+    assert forecast.probability(enters(2, x=(-1.1, -0.9))) == 0  # on the line, before its start
+
+
+def test_a_body_that_is_put_elsewhere_enters_nothing_on_the_way(world):
+    forecast = world.do(position={2: (0.0, 9.0)}, at=0.52).predict()
+    assert forecast.probability(enters(2, y=(5, 7))) == 0
+
+
 def test_effect_is_the_closed_form(world):
     effect = world.effect(END, mass={1: 0.5})
     assert effect.dims == ("draw",)

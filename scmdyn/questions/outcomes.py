@@ -14,6 +14,7 @@ from scmdyn._fates import settled
 from scmdyn._formats import figure, moment
 from scmdyn._plain import components, index_among, listed, plain_key
 from scmdyn.questions.events import Event, first_touches, numbers, recorded, track
+from scmdyn.questions.regions import visits
 
 __all__ = ["enters", "falls", "position", "sunk", "touches"]
 
@@ -33,7 +34,7 @@ def enters(
     radius: float | None = None,
     **bounds: tuple[float | None, float | None],
 ) -> Event:
-    """Whether a body's centre lies in a region in some frame.
+    """Whether a body's centre lies in a region in some frame, or flies through it between two.
 
     >>> enters(2, x=(0.8, None), y=(0.4, 0.6))       # None leaves a side open
     >>> enters(2, centre=(1.0, 1.0), radius=0.15)
@@ -48,15 +49,14 @@ def enters(
 
     def when(draws: xr.Dataset) -> xr.DataArray:
         path = track(draws, body)
-        inside = path.isel(axis=0, drop=True).notnull()
-        for axis, (low, high) in limits.items():
-            along = _along(path, axis)
-            inside &= (low <= along) & (along <= high)
+        place = index_among("body", body, draws["body"].values.tolist())
+        velocity = draws["velocity"].isel(body=place) if "velocity" in draws else None
+        axes = path["axis"].values.tolist()
+        places = {index_among("axis", axis, axes): pair for axis, pair in limits.items()}
+        disc = None
         if radius is not None:
-            point = components(centre, path["axis"].values.tolist(), "centre")
-            middle = xr.DataArray(numbers("centre", point, (path.sizes["axis"],)), dims="axis")
-            inside &= ((path - middle) ** 2).sum("axis") <= radius**2
-        return _first(inside)
+            disc = numbers("centre", components(centre, axes, "centre"), (len(axes),)), radius
+        return _first(visits(path, velocity, places, disc))
 
     return Event(f"body {body!r} enters the region", (body,), when)
 
