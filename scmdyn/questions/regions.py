@@ -33,7 +33,7 @@ def visits(
     intervals = [_within(here[..., axis], back[..., axis], *pair) for axis, pair in bounds.items()]
     if ball is not None:
         intervals.append(_within_ball(here - ball[0], back, ball[1]))
-    first, last = np.moveaxis(intervals, 1, 0)
+    first, last = np.stack(intervals, axis=1)
     inside = first.max(axis=0, initial=0.0) <= last.min(axis=0, initial=1.0)
     return path.isel(axis=0, drop=True).copy(data=inside & np.isfinite(here[..., 0]))
 
