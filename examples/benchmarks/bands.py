@@ -6,7 +6,7 @@ from time import process_time
 
 import numpy as np
 import pandas as pd
-from foreign import faulty_scene, pymunk_scene
+from foreign import faulty_scene, pymunk_scene, pymunk_states
 from results import save
 from standard import QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 from tqdm import tqdm
@@ -14,8 +14,18 @@ from tqdm import tqdm
 import scmdyn as sd
 
 LEVELS = (0.5, 0.8, 0.95)
-DATA = {"exact": standard_scene, "pymunk": pymunk_scene, "faulty": faulty_scene}
-LABELS = {"exact": "Exact physics", "pymunk": "pymunk", "faulty": "Faulty tracks"}
+DATA = {
+    "exact": standard_scene,
+    "pymunk": pymunk_scene,
+    "pymunk_states": pymunk_states,
+    "faulty": faulty_scene,
+}
+LABELS = {
+    "exact": "Exact physics",
+    "pymunk": "pymunk",
+    "pymunk_states": "pymunk's own states",
+    "faulty": "Faulty tracks",
+}
 
 
 def scores(scm: sd.SCM, data: str, seed: int) -> dict:

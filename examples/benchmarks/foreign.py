@@ -28,7 +28,13 @@ def pymunk_scene(scm: sd.SCM, seed: int) -> _Scene:
     factual, truth, _ = standard_scene(scm, seed)
     noise, mass = factual.position - truth.position, dict(enumerate(truth.mass.values))
     seen, changed = (_pymunk(truth, masses) for masses in (mass, mass | QUESTION["mass"]))
-    return seen + noise, truth, changed
+    return seen[["position"]] + noise, truth, changed
+
+
+def pymunk_states(scm: sd.SCM, seed: int) -> _Scene:
+    """As `pymunk_scene`, but the factual run is pymunk's own positions and velocities."""
+    _, truth, changed = pymunk_scene(scm, seed)
+    return _pymunk(truth, dict(enumerate(truth.mass.values))), truth, changed
 
 
 def _pymunk(truth: xr.Dataset, masses: dict) -> xr.Dataset:
@@ -46,7 +52,8 @@ def _pymunk(truth: xr.Dataset, masses: dict) -> xr.Dataset:
     space.add(*balls, *shapes)
     frames = []
     for _ in TIME:
-        frames.append([tuple(ball.position) for ball in balls])
+        frames.append([(*ball.position, *ball.velocity) for ball in balls])
         for _ in range(STEPS):
             space.step(TIME[1] / STEPS)
-    return sd.trajectory(frames, TIME)
+    position, velocity = np.split(np.array(frames), 2, axis=-1)
+    return sd.trajectory(position, TIME, velocity=velocity)

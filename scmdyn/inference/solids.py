@@ -24,6 +24,7 @@ from scmdyn.model.stage import Step
 _DRAWS_EACH, _FEWEST_EACH = 40, 16  # draws for each particle of a chain, and particles in a chain
 _MOST_POOLED = 16  # runs, beyond which the particles grow no more
 _SWEEPS, _SWEEPS_EACH, _MOST_SWEEPS = 14, 10, 60  # at least, for each continuous unknown, at most
+_CHEAPER = 3  # balls get this many times the particles, as their rollouts cost little
 _LEAST_EFFECTIVE = 10  # particles
 _SCORES = np.linspace(-4.0, 4.0, 2001)  # at which one scale is tried
 
@@ -76,11 +77,12 @@ def refined_solids(
 
 
 def _budget(model: ShootingModel, draws: int) -> tuple[int, int]:
-    """The particles in a chain, and the sweeps. A rollout costs a hundred times that of balls."""
+    """The particles in a chain, and the sweeps."""
     # Few settings may hold a pile up, and those are cheap to try.
     fewest = _FEWEST_EACH * (1 + all(track.rests() for track in model.tracks))
     # Pooled runs make the likelihood sharp and rugged, and a short chain settles on one bump.
     each = max(draws // _DRAWS_EACH, fewest) * min(len(model.runs), _MOST_POOLED) ** 0.5
+    each *= 1 if model.runs[0].scene.rigid else _CHEAPER
     smooth = int(np.sum(~Prior(model.runs[0].scene).discrete))
     return round(each), min(_SWEEPS + _SWEEPS_EACH * smooth, _MOST_SWEEPS)
 
@@ -184,5 +186,5 @@ def _notes(model: ShootingModel, found: Sample) -> Iterator[str]:
             f"Sampling stopped with the data at {found.power:.0%} of their weight, so the "
             "posterior is wider than they allow. Narrow the widest priors to sharpen it."
         )
-    if any("orientation" not in run.fields for run in model.runs):
+    if any(run.scene.rigid and "orientation" not in run.fields for run in model.runs):
         yield "No orientation was measured, so it rests on its prior and on the positions alone."

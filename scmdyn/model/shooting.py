@@ -1,4 +1,4 @@
-"""The state-space model of solids, in the form of multiple shooting.
+"""The state-space model in the form of multiple shooting, for contacts too rough to smooth.
 
 Each stretch starts on the smoothed track, and its process noise is the jump from where the
 equations lead to where the track goes (Zimmer and Sahle 2015). So no error is carried from one
@@ -15,7 +15,9 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import turned
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.measurement import Measurement
+from scmdyn.model.overlaps import rebounds_late
 from scmdyn.model.run import NOISE_NAMES, Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.solids import (
@@ -25,6 +27,7 @@ from scmdyn.model.solids import (
     TAILS,
     TURN,
     SolidDynamics,
+    Traced,
     at_the_rim,
     difference,
 )
@@ -40,6 +43,7 @@ _INDEPENDENT = 2.0
 _ROCKING = 0.02  # of gravity: the acceleration with which a pile that stands may rock
 _ROUGHNESS = 1.5  # the sd of the log of a noise that is read off a track, times √ its length
 _FLOWN_OFF = 1e6  # radii: the jump of a draw that cannot be integrated
+_MOST_UNKNOWNS = 12  # of balls. Tempering from the prior is too slow for more.
 _TERCILE = 0.43  # of a standard normal
 
 
@@ -64,6 +68,8 @@ class TrackedState:
     def state(self, values: Array, scores: Array) -> Array:
         track, scene = self._track, self._track.run.scene
         state = np.tile(np.nan_to_num(track.mean[0]), (len(scores), 1, 1))
+        if not len(self):
+            return state
         scores = scores.reshape(len(scores), len(self) // scene.spins, scene.spins)
         turns, spins = np.split(scores, [len(self._unturned)], axis=1)
         tipped = np.pi / 2 * np.eye(3)[np.digitize(turns[..., 0], [-_TERCILE, _TERCILE])]
@@ -99,7 +105,6 @@ class TrackedStart(Start):
 class Shot(Transition):
     """Its `states` are those that the equations give. Its vector is put back on the track."""
 
-    dynamics: SolidDynamics
     track: Track = field(kw_only=True)
 
     @cached_property
@@ -114,23 +119,25 @@ class Shot(Transition):
         return self.traced(vector, values, record)[0]
 
     def traced(self, vector: Array, values: Array, record: bool = False) -> tuple[Step, Array]:
-        """The step, and whether each `[draw, contact]` carried a force in it."""
+        """The step, and whether each `[draw, contact]` may have carried a force in it."""
         state = vector[:, self.layout.state].reshape(len(vector), *self.run.seen.shape[1:])
-        if self.scene.placed(Rod):  # the engine undoes overlaps by itself
+        if self.scene.placed(Rod) or not self.scene.rigid:  # that engine undoes overlaps itself
             state = self.dynamics.geometry(self.scene).settle(values, state)
         motion = self.dynamics.moved(self.scene, values, state, self._engine_time, None, record)
         vector, end = vector.copy(), self.track.mean[self.last]
         end = np.where(np.isnan(end), motion.states[:, -1], end)
         vector[:, self.layout.state] = end.reshape(len(vector), -1)
         step = Step(vector, values, np.zeros((len(vector), 0)), *motion)
-        return step, np.isfinite(motion.touched)
+        if isinstance(motion, Traced):
+            return step, np.isfinite(motion.touched)
+        return step, np.ones(motion.hits.shape, bool)
 
     def jumps(self, step: Step) -> Array:
         """`[draw, body, 4]`: the lengths, at the rim, by which the equations miss the track."""
         track = self.track
         jump = difference(self.scene, step.states[:, -1], track.mean[self.last])
         lengths = at_the_rim(self.scene, jump, track.radii)
-        if track.rests(self.first, self.last) and track.gravity.any():
+        if self.scene.rigid and track.rests(self.first, self.last) and track.gravity.any():
             lengths = np.maximum(lengths - self._rocking(jump, lengths), 0.0)
         lengths = np.where(track.counts[self.stretch] > 0, lengths, 0.0)
         return np.nan_to_num(lengths, nan=_FLOWN_OFF * track.radii.max())
@@ -173,13 +180,13 @@ class ShootingModel(StateSpaceModel):
     def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "ShootingModel":
         tracks = tuple(Track(run, scales) for run in runs)
         cut = tuple(track.run for track in tracks)
-        return cls(cut, tuple(map(SolidDynamics, cut)), scales, pooled, tracks=tracks)
+        dynamics = SolidDynamics if runs[0].scene.rigid else Dynamics
+        return cls(cut, tuple(map(dynamics, cut)), scales, pooled, tracks=tracks)
 
     @cached_property
     def episodes(self) -> list[tuple[TrackedStart, list[Shot]]]:  # type: ignore[override]
         found, layout, scales = [], self.layout, self.scales
         for index, (track, dynamics) in enumerate(zip(self.tracks, self.dynamics, strict=True)):
-            assert isinstance(dynamics, SolidDynamics)
             run, owns = track.run, self.owned(index)
             start = TrackedStart(
                 dynamics, run, layout, _unmeasured(run, scales), owns, track=track, scales=scales
@@ -191,8 +198,10 @@ class ShootingModel(StateSpaceModel):
 
 
 def model_of(runs: Sequence[Run], scales: Scales, pooled: Array) -> StateSpaceModel:
-    """In the form that the runs' scene needs."""
-    return (ShootingModel if runs[0].scene.rigid else StateSpaceModel).of(runs, scales, pooled)
+    """Multiple shooting is for solids, and for balls whose precise tracks show other contacts."""
+    few = len(pooled) <= _MOST_UNKNOWNS and not scales.exact
+    rough = runs[0].scene.rigid or (few and any(map(rebounds_late, runs)))
+    return (ShootingModel if rough else StateSpaceModel).of(runs, scales, pooled)
 
 
 def _unmeasured(run: Run, scales: Scales) -> Measurement:

@@ -1,4 +1,4 @@
-"""The states behind a run of solids, from parabolas that stop short of impacts."""
+"""The states behind a run, from parabolas that stop short of impacts."""
 
 from typing import NamedTuple
 
@@ -73,7 +73,8 @@ def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
         own, error = np.full((2, *seen.shape), np.nan)
         for pose, rate in (("position", "velocity"), ("orientation", "angular_velocity")):
             place, pace = getattr(scene, pose), getattr(scene, rate)
-            track = unwound(seen[:, place]) if pose == "orientation" else seen[:, place]
+            track = seen[:, place]
+            track = unwound(track) if pose == "orientation" and scene.rigid else track
             relative = run.relative_noise[frames, body, place]
             if pose in run.fields and (fit := _fitted(time, track, noise[pose] * relative, legs)):
                 vague = fit.sd[:, 0] > _VAGUE * (radii[body] if pose == "position" else 1.0)

@@ -26,14 +26,16 @@ PLACE, TURN, POSE, RATES = 0, 1, slice(0, 2), slice(2, 4)
 
 def difference(scene: Scene, state: Array, origin: Array) -> Array:
     change, at = state - origin, scene.orientation
-    change[..., at] = turn_between(origin[..., at], state[..., at])
+    if scene.rigid:
+        change[..., at] = turn_between(origin[..., at], state[..., at])
     return change
 
 
 def shifted(scene: Scene, state: Array, change: Array) -> Array:
     """The inverse of `difference`."""
     result, at = state + change, scene.orientation
-    result[..., at] = turned(state[..., at], change[..., at])
+    if scene.rigid:
+        result[..., at] = turned(state[..., at], change[..., at])
     return result
 
 

@@ -1,4 +1,4 @@
-"""A run of solids as multiple shooting sees it: smoothed states, knots, and the sizes of jumps."""
+"""A run as multiple shooting sees it: smoothed states, knots, and the sizes of jumps."""
 
 from dataclasses import replace
 
@@ -78,6 +78,8 @@ class Track:
         jolt = np.maximum(along, self._jolts(run, first, last))
         speed = np.add.reduceat(self.speeds[1:] + self.speeds[:-1], first)
         speed /= 2 * (last - first)[:, None]
+        if not scene.rigid:  # the drift of balls is in the units of `Dynamics`
+            speed[...] = run.speed * np.sqrt(span / run.duration)
         errors = self._errors**2 / scene.axes
         # An error at the start changes where a contact acts, and so what it does.
         begun = errors[first, :, POSE].sum(axis=-1) * (jolt / self.radii) ** 2

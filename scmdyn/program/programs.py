@@ -57,7 +57,7 @@ class Declared:
 
     @cached_property
     def smoother(self) -> SmootherGuide:
-        check_smooth(self.scene)
+        check_smooth(self.program.model)
         abduction = Abduction(None, _DRAWS, True, plain(self.noise), self.model_error, self.pool)
         found, _ = abduction(self.program.model.runs, np.random.SeedSequence(0), quiet=True)
         return SmootherGuide(self.program, [each for each in found if isinstance(each, Draws)])

@@ -17,19 +17,19 @@ from scmdyn.abduction.evidence import tuned
 from scmdyn.abduction.proposal import Proposal
 from scmdyn.abduction.smoother import smoothed, whole
 from scmdyn.counterfactual.twin_rollout import twin_rollout
-from scmdyn.graph.scene import Scene
 from scmdyn.model.draws import Draws
+from scmdyn.model.shooting import ShootingModel
 from scmdyn.model.start import Start
 from scmdyn.model.state_space import Estimate, StateSpaceModel
 from scmdyn.program.distributions import OneEvent
 from scmdyn.program.program import Program, padded
 
 
-def check_smooth(scene: Scene) -> None:
-    if scene.rigid:
+def check_smooth(model: StateSpaceModel) -> None:
+    if isinstance(model, ShootingModel):
         raise InputError(
-            "The contacts of boxes and cylinders are too rough for the smoother. Use abduct, or "
-            "Pyro's Importance with no guide."
+            "The contacts of boxes and cylinders, and of balls that sink into each other, are too "
+            "rough for the smoother. Use abduct, or Pyro's Importance with no guide."
         )
 
 
@@ -41,7 +41,7 @@ class SmootherGuide:
 
     def __init__(self, program: Program, abducted: Sequence[Draws]) -> None:
         self._program, model = program, program.model
-        check_smooth(model.runs[0].scene)
+        check_smooth(model)
         if len(model.runs) > 1 and not model.pooled.any():
             raise InputError(
                 "These episodes are separate worlds, and one weight for them all would be of no "
