@@ -7,7 +7,6 @@ cause for that stretch, so the work is bounded and the rest of the run still tea
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -71,7 +70,7 @@ class FixedLag:
         found: list[tuple[float, Fit, StateSpaceModel, list[Fit]]] = []
         anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and self._eventful]
         for anchor in anchors or [0]:
-            self.model = model
+            self.model, self.sds = model, blind.sds[0]
             normals = self.rng.standard_normal((count, len(spread)))
             vectors = np.tile(vector, (count, 1))
             vectors[:, start.owns] += np.linspace(0, 1, count)[:, None] * normals @ spread.T
@@ -83,7 +82,7 @@ class FixedLag:
                 continue
             self._earlier, self._process_cost = [], 0.0
             self._patience = float(len(found) < 1 + self.effort)
-            fit = self.grown(smoothed(at(window, paths, best, self.sds)), min(_TRIAL, end), False)
+            fit = self.grown(smoothed(at(window, paths, best, blind)), min(_TRIAL, end), False)
             found.append((fit.rescaled(blind.sds[0]).cost, fit, self.model, self._earlier))
             vector = min(found, key=lambda each: each[0])[1].linear[0].transition.values
         _, fit, self.model, self._earlier = min(found, key=lambda each: each[0])
@@ -140,7 +139,7 @@ class FixedLag:
         for stage in self.model.episodes[0][1][self.first :]:
             if stage.first >= end:
                 break
-            stages.append(stage if stage.last <= end or stage.released else replace(stage, end=end))
+            stages.append(stage if stage.last <= end or stage.released else stage.until(end))
         return stages
 
     def _reach(self, fit: Fit) -> int:
@@ -155,7 +154,7 @@ class FixedLag:
     def _ahead(self, fit: Fit, stages: Sequence[Stage]) -> Fit | None:
         """The fit to more frames, if its own forecast explains them."""
         ahead = guided_rollout(stages, fit.policy, np.zeros((1, width_of(stages))))
-        return at(stages, ahead, 0, self.sds) if ahead.cost[0] < _allowance(fit, stages) else None
+        return at(stages, ahead, 0, fit.policy) if ahead.cost[0] < _allowance(fit, stages) else None
 
     def _restarted(
         self, fit: Fit, stages: Sequence[Stage], count: int, known: Fit | None = None
@@ -169,7 +168,8 @@ class FixedLag:
         tries, steps = (2 + self.effort, 6) if self._patience > 0 else (1, 2)
         for draw in restarts.promising(np.square(normals).sum(axis=1) / 2, tries):
             if known is None or not np.array_equal(restarts.hits[draw], known.hits):
-                found.append(smoothed(at(stages, restarts, draw, self.sds), enough=1, steps=steps))
+                restart = at(stages, restarts, draw, fit.policy)
+                found.append(smoothed(restart, enough=1, steps=steps))
                 if _suffices(found[-1], fit) and self._calm(found[-1]):
                     break
         return min(found, key=lambda each: each.cost)

@@ -23,7 +23,7 @@ class Paths(NamedTuple):
     events, and `repairs[draw]` the times that a unit was put back.
 
     Where levels were enumerated, `log_factors[stage, draw]` is given, and `log_proposal` is the log
-    density of the controls under the policy, up to a constant.
+    density of the controls under the policy, up to a constant. Otherwise the `steps` are kept.
     """
 
     vectors: list[Array]
@@ -33,6 +33,7 @@ class Paths(NamedTuple):
     repairs: Array
     log_factors: Array
     log_proposal: Array
+    steps: list[Step]
 
     @property
     def cost(self) -> Array:
@@ -67,27 +68,30 @@ def guided_rollout(
     so that one wrong event does not spoil all that follows. With `levels`, by stage,
     discrete unknowns take their listed values, and are not relaxed.
     """
-    draws, layout = len(normals), stages[0].layout
+    draws, layout, normals = len(normals), stages[0].layout, np.ascontiguousarray(normals)
     atoms = np.zeros(draws, np.intp) if atoms is None else atoms
     sds, feedback = policy.sds[atoms], _Feedback(policy, atoms, strides)
     costs, repairs = np.zeros((len(stages), draws)), np.zeros(draws, np.intp)
     hits, log_factors = np.zeros((draws, len(layout.event_owners)), np.int64), np.zeros(costs.shape)
     log_proposal = -np.einsum("dc,dc->d", normals, normals) / 2 - policy.log_volume[atoms]
     vector, values = np.zeros((draws, len(layout.sizes))), np.empty((draws, 0))
-    vectors, controls, spent, first, precision = [], [], np.zeros(draws), 0, sds**-2.0
+    vectors, controls, steps = [], [], []
+    spent, first, precision = np.zeros(draws), 0, sds**-2.0
     for index, stage in enumerate(stages):
-        own, first = normals[:, first : first + stage.width], first + stage.width
+        own = slice(first, first + stage.width)
         if index >= len(policy.linear):
-            control = own * sds[:, stage.residuals.groups[: stage.width]]
+            control = normals[:, own] * sds[:, stage.residuals.groups[: stage.width]]
         elif levels and index in levels:
-            control, correction = feedback.enumerated(index, own, levels[index])
+            control, correction = feedback.enumerated(index, normals[:, own], levels[index])
             log_proposal += correction
         else:
-            control = feedback.control(index, own)
-        step = stage.step(vector, values, control)
-        kernels.add_costs(costs[index], step.residuals, stage.residuals.groups, precision, KNEE)
+            control = feedback.control(index, normals, first)
+        step, first = stage.step(vector, values, control), own.stop
+        costs[index] = kernels.costs_of(step.residuals, stage.residuals.groups, precision, KNEE)
         if levels is not None:
             log_factors[index] = stage.log_factor(step)
+        else:
+            steps.append(step)
         vectors.append(vector)
         controls.append(control)
         hits += step.hits
@@ -102,7 +106,8 @@ def guided_rollout(
                 lost = ~(spent < limit)
                 costs[index, lost], feedback.change[lost, :-1] = np.inf, 0.0
                 vector[lost] = policy.linear[index + 1].point.vector
-    return Paths([*vectors, vector], controls, costs, hits, repairs, log_factors, log_proposal)
+    vectors.append(vector)
+    return Paths(vectors, controls, costs, hits, repairs, log_factors, log_proposal, steps)
 
 
 class _Feedback:
@@ -118,9 +123,10 @@ class _Feedback:
             self._movers = layout.owners.copy()
             self._movers[layout.unknowns] = -1
 
-    def control(self, index: int, normals: Array) -> Array:
+    def control(self, index: int, normals: Array, first: int = 0) -> Array:
+        """From the `normals` that begin at the column `first`."""
         linear, matrices = self._policy.linear[index], self._policy.matrices[index]
-        inputs = self.change, np.ascontiguousarray(normals), linear.point.control
+        inputs = self.change, normals, first, linear.point.control
         return kernels.steered(matrices, self._atoms, *inputs, linear.groups, self._sds)
 
     def enumerated(self, index: int, normals: Array, levels: Enumeration) -> tuple[Array, Array]:
@@ -145,22 +151,18 @@ class _Feedback:
         An event that falls on the other side of the stage's end makes a jump that no linear
         feedback should answer. For its owners, the feedback reads the linear model.
         """
-        linear, layout, read = self._policy.linear[index], self._layout, step.vector
-        straddling = np.zeros((len(read), layout.units + 1), bool)
-        events = self._behind, step.hits, linear.hits, layout.event_owners
-        if kernels.mark_straddling(straddling, *events):
-            rows, read = np.flatnonzero(straddling.any(axis=1)), read.copy()
-            moved = control[rows] - linear.point.control
-            expected = kernels.predicted(*linear.transition, moved, self.change[rows])
-            read[rows] = np.where(straddling[rows][:, self._movers], expected, read[rows])
-        np.subtract(read, self._policy.linear[index + 1].point.vector, out=self.change[:, :-1])
+        linear, following = self._policy.linear[index : index + 2]
+        outcome = control, step.hits, step.vector
+        expected = linear.point.control, linear.hits, following.point.vector
+        owners = self._layout.event_owners, self._movers
+        kernels.observe(
+            self.change, self._behind, outcome, expected, tuple(linear.transition), *owners
+        )
 
     def repair(self, index: int, vector: Array, control: Array) -> Array:
         """Put lost units back, in place, and take in the outcome. Counts them in each draw."""
         linear, stiffness = self._policy.linear[index], self._policy.stiffness[index + 1]
-        expected = kernels.predicted(
-            *linear.transition, control - linear.point.control, self.change
-        )
+        expected = linear.transition.at(control - linear.point.control, self.change)
         costs = np.fmin(np.square(vector - expected) * stiffness / 2, 2 * _LOST)
         lost = costs @ (self._movers[:, None] == np.arange(self._layout.units + 1)) > _LOST
         np.copyto(vector, expected, where=lost[:, self._movers])

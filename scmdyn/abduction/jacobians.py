@@ -33,6 +33,10 @@ class Jacobian(NamedTuple):
         matrix[np.arange(len(matrix)).repeat(np.diff(self.starts)), self.columns] = self.slopes
         return matrix
 
+    def at(self, by_controls: Array, by_vector: Array) -> Array:
+        """The outputs `[draw, :]` that it foretells, for those changes."""
+        return kernels.predicted(tuple(self), np.hstack([by_controls, by_vector]))
+
     def with_row(self, value: float, slopes: Array) -> "Jacobian":
         columns = np.flatnonzero(slopes)
         return Jacobian(

@@ -44,8 +44,9 @@ def sparse_slopes(
 
 
 @_compiled
-def add_costs(costs: Array, residuals: Array, groups: Array, precision: Array, knee: float) -> None:
-    """Add to `costs[draw]` those of its residuals, at its `precision[group]`."""
+def costs_of(residuals: Array, groups: Array, precision: Array, knee: float) -> Array:
+    """Those of each draw's residuals, at its `precision[group]`."""
+    costs = np.empty(len(residuals))
     for draw in range(len(residuals)):
         twice = 0.0
         for i in range(len(groups)):
@@ -53,7 +54,8 @@ def add_costs(costs: Array, residuals: Array, groups: Array, precision: Array, k
             if square > knee**2 and groups[i]:
                 square = knee**2 * (1 + log(square / knee**2))
             twice += square
-        costs[draw] += twice / 2 if twice < np.inf else np.inf
+        costs[draw] = twice / 2 if twice < np.inf else np.inf
+    return costs
 
 
 @_compiled
@@ -62,18 +64,22 @@ def steered(
     atoms: Array,
     change: Array,
     normals: Array,
+    first: int,
     control: Array,
     groups: Array,
     sds: Array,
 ) -> Array:
-    """Each draw's controls: `control` plus its atom's matrix times (`change`, `normals`)."""
+    """Each draw's controls: `control` plus its atom's matrix times (`change`, `normals`).
+
+    Its normals are those from the column `first` on.
+    """
     size, width = change.shape[1], len(control)
     found, inputs = np.empty((len(change), width)), np.empty(size + width)
     for draw in range(len(change)):
         for column in range(size):
             inputs[column] = change[draw, column]
         for column in range(width):
-            inputs[size + column] = normals[draw, column]
+            inputs[size + column] = normals[draw, first + column]
         matrix = matrices[atoms[draw]]
         for row in range(width):
             total = 0.0
@@ -87,40 +93,74 @@ def steered(
 
 
 @_compiled
-def mark_straddling(
-    straddling: Array, behind: Array, hits: Array, expected: Array, event_owners: Array
-) -> bool:
-    """Mark the `[draw, owner]` whose events are not those `expected`, unless that makes up for
-    what they were `behind[draw, event]` by. Says whether there is any.
+def observe(
+    change: Array,
+    behind: Array,
+    outcome: tuple[Array, Array, Array],
+    expected: tuple[Array, Array, Array],
+    transition: tuple[Array, ...],
+    event_owners: Array,
+    movers: Array,
+) -> None:
+    """Move `change[draw, :]` on by a stage, from its `outcome`: controls, hits and next vector.
+
+    An owner straddles the stage's end if its events are not those `expected`, unless that makes up
+    for what it was `behind[draw, event]` by. The entries that it moves follow the linear model.
     """
-    found = False
+    (controls, hits, vectors), (control, expected_hits, vector) = outcome, expected
+    owners = max(movers.max(), event_owners.max() if event_owners.size else 0) + 1
+    straddling = np.zeros(owners + 1, np.bool_)
+    inputs = np.empty(len(control) + len(vector))
     for draw in range(len(hits)):
-        for event in range(len(expected)):
-            lacking = expected[event] - hits[draw, event]
+        found = False
+        for event in range(len(expected_hits)):
+            lacking = expected_hits[event] - hits[draw, event]
             if lacking and lacking != -behind[draw, event]:
                 behind[draw, event], found = lacking, True
-                straddling[draw, event_owners[event, 0]] = True
-                straddling[draw, event_owners[event, 1]] = True
-            elif behind[draw, event]:
+                straddling[event_owners[event, 0]] = straddling[event_owners[event, 1]] = True
+            else:
                 behind[draw, event] = 0
-        straddling[draw, -1] = False
+        if found:
+            straddling[-1] = False  # the owner -1
+            for i in range(len(control)):
+                inputs[i] = controls[draw, i] - control[i]
+            for i in range(len(vector)):
+                inputs[len(control) + i] = change[draw, i]
+        for i in range(len(vector)):
+            change[draw, i] = vectors[draw, i] - vector[i]
+        if found:
+            for i in range(len(vector)):
+                if straddling[movers[i]]:
+                    change[draw, i] = _foretold(transition, i, inputs) - vector[i]
+            straddling[:] = False
+
+
+@_compiled
+def predicted(jacobian: tuple[Array, ...], changes: Array) -> Array:
+    """The linear model's outputs, for each draw's change of (controls, vector)."""
+    found = np.empty((len(changes), len(jacobian[0])))
+    for draw in range(len(changes)):
+        for row in range(found.shape[1]):
+            found[draw, row] = _foretold(jacobian, row, changes[draw])
     return found
 
 
 @_compiled
-def predicted(
-    values: Array, starts: Array, columns: Array, slopes: Array, moved: Array, change: Array
-) -> Array:
-    """The linear model's outputs, for each draw's change of controls and of the vector."""
-    found, width = np.empty((len(moved), len(values))), moved.shape[1]
-    for draw in range(len(moved)):
-        for row in range(len(values)):
-            total = values[row]
-            for k in range(starts[row], starts[row + 1]):
-                i = columns[k]
-                total += slopes[k] * (moved[draw, i] if i < width else change[draw, i - width])
-            found[draw, row] = total
-    return found
+def missed(jacobian: tuple[Array, ...], change: Array, outputs: Array, weights: Array) -> float:
+    """The weighted sum of the squares by which the linear model misses the true `outputs`."""
+    total = 0.0
+    for row in range(len(outputs)):
+        total += weights[row] * (outputs[row] - _foretold(jacobian, row, change)) ** 2
+    return total
+
+
+@cached(nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, forceinline=True)
+def _foretold(jacobian: tuple[Array, ...], row: int, change: Array) -> float:
+    values, starts, columns, slopes = jacobian
+    total = values[row]
+    for k in range(starts[row], starts[row + 1]):
+        total += slopes[k] * change[columns[k]]
+    return total
 
 
 @_compiled

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.abduction import kernels
 from scmdyn.abduction.islands import islands_of
 from scmdyn.abduction.riccati import Linear, Policy, linearised, solve
 from scmdyn.model.stage import Point
@@ -38,7 +37,7 @@ def _means(policy: Policy) -> Iterator[Point]:
         change = np.append(vector - linear.point.vector, 1.0)
         moved = matrix[:, : len(change)] @ change
         yield Point(vector, linear.point.control + moved)
-        vector = kernels.predicted(*linear.transition, moved[None], change[None])[0]
+        vector = linear.transition.at(moved[None], change[None])[0]
 
 
 def _moved(old: Linear, point: Point) -> Linear:
@@ -63,7 +62,7 @@ def _astray(old: Linear, point: Point) -> Array:
     if not isinstance(stage, Transition):
         return np.zeros(layout.units + 1, bool)
     changes = control - old.point.control, vector - old.point.vector
-    (foretold,) = kernels.predicted(*old.transition, *changes)
+    (foretold,) = old.transition.at(*changes)
     islands = np.append(islands_of(layout, step.hits[0] + old.hits > 0), layout.units)
     moved, missed = (
         np.bincount(islands[layout.owners[layout.state]], squares[layout.state], layout.units + 1)

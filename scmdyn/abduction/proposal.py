@@ -1,7 +1,6 @@
 """The closed-loop Laplace proposal: policies around each mode, at many scales."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +13,10 @@ from scmdyn.abduction.guards import truncated
 from scmdyn.abduction.guided_rollout import Paths, guided_rollout, width_of
 from scmdyn.abduction.riccati import Policy, moments
 from scmdyn.abduction.smoother import Fit, around, smoothed
-from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.start import Start
 
 _MOST_ATOMS, _MATRIX_ENTRIES = 32, 5_000_000  # for one mode
 _NUMBERS_AT_ONCE = 4_000_000  # in one batch of rollouts
-_PINNED = 1e-3  # the sd with which a discrete unknown is held at a level
 
 
 class Particles(NamedTuple):
@@ -82,8 +79,9 @@ class Proposal:
     def mode_of(self, atom: Array) -> Array:
         return atom // self._each
 
-    def draw_atoms(self, count: int, rng: np.random.Generator) -> Array:
-        return rng.choice(len(self.chances), count, p=self.chances)
+    def draw_atoms(self, count: int, rng: np.random.Generator, gains: Array | float = 1.0) -> Array:
+        """By their chances times `gains`, which must still sum to one."""
+        return rng.choice(len(self.chances), count, p=self.chances * gains)
 
     def particles(self, atom: Array, normals: Array) -> Particles:
         unknowns, weight = np.empty((len(atom), self.unknown.sum())), np.empty(len(atom))
@@ -138,18 +136,18 @@ def _enumerations(policy: Policy) -> dict[int, Enumeration]:
 
 
 def _at_levels(fit: Fit) -> Fit:
-    """Linearised where the discrete unknowns have their likeliest levels, and not between them."""
+    """Linearised where the discrete unknowns have their likeliest levels, and not between them.
+
+    No stage keeps the slopes of another point.
+    """
     enumerations, stages = _enumerations(fit.policy), list(fit.stages)
     if not enumerations:
-        return fit
+        return around(stages, fit.path, fit.sds) if any(e.origin for e in fit.linear) else fit
     for index, smooth in enumerate(moments(fit.policy)):
         if isinstance(start := stages[index], Start) and start.discrete:
             own = slice(-len(start.discrete), None)
             means = (fit.linear[index].point.control + smooth.mean[: start.width])[None, own]
-            prior = start.gaussian or Gaussian.standard(len(start.owns))
-            mean, factor = prior.mean.copy(), prior.cholesky.copy()
-            mean[own] = enumerations[index].chosen(means, None)[0][0]
-            factor[own, own] = _PINNED * np.eye(len(start.discrete))
-            stages[index] = replace(start, gaussian=Gaussian(mean, factor))
+            (likeliest,), _ = enumerations[index].chosen(means, None)
+            stages[index] = start.holding(np.array(start.discrete), likeliest)
     pinned = smoothed(around(stages, fit.path, fit.sds)._replace(in_pieces=fit.in_pieces))
     return around(fit.stages, pinned.path, fit.sds)

@@ -17,15 +17,18 @@ from scmdyn._arrays import Array
 from scmdyn.abduction import kernels
 from scmdyn.abduction.jacobians import Jacobian, nudged
 from scmdyn.model.errors import KNEE, cost
-from scmdyn.model.stage import Point, Stage
+from scmdyn.model.stage import Point, Stage, Step
 from scmdyn.model.transition import Transition
+
+_FORETOLD = 0.2  # the squared miss of a linear model, in sd, up to which its slopes are kept
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
     """A stage near a point: its `residuals`, with their `groups`, and the next vector.
 
-    The point has those `hits[event]` and `states`. `found` keeps what was worked out from it.
+    The point has those `hits[event]` and `states`. `found` keeps what was worked out from it. The
+    slopes may be those of an `origin` nearby.
     """
 
     stage: Stage
@@ -36,6 +39,7 @@ class Linear:
     hits: Array
     states: Array
     found: dict[Any, Any] = field(default_factory=dict)
+    origin: "Linear | None" = None
 
     @cached_property
     def events(self) -> Array:
@@ -89,6 +93,33 @@ def linearised(stage: Stage, point: Point) -> Linear:
     transition = around.jacobian(step.vector, layout.sizes, layout.owners)
     hits, states = step.hits[-1].copy(), step.states[-1].copy()
     return Linear(stage, point, residuals, rows.groups, transition, hits, states)
+
+
+def relinearised(policy: Policy, index: int, point: Point, step: Step, draw: int) -> Linear:
+    """A stage of the policy at another point, which is that draw of a `step`.
+
+    It keeps its slopes for as long as they foretell the step, as in iSAM2 (Kaess et al. 2012).
+    """
+    origin = policy.linear[index].origin or policy.linear[index]
+    hits, residuals, vector = step.hits[draw], step.residuals[draw], step.vector[draw]
+    change = np.concatenate([point.control, point.vector])
+    change -= np.concatenate([origin.point.control, origin.point.vector])
+    precision = policy.sds[0, origin.groups] ** -2.0
+    missed = kernels.missed(tuple(origin.residuals), change, residuals, precision)
+    for stiffness in policy.stiffness[index + 1 : index + 2]:
+        missed += kernels.missed(tuple(origin.transition), change, vector, stiffness)
+    if not missed < _FORETOLD or hits.tobytes() != origin.hits.tobytes():
+        return linearised(origin.stage, point)
+    return Linear(
+        origin.stage,
+        point,
+        Jacobian(residuals.copy(), *origin.residuals[1:]),
+        origin.groups,
+        Jacobian(vector.copy(), *origin.transition[1:]),
+        hits.copy(),
+        step.states[draw].copy(),
+        origin=origin,
+    )
 
 
 def solve(

@@ -25,11 +25,13 @@ _EACH = 64  # particles in a chain
 FIRST = 3  # times as many first draws as particles
 _KEPT = 0.4  # the share of the particles that a rise in temperature leaves effective
 _ACCEPTED = 0.3
-_ENOUGH, _FEWEST = 400, 100  # effective draws at which sampling stops, at first and at last
-_AGREED = 0.04  # R-hat less one
+_DEFENSIVE = 0.3  # the share of the moves that pick a mode as the proposal does
+_ENOUGH, _FEWEST = 200, 100  # effective draws at which sampling stops, at first and at last
+_AGREED = 0.05  # R-hat less one
 _QUICK, SWEEPS = 8, 60  # for 1,000 draws: the sweeps that are cheap, and the budget
 _TRIAL, _HOPEFUL = 9, 0.5  # sweeps, and the least rise of the power in the budget at their pace
-_SCALES_MATTER = 0.25  # as much as the unknowns do, to a band
+#: A rough idea of the scales is enough for a band, so this much less is asked of their chains.
+LEEWAY = 8.0
 
 
 class _Move(IntEnum):
@@ -80,7 +82,7 @@ def sample(
     # A particle's draws lie side by side, as do its copies, so that the diagnostics see them.
     order = np.arange(rounds * count).reshape(rounds, count).T.ravel()
     matter = np.ones(first.unknowns.shape[1] + len(proposal.model.scales.unknown) + 1)
-    matter[first.unknowns.shape[1] :] = _SCALES_MATTER
+    matter[first.unknowns.shape[1] :] = 1 / LEEWAY
     while True:
         # The gap between kept sweeps grows, and the sweeps before them become the warm-up.
         history = history[-(-rounds // 4) :] if len(history) == rounds else history
@@ -144,9 +146,6 @@ class _Population:
         self._proposal, self._rng, self._tick = proposal, rng, tick
         self._steps = np.ones(len(_Move))
         self._steps[_Move.LEAP] = 0.7
-        self._moved = np.zeros((len(_Move), proposal.width))  # by a Crank–Nicolson step
-        self._moved[_Move.ALL] = 1.0
-        self._moved[_Move.REST], self._moved[_Move.UNKNOWNS] = ~proposal.unknown, proposal.unknown
 
     def temper(self, finish: bool) -> None:
         log_weight = self.particles.log_weight
@@ -158,14 +157,19 @@ class _Population:
         old, rng, count = self.particles, self._rng, len(self.particles.atom)
         moves = self._moves(count)
         sizes = self._steps[moves] * np.exp(rng.normal(0.2, 0.5, count))
-        steps = np.minimum(sizes, 1.0)[:, None] * self._moved[moves]
-        normals = np.sqrt(1 - steps**2) * old.normals + steps * rng.standard_normal(steps.shape)
+        normals, unknown = old.normals.copy(), self._proposal.unknown
+        rows = np.flatnonzero(moves <= _Move.REST)
+        normals[rows] = _crank_nicolson(normals[rows], sizes[rows], rng)
+        of_unknowns = sizes * ((moves == _Move.ALL) | (moves == _Move.UNKNOWNS))
+        normals[:, unknown] = _crank_nicolson(old.normals[:, unknown], of_unknowns, rng)
         leaping = np.flatnonzero(moves == _Move.LEAP)
         normals[leaping] += sizes[leaping, None] * self._differences(leaping)
         rescaling = (moves <= _Move.REST) & (rng.random(count) < np.maximum(sizes, _ACCEPTED))
-        atom = np.where(rescaling, self._proposal.draw_atoms(count, rng), old.atom)
+        gains = self._gains()
+        atom = np.where(rescaling, self._proposal.draw_atoms(count, rng, gains), old.atom)
         new = self._proposal.particles(atom, normals)
         ratio = self.power * (new.log_weight - old.log_weight)
+        ratio += np.log(gains[old.atom] / gains[atom])
         ratio[leaping] += (np.square(old.normals[leaping]) - np.square(normals[leaping])).sum(1) / 2
         accepted = np.log(rng.random(count)) < ratio
         for own, earlier in zip(new, old, strict=True):
@@ -175,6 +179,13 @@ class _Population:
         self._steps = np.clip(self._steps * np.exp(2 * surplus / (tried + 8)), 1e-3, 1.0)
         self.particles, self.sweeps = new, self.sweeps + 1
         self._tick()
+
+    def _gains(self) -> Array:
+        """Factors on the atoms' chances, so that a mode is tried about as often as it is held."""
+        modes = self._proposal.mode_of(np.arange(len(self._proposal.chances)))
+        proposed = np.bincount(modes, self._proposal.chances)
+        held = np.bincount(modes[self.particles.atom], minlength=len(proposed))
+        return (_DEFENSIVE + (1 - _DEFENSIVE) * held / held.sum() / proposed)[modes]
 
     def _moves(self, count: int) -> Array:
         """Partial moves are tried as far as whole ones must be small."""
@@ -191,6 +202,12 @@ class _Population:
             leaping // _EACH * _EACH + 2 * pairs + self.sweeps % 2
         ]
         return (first - second) * self._proposal.unknown
+
+
+def _crank_nicolson(normals: Array, sizes: Array, rng: np.random.Generator) -> Array:
+    """A step of `sizes[row]` that leaves standard normals so. One of 1 or more draws afresh."""
+    steps = np.minimum(sizes, 1.0)[:, None]
+    return np.sqrt(1 - steps**2) * normals + steps * rng.standard_normal(normals.shape)
 
 
 def _joined(batches: list[Particles]) -> Particles:

@@ -9,7 +9,7 @@ from scmdyn._arrays import Array
 from scmdyn.abduction.guards import truncated
 from scmdyn.abduction.guided_rollout import Paths, guided_rollout, width_of
 from scmdyn.abduction.multiple_shooting import stepped
-from scmdyn.abduction.riccati import Linear, Policy, linearised, solve
+from scmdyn.abduction.riccati import Linear, Policy, linearised, relinearised, solve
 from scmdyn.model.stage import Point, Stage
 from scmdyn.model.state_space import Estimate, StateSpaceModel
 from scmdyn.model.transition import Transition
@@ -99,8 +99,15 @@ def whole(model: StateSpaceModel, estimates: Sequence[Estimate], sds: Array) -> 
     return fit._replace(in_pieces=is_large(model.stages))
 
 
-def at(stages: Sequence[Stage], paths: Paths, draw: int, sds: Array) -> Fit:
-    return around(stages, paths.path(draw), sds)._replace(cost=float(paths.cost[draw]))
+def at(stages: Sequence[Stage], paths: Paths, draw: int, near: Policy) -> Fit:
+    """The fit at one of `paths`, with the scales of a policy, and its slopes where they serve."""
+    linear = []
+    for index, (stage, point) in enumerate(zip(stages, paths.path(draw), strict=True)):
+        if index < len(near.linear) and near.linear[index].stage is stage:
+            linear.append(relinearised(near, index, point, paths.steps[index], draw))
+        else:
+            linear.append(linearised(stage, point))
+    return Fit(stages, solve(linear, near.sds), float(paths.cost[draw]))
 
 
 def smoothed(fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
@@ -125,7 +132,7 @@ def smoothed(fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
         gained = fit.cost - paths.cost[best]
         if not gained > 1e-9:
             break
-        fit = at(fit.stages, paths, best, fit.sds)
+        fit = at(fit.stages, paths, best, fit.policy)
         if gained < enough / 5:
             break
     return fit

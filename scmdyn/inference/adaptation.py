@@ -15,15 +15,17 @@ from scmdyn.abduction.evidence import Mode, Profiles, tuned
 from scmdyn.abduction.islands import CROWD
 from scmdyn.abduction.riccati import moments, square_root
 from scmdyn.abduction.search import search
-from scmdyn.abduction.smoother import Fit, is_large, smoothed, whole
+from scmdyn.abduction.smoother import Fit, around, is_large, smoothed, whole
 from scmdyn.inference import lengths as remeasuring
 from scmdyn.inference.knots import cleared, events_by_run
 from scmdyn.inference.misfit import leaning, misfits, residuals
 from scmdyn.inference.outliers import outliers
 from scmdyn.inference.softness import soft_impacts
-from scmdyn.model.clock import PLAIN, POSSIBLE
+from scmdyn.model.clock import PLAIN, POSSIBLE, Jump
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.reading import dropped_frames, with_jumps
+from scmdyn.model.start import Start
 from scmdyn.model.state_space import StateSpaceModel
 
 _MOST_MODES = 3
@@ -65,7 +67,7 @@ def explained(
     model: StateSpaceModel, guess: Gaussian | None, rng: np.random.Generator, tick: Tick
 ) -> Explanation | None:
     """None if the motion cannot be integrated near the data."""
-    best = _searched(model, guess, 1, rng, tick)
+    best = _searched(model, guess, rng, tick)
     if best is None:
         return None
     best, verdict = _with_second_thoughts(model, best, rng, tick)
@@ -85,17 +87,14 @@ def explained(
 def _searched(
     model: StateSpaceModel,
     guess: Gaussian | None,
-    effort: int,
     rng: np.random.Generator,
     tick: Tick,
 ) -> _Candidate | None:
-    declared, (model, fit) = model, search(model, guess, effort, rng, tick)
+    declared, (model, fit) = model, search(model, guess, 1, rng, tick)
     if not np.isfinite(fit.cost):
         return None
     model, fit = _around_impacts(model, fit)
-    fit, *others = (
-        [fit] if is_large(fit.stages) or _hopeless(model, fit) else improved(fit, rng, 1 + effort)
-    )
+    fit, *others = [fit] if is_large(fit.stages) or _hopeless(model, fit) else improved(fit, rng, 2)
     mode = tuned(model, fit)
     if len(model.runs) > 1 and fit.in_pieces:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
@@ -246,12 +245,24 @@ def _with_dropped_frames(
     ]
     runs, height = list(model.runs), best.height
     for index, jump in sorted(hints, key=lambda hint: -hint[1].score)[:_DROPS]:
+        if not _may_have_dropped(best.mode, index, jump):
+            break
         runs[index] = with_jumps(runs[index], [jump])
-        found = _searched(StateSpaceModel.of(runs, model.scales, model.pooled), None, 1, rng, tick)
+        found = _searched(StateSpaceModel.of(runs, model.scales, model.pooled), None, rng, tick)
         if found is None or found.height < height + _RARE:
             break
         best, height = best if _troubled(found.mode) else found, found.height
     return best
+
+
+def _may_have_dropped(mode: Mode, index: int, jump: Jump) -> bool:
+    """Whether the fit gains by that jump of a run's clock, or gave bodies up and so cannot tell."""
+    model, runs = mode.model, list(mode.model.runs)
+    if runs[index].mask("unexplained").any():
+        return True
+    runs[index] = runs[index].changed(lag=with_jumps(runs[index], [jump]).lag)
+    jumped = replace(model, runs=tuple(runs), dynamics=tuple(map(Dynamics, runs)))
+    return _height(_refitted(mode, jumped)) > _height(mode)
 
 
 def _with_second_thoughts(
@@ -264,8 +275,7 @@ def _with_second_thoughts(
         return best, None
     if troubled and scene.contacts and not large:
         loose = remeasuring.loosened(model, lengths)
-        effort = 1 + any(run.mask("tangled").any() for run in best.mode.model.runs)
-        second = _searched(loose, _hindsight(best.mode, len(loose.pooled)), effort, rng, tick)
+        second = _searched(loose, _hindsight(best.mode, len(loose.pooled)), rng, tick)
     elif (
         lengths
         and best.mode.fit.hits.any()
@@ -286,13 +296,22 @@ def _with_second_thoughts(
             return second, verdict._replace(fault=verdict.fault and cured)
         if not troubled:
             return best, None
-        tight = second.mode.model
-        runs = [
-            run.changed(scene=own.scene) for run, own in zip(tight.runs, model.runs, strict=True)
-        ]
-        tight = replace(tight, runs=tuple(runs), dynamics=model.dynamics, pooled=model.pooled)
-        second = _Candidate(_refitted(second.mode, tight), [])
+        second = _Candidate(_tightened(second.mode, model), [])
     return max(best, second, key=lambda each: each.height), None
+
+
+def _tightened(mode: Mode, declared: StateSpaceModel) -> Mode:
+    """With the declared lengths again. They are drawn there first, as a jump would undo a graze."""
+    loose, (start, *rest) = mode.model, mode.fit.stages
+    assert isinstance(start, Start)
+    held = start.holding(np.arange(len(declared.pooled), len(loose.pooled)), 0.0)
+    fit = around([held, *rest], mode.fit.path, loose.scales.cautious(loose.runs))
+    fit = smoothed(fit._replace(in_pieces=mode.fit.in_pieces))
+    runs = [
+        run.changed(scene=own.scene) for run, own in zip(loose.runs, declared.runs, strict=True)
+    ]
+    tight = replace(loose, runs=tuple(runs), dynamics=declared.dynamics, pooled=declared.pooled)
+    return _refitted(mode._replace(fit=fit), tight)
 
 
 def _process_scale(mode: Mode) -> float:

@@ -8,7 +8,7 @@ from scmdyn._arrays import Array
 from scmdyn._formats import moment
 from scmdyn.abduction.evidence import Mode
 from scmdyn.abduction.proposal import Proposal
-from scmdyn.abduction.smc import CHAINS, SWEEPS, Sample, sample
+from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, sample
 from scmdyn.abduction.smoother import is_large
 from scmdyn.graph.sinking import sunk
 from scmdyn.inference.adaptation import Tick, explained
@@ -20,7 +20,6 @@ from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.run import Run
 from scmdyn.model.state_space import StateSpaceModel
 
-_LEEWAY = 8.0  # a rough idea of the scales is enough for a band
 _FEWEST_SWEEPS = 12  # which is all that a misfit gets, as no sampling would cure it
 _FULL_BUDGET = 2000  # numbers in the states of all frames, up to which a run gets all sweeps
 _MOST_REPAIRED = 0.2  # of the stretches of units
@@ -154,7 +153,7 @@ def _correlation(model: StateSpaceModel) -> Iterator[str]:
 def _unmixed(model: StateSpaceModel, found: Sample) -> Iterator[str]:
     names = model.stages[0].coordinates.prior.names
     watched = [names[own] for start, _ in model.episodes for own in start.owns]
-    leeway = np.repeat([1.0, _LEEWAY], [len(watched), len(model.scales.unknown) + 1])
+    leeway = np.repeat([1.0, LEEWAY], [len(watched), len(model.scales.unknown) + 1])
     watched += [*model.scales.unknown, "the fit"]
     faults = np.maximum((found.r_hat - 1) / (MOST_R_HAT - 1), LEAST_EFFECTIVE / found.effective)
     worst = int(np.argmax(faults / leeway))

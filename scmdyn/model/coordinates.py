@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 from scmdyn.graph.prior import Prior, Quantiles
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
@@ -50,6 +51,7 @@ class Coordinates:
 
     def __init__(self, scene: Scene) -> None:
         self.prior = prior = Prior(scene)
+        self._known = scene.known
         lengths = [
             columns
             for parameter in scene.parameters.values()
@@ -107,7 +109,28 @@ class Coordinates:
         return unknowns
 
     def values(self, coordinates: Array) -> Array:
-        return self.prior.fill(self.unknowns(coordinates))
+        prior = self.prior
+        if self.levels or coordinates.ndim != 2:
+            return prior.fill(self.unknowns(coordinates))
+        scores = np.ascontiguousarray(self.scores(coordinates))
+        return _values(scores, prior.table, SCORES[0], SCORES[1], prior.source, self._known)
+
+
+@cached(nogil=True, error_model="numpy")
+def _values(
+    scores: Array, table: Array, lowest: float, second: float, source: Array, known: Array
+) -> Array:
+    """`Prior.values` of continuous unknowns, which the search asks for thousands of times."""
+    values, unknowns = np.empty((len(scores), len(known))), np.empty(len(table))
+    for draw in range(len(scores)):
+        for component, row in enumerate(table):
+            score = min(scores[draw, component], -lowest)
+            place = (score - lowest) / (second - lowest) if score > lowest else 0.0
+            cell = min(int(place), len(row) - 2)
+            unknowns[component] = row[cell] + (place - cell) * (row[cell + 1] - row[cell])
+        for column, component in enumerate(source):
+            values[draw, column] = known[column] if component < 0 else unknowns[component]
+    return values
 
 
 def _levels(values: Array, chances: Array, scores: Array) -> Levels:

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn._compiling import cached
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
@@ -141,19 +140,6 @@ class Dynamics:
         held = [end for rod in self.run.scene.placed(Rod) for end in rod.ends]
         return ~np.isin(np.arange(len(self.run.scene.bodies)), held)
 
-    def delay(self, motion: Motion, bodies: Array, delays: Array) -> None:
-        """Move those of `bodies` that were struck to where they would be had that happened later.
-
-        Real contacts give way, and are not quite where the graph has them. A delay of size s is the
-        time in which a body covers s radii at the typical speed.
-        """
-        run, seconds = self.run, np.zeros((len(delays), len(self.run.scene.nodes)))
-        seconds[:, bodies] = delays * (run.radius / run.speed)
-        if run.scene.sinks:  # a sunk ball stays where it fell in
-            for contact in np.flatnonzero(np.isin(self.ends[:, 1], list(run.scene.sinks))):
-                seconds[motion.hits[:, contact] > 0, self.ends[contact, 0]] = 0.0
-        _delay(motion.states, motion.hits, self.ends, seconds, run.scene.axes, run.scene.freedoms)
-
     def advance(
         self,
         scene: Scene,
@@ -191,22 +177,6 @@ class Dynamics:
             [column for contact in contacts for column in contact.columns.get(name, ())]
             for name in ("restitution", "friction")
         )
-
-
-@cached(nogil=True)
-def _delay(
-    states: Array, hits: Array, ends: Array, seconds: Array, axes: int, freedoms: int
-) -> None:
-    for draw in range(len(states)):
-        for contact in range(len(ends)):
-            for end in range(2 if hits[draw, contact] else 0):
-                body = ends[contact, end]
-                for frame in range(1, states.shape[1] if seconds[draw, body] else 0):
-                    now, first = states[draw, frame, body], states[draw, 0, body]
-                    for axis in range(axes):
-                        jolt = now[freedoms + axis] - first[freedoms + axis]
-                        now[axis] -= seconds[draw, body] * jolt
-                seconds[draw, body] = 0.0  # once for each body
 
 
 def persistence(span: float, drift_time: float) -> float:

@@ -1,6 +1,7 @@
 """The prior of a state that no earlier one leads to, and guesses from the frames after it."""
 
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 
@@ -77,31 +78,41 @@ class InitialState:
 
     def settle(self, values: Array, state: Array) -> Array:
         """The nearest state in which rods hold and nothing overlaps."""
-        scene, radius = self._scene, self._run.radius
-        moved = np.abs((state - self._centre)[..., scene.position]).max(initial=0.0)
-        closed = 2 * np.sqrt(scene.axes) * moved  # the most that this closes any gap by
-        if closed < self._clearances.min(initial=np.inf) and not self._geometry.rods:
-            return state
-        geometry = self._nearby if closed < radius else self._geometry
-        return geometry.settle(values, state, self._time)
+        scene = self._scene
+        moved = (state - self._centre)[..., scene.position].reshape(len(state), -1)
+        closed = 2 * sqrt(scene.axes) * np.abs(moved).max(initial=0.0)  # the most, of any gap
+        if self._geometry.rods or not closed < self._run.radius or not self._known_shapes:
+            return self._geometry.settle(values, state, self._time)
+        # A gap is convex in the positions, so it is open wherever its tangent is.
+        nearby, gaps, slopes = self._tangents
+        rows = (gaps + moved @ slopes < 0).any(axis=1)
+        if rows.any():
+            state = state.copy()
+            state[rows] = nearby.settle(values[rows], state[rows], self._time)
+        return state
 
     @cached_property
-    def _clearances(self) -> Array:
-        """The gaps at the centre. None is relied on if a size, a place or a turn could close it."""
-        scene, run = self._scene, self._run
+    def _known_shapes(self) -> bool:
+        """Whether gaps follow from the positions alone, and from no unknown size, place or turn."""
+        scene = self._scene
         shaping = [
             scene.of_bodies("radius")[: len(scene.tangible)],
             *(c for p in scene.fixtures for c in p.roles.values()),
         ]
-        if scene.rigid or (Prior(scene).source[np.concatenate(shaping)] >= 0).any():
-            return np.full(len(self._geometry.indices), -np.inf)
-        position = self._centre[None, :, scene.position]
-        return self._geometry.gaps(run.typical_values[None], position, time=self._time)[0][0]
+        return not (scene.rigid or (Prior(scene).source[np.concatenate(shaping)] >= 0).any())
 
     @cached_property
-    def _nearby(self) -> Geometry:
-        near = self._clearances < 2 * self._run.radius
-        return Geometry(self._scene, np.array(self._geometry.indices, np.intp)[near])
+    def _tangents(self) -> tuple[Geometry, Array, Array]:
+        """The contacts that are near at the centre, their gaps there, and `[position, contact]`."""
+        scene, run = self._scene, self._run
+        centre = run.typical_values[None], self._centre[None, :, scene.position]
+        (gaps,), (normals,) = self._geometry.gaps(*centre, time=self._time)
+        near = gaps < 2 * run.radius
+        nearby = Geometry(scene, np.array(self._geometry.indices, np.intp)[near])
+        slopes = np.zeros((len(scene.nodes), scene.axes, near.sum()))
+        for index, (contact, normal) in enumerate(zip(nearby.contacts, normals[near], strict=True)):
+            slopes[contact.ends, :, index] = normal, -normal
+        return nearby, gaps[near], np.concatenate(slopes[: len(scene.bodies)])
 
     @cached_property
     def _inverse(self) -> Array:

@@ -1,6 +1,6 @@
 """The stage that begins a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,8 @@ from scmdyn.model.initial_state import InitialState, state_on_line
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.run import Run
 from scmdyn.model.stage import Layout, Residuals, Step
+
+_HELD = 1e-3  # the sd of the score of an unknown that is all but fixed
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,16 @@ class Start:
     @property
     def log_norm(self) -> float:
         return self.measurement.log_norm
+
+    def holding(self, components: Array, scores: Array | float) -> "Start":
+        """With a Gaussian that all but fixes some of the unknowns at those scores."""
+        prior, own = (
+            self.gaussian or Gaussian.standard(len(self.owns)),
+            np.isin(self.owns, components),
+        )
+        mean, factor = prior.mean.copy(), prior.cholesky.copy()
+        mean[own], factor[own] = scores, _HELD * np.eye(len(own))[own]
+        return replace(self, gaussian=Gaussian(mean, factor))
 
     def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
         layout, first = self.layout, len(self.initial)

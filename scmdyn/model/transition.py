@@ -1,12 +1,13 @@
 """The stage that moves a run through one stretch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import sunk
@@ -60,6 +61,16 @@ class Transition:
     @property
     def frames(self) -> int:
         return self.last - self.first
+
+    def until(self, end: int) -> "Transition":
+        """The same stage, cut short. It is made once, since that takes as long as many steps."""
+        if end not in self._shortened:
+            self._shortened[end] = replace(self, end=end)
+        return self._shortened[end]
+
+    @cached_property
+    def _shortened(self) -> dict[int, "Transition"]:
+        return {}
 
     @cached_property
     def outside(self) -> Array:
@@ -152,19 +163,31 @@ class Transition:
 
     def disturbance(self, vector: Array, control: Array) -> Array:
         """`[draw, 2, body, freedom]`: the drift and the kick."""
-        flat = np.zeros((len(vector), prod(self.dynamics.shape)))
-        flat[:, : self._delays.start] = control[:, : self._delays.start]
+        return np.stack(self._drift_and_kick(vector, control), axis=1)
+
+    def _drift_and_kick(self, vector: Array, control: Array) -> tuple[Array, Array]:
+        _, bodies, freedoms = self.dynamics.shape
+        size = bodies * freedoms
+        drift = control[:, :size] if self.kinds > 0 else np.zeros((len(control), size))
+        kick = control[:, size : 2 * size] if self.kinds > 1 else np.zeros(drift.shape)
         if self._kept:
-            drift = flat[:, : flat.shape[1] // 2]
-            drift *= np.sqrt(1 - self._kept**2)
-            drift += self._kept * vector[:, self.layout.memory]
-        return flat.reshape(-1, *self.dynamics.shape)
+            drift = sqrt(1 - self._kept**2) * drift + self._kept * vector[:, self.layout.memory]
+        return drift.reshape(-1, bodies, freedoms), kick.reshape(-1, bodies, freedoms)
 
     def delays(self, control: Array) -> Array:
         """`[draw, body]`."""
         delays = np.zeros((len(control), len(self.run.scene.bodies)))
         delays[:, self.delayed] = control[:, self._delays]
         return delays
+
+    @cached_property
+    def _delaying(self) -> tuple[Array, Array, Array, float, int]:
+        """What `_delay` needs to know of the scene."""
+        run, ends = self.run, self.dynamics.ends
+        columns = np.full(len(run.scene.nodes), -1)
+        columns[self.delayed] = np.arange(self._delays.start, self._delays.stop)
+        sinking = np.isin(ends[:, 1], list(run.scene.sinks))
+        return columns, ends, sinking, run.radius / run.speed, run.scene.axes
 
     def control(self, vector: Array, disturbance: Array, delays: Array, after: Array) -> Array:
         """The controls of one path with that process noise, which leaves in the state `after`."""
@@ -178,12 +201,12 @@ class Transition:
 
     def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
         layout, count = self.layout, len(vector)
-        drift, kick = self.disturbance(vector, control).swapaxes(0, 1)
+        drift, kick = self._drift_and_kick(vector, control)
         state = vector[:, layout.state].reshape(count, *self.run.seen.shape[1:])
         forcing = Disturbance(drift * self.drift_unit, kick)
         motion = self.dynamics.moved(self.scene, values, state, self._engine_time, forcing, record)
         if len(self.delayed):
-            self.dynamics.delay(motion, self.delayed, control[:, self._delays])
+            _delay(motion.states, motion.hits, control, *self._delaying)
         if self.released is not None:
             after = self.released.state(values, control[:, self.disturbed :])
             motion.states[:, -1, self.outside] = after[:, self.outside]
@@ -261,3 +284,39 @@ class Transition:
     def guard_noise(self) -> float:
         """The sd of a guard that is read off the data."""
         return self.run.noise_guess("position") / self.run.radius
+
+
+@cached(nogil=True)
+def _delay(
+    states: Array,
+    hits: Array,
+    control: Array,
+    columns: Array,
+    ends: Array,
+    sinking: Array,
+    unit: float,
+    axes: int,
+) -> None:
+    """Move the bodies that were struck to where they would be had that happened later.
+
+    Real contacts give way, and are not quite where the graph has them. A body's delay is in
+    `columns[node]` of the controls, in the time that it takes to cover a radius at the typical
+    speed. A ball that fell in at a `sinking` contact stays where it is.
+    """
+    struck, freedoms = np.zeros(len(columns), np.bool_), states.shape[-1] // 2
+    sinks = np.flatnonzero(sinking)
+    for draw in range(len(states)):
+        for contact in range(len(ends)):
+            if hits[draw, contact]:
+                struck[ends[contact, 0]] = struck[ends[contact, 1]] = True
+        for sink in sinks:
+            struck[ends[sink, 0]] &= hits[draw, sink] == 0
+        for body in range(states.shape[2]):
+            if struck[body] and columns[body] >= 0:
+                seconds = unit * control[draw, columns[body]]
+                for axis in range(axes if seconds else 0):
+                    first = states[draw, 0, body, freedoms + axis]
+                    for frame in range(1, states.shape[1]):
+                        jolt = states[draw, frame, body, freedoms + axis] - first
+                        states[draw, frame, body, axis] -= seconds * jolt
+            struck[body] = False
