@@ -38,6 +38,7 @@ nav:
       - tutorials/first-counterfactual.md
       - tutorials/your-own-system.md
       - tutorials/from-a-tracker-file.md
+      - tutorials/from-a-video.md
       - tutorials/checking-in-arviz.md
       - tutorials/learning-physics.md
       - tutorials/towers-and-cophy.md
@@ -47,6 +48,8 @@ nav:
       - how-to/declaring.md
       - how-to/own-forces.md
       - how-to/data.md
+      - how-to/tracking.md
+      - how-to/markers.md
       - how-to/three-steps.md
       - how-to/checking.md
       - how-to/asking-why.md

@@ -17,9 +17,12 @@ from .graph.variables import Input, NeuralRate, Variable
 from .io.arrays import trajectory
 from .io.cophy import read_cophy
 from .io.loading import load
+from .io.markers.bodies import from_markers
 from .io.tables.reader import read_tracks
+from .io.tracking.tracker import track_video
 from .io.video.camera import Camera
 from .io.video.derenderer import Derenderer
+from .plots.footage import plot_tracks
 from .questions import outcomes
 from .questions.attribution import Attribution, attribute
 from .questions.blame import blame
@@ -69,14 +72,17 @@ __all__ = [
     "attribute",
     "blame",
     "contact_chain",
+    "from_markers",
     "load",
     "outcomes",
+    "plot_tracks",
     "read_cophy",
     "read_tracks",
     "scale",
     "score_latents",
     "shift",
     "systems",
+    "track_video",
     "trajectory",
     "what_changed",
     "what_would_it_take",

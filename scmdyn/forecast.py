@@ -177,12 +177,20 @@ class Forecast:
         axes: Sequence[str] | None = None,
         bodies: Iterable[Hashable] | None = None,
         episode: Hashable | None = None,
+        over: xr.Dataset | None = None,
     ) -> "FuncAnimation":
-        """The same as a film. It plays in Jupyter, and `.save("forecast.gif")` writes it."""
+        """The same as a film. It plays in Jupyter, and `.save("forecast.gif")` writes it.
+
+        With `over=tracks`, from `sd.track_video`, it is drawn on the footage of those tracks, and
+        can be saved as ".mp4" too.
+        """
         from scmdyn.plots.film import animate
+        from scmdyn.plots.footage import animate_over
         from scmdyn.plots.space import animate_space
 
         picture = self._picture(level, axes, bodies, episode)
+        if over is not None:
+            return animate_over(picture, over, ax)
         return (animate_space if picture.solid else animate)(picture, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:

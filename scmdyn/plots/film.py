@@ -19,6 +19,7 @@ from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
 from scmdyn.plots.shapes import shapes_of
 
 _MOST_FRAMES = 100
+FRAME_RATE = 20
 
 
 class Film(FuncAnimation):
@@ -73,12 +74,14 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
     return played(ax, show, len(picture.time), given)
 
 
-def played(ax: Axes, show: Callable[[int], list[Artist]], count: int, given: bool) -> Film:
+def played(
+    ax: Axes, show: Callable[[int], list[Artist]], count: int, given: bool, kind: type[Film] = Film
+) -> Film:
     """A film of `count` frames, on axes that the user has `given` or that were made for it."""
     frames = np.unique(np.linspace(0, count - 1, _MOST_FRAMES).round().astype(int))
     figure = ax.get_figure(root=True)
     assert figure is not None
-    film = Film(figure, show, frames=frames.tolist(), interval=50)
+    film = kind(figure, show, frames=frames.tolist(), interval=1000 // FRAME_RATE)
     if not given and "inline" in plt.get_backend():
         plt.close(figure)  # or a notebook would show a still beside the film
     return film

@@ -105,6 +105,7 @@ LAYOUTS = (
     ),
     Layout("SLEAP", _row_with("frame.idx", "instance.score"), image=True, strays=True),
     Layout("movement", r"^keypoints\t", name_rows="individuals|keypoints", from_zero=False),
+    Layout("C3D", r"^individuals\t*\nmarkers\t", name_rows="individuals|markers"),
     Layout(
         "TrackMate",
         _row_with("position_t", "position_x"),

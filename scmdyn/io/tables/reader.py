@@ -40,7 +40,7 @@ def read_tracks(
 ) -> xr.Dataset:
     """A run from a tracking program's export, or a table of `time,body,x[,y[,z]][,angle]`.
 
-    `path` is a text file, a workbook, a DataFrame or a dataset of the `movement` package. A list
+    `path` is a text file, a workbook, a C3D file, a DataFrame or a `movement` dataset. A list
     of those joins their bodies, and so does a dict `{body: file}` of files with one body each.
     An empty cell or a missing row means not seen. Stated units become metres, seconds and radians.
     The result's `attrs` say what was read: the layout, the file's units and axes, and any flip.

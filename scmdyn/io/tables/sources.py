@@ -1,4 +1,4 @@
-"""Text files, workbooks, DataFrames and `movement` datasets, all as tables of cells."""
+"""Text files, workbooks, C3D files, DataFrames and `movement` datasets, all as tables of cells."""
 
 import codecs
 import csv
@@ -19,6 +19,7 @@ import xarray as xr
 
 from scmdyn._errors import InputError, not_among
 from scmdyn.io.tables import limits
+from scmdyn.io.tables.c3d_files import markers_in
 from scmdyn.io.tables.cells import Row
 from scmdyn.io.tables.text import TextTable
 
@@ -68,6 +69,9 @@ def tables_in(source: Any, encoding: str, sheet: str | None) -> Iterator[list[Ta
             limits.within(source.stat().st_size, limits.MOST_BYTES, "bytes", str(source))
             if not source.is_file():
                 raise InputError(f"{source} is not a file. Pass one file, or a list of files.")
+            if source.suffix.lower() == ".c3d":
+                yield [_movement(markers_in(source), str(source), "markers")]
+                return
             with _workbook(source, sheet) if workbook else _text(source, encoding) as tables:
                 yield tables
         except OSError as error:
@@ -184,7 +188,8 @@ class _FrameTable:
         return self._cells.iloc[max(self.passed - len(self._header), 0) :]
 
 
-def _movement(data: xr.Dataset) -> Table:
+def _movement(data: xr.Dataset, name: str = "The Dataset", points: str = "keypoints") -> Table:
+    """`points` heads the row of the points' names, and so marks the table's layout."""
     data = data.rename({d: f"{d}s" for d in ("individual", "keypoint") if d in data.dims})
     dims = ("time", "individuals", "keypoints", "space")
     if "position" not in data or not {"time", "space"} <= set(data["position"].dims) <= set(dims):
@@ -192,7 +197,7 @@ def _movement(data: xr.Dataset) -> Table:
             "A Dataset must be one of the movement package, with position(time, space, keypoints, "
             "individuals). One with position(time, body, axis) can go to abduct as it is."
         )
-    limits.within(data["position"].size, limits.MOST_NUMBERS, "values", "The Dataset")
+    limits.within(data["position"].size, limits.MOST_NUMBERS, "values", name)
     for dim in {"individuals", "keypoints"}.difference(map(str, data["position"].dims)):
         data = data.expand_dims(dim if dim in data.coords else {dim: [""]})
     unit = data["position"].attrs.get("space_unit", "")
@@ -205,7 +210,8 @@ def _movement(data: xr.Dataset) -> Table:
         block.reshape(len(block), np.prod(block.shape[1:])),
         pd.Index(data["time"].values, name=f"time ({data.attrs.get('time_unit', counted)})"),
         pd.MultiIndex.from_product(
-            [data["individuals"].values, data["keypoints"].values, list(fields)], names=dims[1:]
+            [data["individuals"].values, data["keypoints"].values, list(fields)],
+            names=("individuals", points, "space"),
         ),
     )
-    return _FrameTable(frame, "The Dataset")
+    return _FrameTable(frame, name)
