@@ -47,6 +47,7 @@ nav:
       - how-to/installing.md
       - how-to/declaring.md
       - how-to/own-forces.md
+      - how-to/unknown-edges.md
       - how-to/data.md
       - how-to/tracking.md
       - how-to/markers.md

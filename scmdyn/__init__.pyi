@@ -7,6 +7,7 @@ from .graph.causal_priors import CausalPrior
 from .graph.changes import scale, shift
 from .graph.choices import OneOf
 from .graph.driven import Driven
+from .graph.maybe import Maybe
 from .graph.neural import NeuralContact, NeuralForce
 from .graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
 from .graph.segment import Segment
@@ -53,6 +54,7 @@ __all__ = [
     "Input",
     "InputError",
     "Joint",
+    "Maybe",
     "NeuralContact",
     "NeuralForce",
     "NeuralRate",

@@ -90,6 +90,7 @@ class SCM:
         """How the states X(t), the parameters U and the edges E cause the states X(t+1).
 
         Each node has a `kind` (one of those four), an `owner` and whether it holds an `unknown`.
+        An edge with a `Maybe` has its `probability` too: the declared one, or what `fit` found.
         """
         return causal_graph(self._scene)
 
@@ -98,6 +99,12 @@ class SCM:
         from scmdyn.plots.causal import plot_causal_graph
 
         return plot_causal_graph(self.causal_graph, ax)
+
+    def plot_edges(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the probability of each `Maybe`, in a table of nodes against nodes."""
+        from scmdyn.plots.causal import plot_edges
+
+        return plot_edges(self.causal_graph, ax)
 
     def plot(
         self,

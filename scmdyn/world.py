@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import networkx as nx
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -27,6 +28,7 @@ from scmdyn.encoders.encoded import Encoded
 from scmdyn.engines.probing import Probe, changed_force, probes_of
 from scmdyn.forecast import Forecast, forecast_of
 from scmdyn.graph.belief import Belief
+from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.prior import Prior, pooled_components
@@ -55,6 +57,9 @@ from scmdyn.saving.runs import (
 )
 from scmdyn.saving.systems import Labels, scene_from, scene_record
 from scmdyn.saving.values import Record, fields_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +95,26 @@ class World:
             return labelled_unknowns(self._runs, unknowns, self._episodes)
         settings = [each.opening for each in self._counterfactuals]
         return labelled_draws(self._draws, [s[1:] for s in settings], self._episodes)
+
+    @property
+    def causal_graph(self) -> nx.DiGraph:
+        """`SCM.causal_graph` at the start of this world, where a `Maybe` has its posterior
+        `probability`. Over several episodes that is their mean.
+        """
+        settings = [each.opening for each in self._counterfactuals]
+        return causal_graph(settings[0].scene, np.vstack([each.values for each in settings]))
+
+    def plot_causal_graph(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw `causal_graph`."""
+        from scmdyn.plots.causal import plot_causal_graph
+
+        return plot_causal_graph(self.causal_graph, ax)
+
+    def plot_edges(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the posterior probability of each `Maybe`, in a table of nodes against nodes."""
+        from scmdyn.plots.causal import plot_edges
+
+        return plot_edges(self.causal_graph, ax)
 
     def update(self, more: xr.Dataset, *, seed: int | None = None) -> "World":
         """The world after more runs of the same objects, with the old and the new as episodes.

@@ -136,7 +136,7 @@ class _Feedback:
         """
         own = slice(-len(levels), None)
         means = self.control(index, np.zeros(normals.shape))[:, own]
-        chosen, log_chance = levels.chosen(means, normals[:, own])
+        chosen, log_chance = levels.chosen(means, normals[:, own], self._atoms)
         spread = self._policy.matrices[index][:, own, own][self._atoms]
         needed = normals.copy()
         needed[:, own] = np.linalg.solve(spread, (chosen - means)[..., None])[..., 0]

@@ -13,6 +13,7 @@ from scmdyn.abduction.guards import truncated
 from scmdyn.abduction.guided_rollout import Paths, guided_rollout, width_of
 from scmdyn.abduction.riccati import Policy, moments
 from scmdyn.abduction.smoother import Fit, around, smoothed
+from scmdyn.abduction.sparsity import with_sparse_edges
 from scmdyn.model.start import Start
 
 _MOST_ATOMS, _MATRIX_ENTRIES = 32, 5_000_000  # for one mode
@@ -49,11 +50,12 @@ class Proposal:
         count = 2 ** int(np.log2(np.clip(_MATRIX_ENTRIES / entries, 1, _MOST_ATOMS)))
         self._policies, self._levels, priors, evidence = [], [], [], []
         for mode in modes:
-            best = truncated(_at_levels(mode.fit).policy)
-            policy, log_prior = atoms(mode, best, count, rng)
+            sparse = with_sparse_edges(mode)
+            best = truncated(_at_levels(sparse.fit).policy)
+            policy, log_prior = atoms(sparse, best, count, rng)
             laplace = log_prior + policy.log_evidence
             self._policies.append(policy)
-            self._levels.append(_enumerations(best))
+            self._levels.append(_enumerations(policy))
             priors.append(log_prior)
             evidence.append(laplace - logsumexp(laplace))
         # Flattened, as the Laplace evidence of a mode that hangs on a graze is rough.
@@ -126,12 +128,10 @@ class Proposal:
 
 def _enumerations(policy: Policy) -> dict[int, Enumeration]:
     found = {}
-    for index, (linear, (matrix, *_)) in enumerate(
-        zip(policy.linear, policy.matrices, strict=True)
-    ):
+    for index, (linear, matrices) in enumerate(zip(policy.linear, policy.matrices, strict=True)):
         if isinstance(start := linear.stage, Start) and start.discrete:
             own = slice(-len(start.discrete), None)
-            found[index] = Enumeration(start, matrix[own, own])
+            found[index] = Enumeration(start, matrices[:, own, own], linear.point.control[own])
     return found
 
 
@@ -145,9 +145,9 @@ def _at_levels(fit: Fit) -> Fit:
         return around(stages, fit.path, fit.sds) if any(e.origin for e in fit.linear) else fit
     for index, smooth in enumerate(moments(fit.policy)):
         if isinstance(start := stages[index], Start) and start.discrete:
-            own = slice(-len(start.discrete), None)
+            own = slice(-len(start.enumerated), None)
             means = (fit.linear[index].point.control + smooth.mean[: start.width])[None, own]
             (likeliest,), _ = enumerations[index].chosen(means, None)
-            stages[index] = start.holding(np.array(start.discrete), likeliest)
+            stages[index] = start.holding(np.array(start.enumerated), likeliest)
     pinned = smoothed(around(stages, fit.path, fit.sds)._replace(in_pieces=fit.in_pieces))
     return around(fit.stages, pinned.path, fit.sds)

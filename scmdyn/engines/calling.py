@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from scmdyn._errors import InputError
 from scmdyn._plain import number_in
+from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Placement
 from scmdyn.graph.variables import Variable
@@ -41,12 +42,17 @@ def force_groups(placements: Iterable[Placement]) -> list[tuple[Force, list[Plac
 
 
 def called(part: Force, state: State, parameters: Mapping[str, Tensor], name: str) -> Tensor:
-    """The force, in the shape and the precision of `state.position`."""
-    position = state.position
+    """The force, in the shape and the precision of `state.position`.
+
+    That of a `Maybe` is multiplied by the parameter `exists`, which the function does not see.
+    """
+    position, own = state.position, dict(parameters)
+    exists = None if EXISTS in (part.parameters or ()) else own.pop(EXISTS, None)
     with Casting(position.dtype):
-        force = part.function(state, **parameters)
+        force = part.function(state, **own)
     if isinstance(force, Tensor) and force.shape in (position.shape, position.shape[-1:]):
-        return force.to(position).expand_as(position)
+        force = force.to(position).expand_as(position)
+        return force if exists is None else exists * force
     found = f"the shape {tuple(force.shape)}" if isinstance(force, Tensor) else type(force)
     raise InputError(
         f"{name} returned {found}. Return a torch tensor with the shape of "

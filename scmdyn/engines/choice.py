@@ -6,6 +6,7 @@ from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.interface import Engine
 from scmdyn.engines.ode.engine import OdeEngine
 from scmdyn.engines.rigid.limits import check_installed, check_served
+from scmdyn.engines.switching import switched
 from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.graph.learned import trained
 from scmdyn.graph.scene import Scene
@@ -20,11 +21,11 @@ def engine_for(scene: Scene) -> Engine:
         check_installed()
         from scmdyn.engines.rigid.engine import RigidEngine
 
-        return RigidEngine(scene)
+        return switched(RigidEngine(scene), scene)
     if scene.networks:
         trained(scene)
     if (engine := compiled_engine(scene)) is not None:
-        return engine
+        return switched(engine, scene)
     from scmdyn.engines.differentiable.engine import DifferentiableEngine
 
     return DifferentiableEngine(scene)

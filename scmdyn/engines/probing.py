@@ -10,6 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn.engines.calling import Casting, State, called_rate
 from scmdyn.graph.binding import arguments_of
 from scmdyn.graph.detaching import with_function
+from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.parts import Force, function_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Placement, Scene
@@ -49,7 +50,7 @@ def probes_of(scene: Scene, time: Array | None = None, seen: Array | None = None
         parameters = {
             name: np.exp(rng.standard_normal((_ROWS, 1))) if columns is None else values[:, columns]
             for name, (kind, *_, columns) in arguments.items()
-            if kind != "body"
+            if kind != "body" and not (name == EXISTS and EXISTS in placement.columns)
         }
         force = _force(scene, placement, state, parameters)
         if force is not None and _agree(force, _force(scene, placement, state, parameters)):
@@ -65,6 +66,27 @@ def changed_force(scene: Scene, probes: Sequence[Probe]) -> str | None:
             ends: tuple[Hashable, ...] = tuple(scene.nodes[end] for end in placement.ends)
             return f"node {ends[0]!r}" if len(ends) == 1 else f"edge {ends!r}"
     return None
+
+
+def proportional(scene: Scene, placement: Placement) -> list[str]:
+    """The single numbers among a `Force`'s parameters that it is in proportion to.
+
+    Those for which that holds at rest come last. A stiffness beside a damping is one.
+    """
+    rng, found = np.random.default_rng(0), []
+    values = Prior(scene).sample(_ROWS, rng)
+    moving = _random_state(scene, placement.ends, values, None, None, rng)
+    names = {name.removeprefix("force_"): name for name in placement.columns if name != EXISTS}
+    given = {key: values[:, placement.columns[name]] for key, name in names.items()}
+    for state in (moving, moving | {"velocity": 0 * moving["velocity"]}):
+        force = _force(scene, placement, state, given)
+        if force is None or not np.any(np.abs(force) > 0):
+            continue
+        for key in given:
+            halved = _force(scene, placement, state, given | {key: given[key] / 2})
+            if given[key].shape[1] == 1 and _agree(force / 2, halved):
+                found.append(names[key])
+    return found
 
 
 def _random_state(

@@ -46,7 +46,7 @@ def traced_forces(scene: Scene) -> list[TracedForce]:
         acting = [placement for placement in placements if scene.acts(placement)]
         if not acting:
             continue
-        key = part, len(acting[0].ends), scene.axes
+        key = part, len(acting[0].ends), scene.axes, *acting[0].columns
         if key not in traces:
             traces[key] = _compiled(scene, part, acting[0], len(placements))
         if isinstance(traces[key], str):

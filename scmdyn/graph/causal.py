@@ -3,16 +3,20 @@
 import networkx as nx
 import numpy as np
 
+from scmdyn._arrays import Array
+from scmdyn.graph.maybe import EXISTS
+from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 
 
-def causal_graph(scene: Scene) -> nx.DiGraph:
+def causal_graph(scene: Scene, values: Array | None = None) -> nx.DiGraph:
     """Who acts on whom, from the same placements that the engines read and mask.
 
     A node's `kind` is "X(t)" or "X(t+1)" for the state of a body, a variable or an input,
      "U" for parameters, and "E" for an
     edge with its mask and its parameters. Its `owner` is the body, edge or name that it belongs
-    to, and `unknown` says whether it holds an unknown.
+    to, and `unknown` says whether it holds an unknown. An edge with a `Maybe`, and each arrow from
+    it, has the `probability` of that part: under the prior, or in the draws `values[draw, column]`.
     """
     graph, bodies = nx.DiGraph(), len(scene.bodies)
     holders: dict[int, str] = {}
@@ -62,9 +66,25 @@ def causal_graph(scene: Scene) -> nx.DiGraph:
             reaches(
                 f"U({name})", tuple(range(len(scene.tangible) if name == "gravity" else bodies))
             )
+    for edge, probability in edge_probabilities(scene, values).items():
+        name = f"E[{scene.edge_labels[edge]}]"
+        graph.nodes[name]["probability"] = probability
+        nx.set_edge_attributes(
+            graph, dict.fromkeys(graph.out_edges(name), probability), "probability"
+        )
     for unknown in scene.unknowns:
         users = {holders[c] for columns in unknown.columns for c in columns if c in holders}
         if unknown.shared and (users := users - {f"U({unknown.site})"}):
             graph.add_node(f"U({unknown.site})", kind="U", owner=unknown.site, unknown=True)
             graph.add_edges_from((f"U({unknown.site})", user) for user in sorted(users))
     return graph
+
+
+def edge_probabilities(scene: Scene, values: Array | None = None) -> dict[int, float]:
+    """For each edge that acts and holds a `Maybe`. Without draws of the `values`, the prior's."""
+    placed = (p for p in scene.placements if p.edge is not None and scene.acts(p))
+    columns = {p.edge or 0: int(p.columns[EXISTS][0]) for p in placed if EXISTS in p.columns}
+    if values is not None:
+        return {edge: float(values[:, column].mean()) for edge, column in columns.items()}
+    prior = Prior(scene)  # its table holds a probability to about three digits
+    return {edge: round(prior.chance(column), 3) for edge, column in columns.items()}

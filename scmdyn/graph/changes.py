@@ -11,7 +11,7 @@ from torch.distributions import Distribution
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import figure
-from scmdyn._plain import components, number_in, plain
+from scmdyn._plain import components, is_flag, number_in, plain
 from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.parts import size_of
 from scmdyn.graph.prior import Quantiles
@@ -61,6 +61,8 @@ class Drawing:
 
     def _numbers(self, value: Any, old: Array, domain: Domain, what: str) -> Array:
         rows, count = old.shape
+        if domain.is_flag and is_flag(value):
+            return np.full(old.shape, float(value))
         if isinstance(value, Relative):
             uniform = value.verb == "scale" and _size(value.amount) is None
             amount = self._numbers(value.amount, old[:, :1] if uniform else old, REAL, what)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from scmdyn._copying import Memo, captured, copied
+from scmdyn.graph.maybe import Maybe
 from scmdyn.graph.parts import Part, function_of
 from scmdyn.graph.scene import Placement, Scene
 
@@ -36,11 +37,14 @@ def with_function(scene: Scene) -> list[Placement]:
 
 
 def _with_parts(scene: Scene, changed: Callable[[Any], Any]) -> Scene:
+    def placed(part: Part) -> Part:
+        return replace(part, part=changed(part.part)) if isinstance(part, Maybe) else changed(part)
+
     graph = scene.graph.copy()
     for attributes in (*graph.nodes.values(), *graph.edges.values()):
         if (held := attributes.get("part")) is None:
             continue
         several = isinstance(held, tuple | list)
-        attributes["part"] = type(held)(map(changed, held)) if several else changed(held)
+        attributes["part"] = type(held)(map(placed, held)) if several else placed(held)
     placements = tuple(replace(p, part=changed(p.part)) for p in scene.placements)
     return replace(scene, graph=graph, placements=placements, traces=None)

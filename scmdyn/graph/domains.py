@@ -21,8 +21,11 @@ class Domain:
     strict: bool = False
     # Data fix sums of lengths (two radii, a radius and a wall) but ratios of most other things.
     is_length: bool = False
+    is_flag: bool = False  # whether only its two ends are in it, which stand for false and true
 
     def holds(self, values: Array) -> Array:
+        if self.is_flag:
+            return (values == self.low) | (values == self.high)
         above = values > self.low if self.excludes_low else values >= self.low
         return np.isfinite(values) & above & (values <= self.high)
 
@@ -34,4 +37,5 @@ POSITIVE = Domain("above zero", "LogNormal(0, 1)", 0.0, excludes_low=True)
 LENGTH = Domain("above zero", "LogNormal(0, 1)", 0.0, excludes_low=True, is_length=True)
 THICKNESS = Domain("zero or more", "LogNormal(0, 1)", 0.0, is_length=True)
 NOT_NEGATIVE = Domain("zero or more", "LogNormal(0, 1)", 0.0)
+FLAG = Domain("True or False", "Bernoulli(0.5)", 0.0, 1.0, is_flag=True)
 SHARE = Domain("between 0 and 1", "Uniform(0, 1)", 0.0, 1.0)

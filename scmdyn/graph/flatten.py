@@ -18,6 +18,7 @@ from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.binding import arguments_of
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
+from scmdyn.graph.maybe import unwrapped
 from scmdyn.graph.names import check_names
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
 from scmdyn.graph.parts import (
@@ -69,7 +70,8 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
                 for d in part._declared()
             }
             ends = (b, a) if isinstance(part, Rod) and depth[b] < depth[a] else (a, b)
-            placements.append(Placement(part, tuple(index[end] for end in ends), edge, found))
+            at = tuple(index[end] for end in ends)
+            placements.append(Placement(unwrapped(part), at, edge, found))
     _add_neural(columns, tangible, placements)
     start = graph.graph.get("start", "scattered")
     index_among("start", start, ("scattered", *ARRANGEMENTS))

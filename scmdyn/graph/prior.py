@@ -86,6 +86,20 @@ class Prior(Quantiles):
         #: The components of each site.
         self.sites = {u.site: slice(*ends[i : i + 2]) for i, u in enumerate(scene.unknowns)}
 
+    @cached_property
+    def uses(self) -> Array:
+        """How many columns each component fills."""
+        return np.bincount(self.source[self._filled], minlength=len(self))
+
+    def chance(self, column: int) -> float:
+        """The probability that a column which is 0 or 1 is 1."""
+        if (component := int(self.source[column])) < 0:
+            return float(self._known[column])
+        levels, chances, _ = self.levels(component)
+        if self.belief is not None:
+            chances = self.belief.weights @ self.belief.chances[component]
+        return float(levels @ chances)
+
     @property
     def names(self) -> list[str]:
         """Each component's site, with its index where the site has several."""

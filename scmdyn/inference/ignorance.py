@@ -9,10 +9,12 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import spread
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.model.run import Run
+from scmdyn.model.slabs import gates_of
 
 _UNTAUGHT = 0.8  # of the prior's sd, in the best-known direction
 _ENOUGH_DRAWS = 100
 _MOST_NAMED = 6
+_ABSENT = 0.25  # the share of the draws that have a part
 _RIDGE = 1e-9  # the variance of what the draws fix exactly, such as a ratio of discrete masses
 
 
@@ -21,6 +23,7 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
     if len(scores) < _ENOUGH_DRAWS or not scores.size:
         return Diagnostics()
     prior = Prior(run.scene)
+    values = prior.at(scores)
     # The spread that is left given all the others, so that a known ratio counts as taught.
     spare = (len(scores) - 1) / max(len(scores) - scores.shape[1], 1)
     precision = np.linalg.inv(np.cov(scores.T) + _RIDGE * np.eye(len(prior)))
@@ -30,6 +33,9 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
         kept[prior.sites[unknown.site]] &= (
             spread(unknown.table) >= _UNTAUGHT * unknown.declared_spread
         )
+    for gate, own in gates_of(run.scene, prior).items():  # an absent part has nothing to teach
+        if np.mean(values[:, gate]) < _ABSENT:
+            kept[own[prior.uses[own] == 1]] = False
     names = [site for site, at in prior.sites.items() if kept[at].all()]
     if not names:
         return Diagnostics()

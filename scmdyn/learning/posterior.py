@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import logsumexp, softmax
+from scipy.special import logit, logsumexp, softmax
 
 from scmdyn._arrays import Array
-from scmdyn.graph.belief import Belief
 from scmdyn.learning.heterogeneity import Heterogeneity
 from scmdyn.learning.unknowns import Unknowns
+from scmdyn.model.slabs import GatePrior
 
 DRAWS = 4000
 _LEAST = 1e-12  # a variance, or a share of the prior's that is gone, which counts as none
@@ -52,16 +52,27 @@ def posterior_draws(
     # The average of runs that differ need not be one of the listed values.
     averaged = unknowns.pooled & offsets.any(axis=0)
     levels = {i: own.coordinates for i, own in unknowns.levels.items() if not averaged[i]}
+    levels = {i: levels[i] for i in _weakest_slab_last(unknowns, modes[0]) if i in levels}
     normals = _balanced_normals(len(unknowns.names), rng)
     draws, evidence = [], []
     for mode, index in product(modes, range(len(belief.weights))):
         likelihood, height = _likelihood(unknowns, mode)
-        own, mass = _updated(belief, index, likelihood, levels, normals, rng)
+        own, mass = _updated(unknowns, index, likelihood, levels, normals, rng)
         draws.append(own)
         evidence.append(height + mass + np.log(belief.weights[index]))
     chosen = rng.permutation(_resampled(softmax(evidence), rng))
     means = np.array(draws)[chosen, np.arange(DRAWS)]
     return means, unknowns.snapped(means + offsets)
+
+
+def _weakest_slab_last(unknowns: Unknowns, mode: Mode) -> list[int]:
+    """The discrete components. They are drawn from the last on, and each absent edge tells more
+    about the strengths of the others.
+    """
+    loading = unknowns.by_pooled
+    variances = np.sum(loading @ mode.covariance * loading, axis=1) + _LEAST
+    strengths = (unknowns.mean + loading @ mode.mean) ** 2 / variances
+    return sorted(unknowns.levels, key=lambda i: -strengths[i] if i in unknowns.slabs else 0.0)
 
 
 def _likelihood(unknowns: Unknowns, mode: Mode) -> tuple[Array, float]:
@@ -77,7 +88,7 @@ def _likelihood(unknowns: Unknowns, mode: Mode) -> tuple[Array, float]:
 
 
 def _updated(
-    belief: Belief,
+    unknowns: Unknowns,
     index: int,
     likelihood: Array,
     levels: dict[int, Array],
@@ -89,8 +100,8 @@ def _updated(
     A square-root information filter (Bierman 1977) gives a triangular system. It is solved from
     the last row up, where the discrete components are, by sequential importance resampling.
     """
-    count, smooth = normals.shape[1], normals.shape[1] - len(levels)
-    order = np.argsort(np.isin(np.arange(count), list(levels)), kind="stable")
+    belief, count, smooth = unknowns.belief, normals.shape[1], normals.shape[1] - len(levels)
+    order = [*(component for component in range(count) if component not in levels), *levels]
     whitener = np.linalg.inv(belief.factors[index])
     prior = np.column_stack([whitener, whitener @ belief.means[index]])
     stacked = np.vstack([prior, likelihood, np.zeros(count + 1)])[:, [*order, count]]
@@ -99,20 +110,33 @@ def _updated(
     factor, target = system[:-1, :-1], system[:-1, -1]
     mass = np.log(whitener.diagonal()).sum() - np.log(factor.diagonal()[:smooth]).sum()
     mass -= system[-1, -1] ** 2 / 2
-    draws = np.zeros(normals.shape)
+    draws, strengths = np.zeros(normals.shape), np.full(normals.shape, np.nan)
     for row in range(count - 1, smooth - 1, -1):
         places, chances = levels[order[row]], belief.chances[order[row]][index]
-        misses = (draws @ factor[row] - target[row])[:, None] + factor[row, row] * places
-        # The listed chances take the place of the relaxed unknown's standard normal prior.
-        heights = (places**2 - misses**2) / 2 + np.log(np.maximum(chances, _TINY))
-        weights = logsumexp(heights, axis=1)
+        miss, slope = draws @ factor[row] - target[row], factor[row, row]
+        # The true prior takes the place of the relaxed unknown's standard normal one.
+        if slab := unknowns.slabs.get(order[row]):
+            own = slab.strength
+            variance = belief.covariances[index, own, own]
+            before = GatePrior(logit(chances[1]), belief.means[index, own], np.sqrt(variance))
+            drawn = slab.drawn(-miss * slope, slope**2 - 1, before, rng.standard_normal((DRAWS, 2)))
+            strengths[:, own] = np.where(drawn.product != 0, drawn.score, np.nan)
+            weights, chosen = drawn.log_mass - miss**2 / 2, drawn.product
+        else:
+            heights = (places**2 - (miss[:, None] + slope * places) ** 2) / 2
+            heights += np.log(np.maximum(chances, _TINY))
+            weights = logsumexp(heights, axis=1)
         mass += logsumexp(weights) - np.log(len(draws))
         kept = rng.permutation(_resampled(softmax(weights), rng))
-        draws = draws[kept]
-        draws[:, row] = places[np.argmax(heights[kept] + rng.gumbel(size=heights.shape), axis=1)]
+        draws, strengths = draws[kept], strengths[kept]
+        if slab:
+            draws[:, row] = chosen[kept]
+        else:
+            gumbels = rng.gumbel(size=heights.shape)
+            draws[:, row] = places[np.argmax(heights[kept] + gumbels, axis=1)]
     rest = target[:smooth] + normals[:, :smooth] - draws @ factor[:smooth].T
     draws[:, :smooth] = solve_triangular(factor[:smooth, :smooth], rest.T).T
-    return draws[:, np.argsort(order)], float(mass)
+    return np.where(np.isnan(strengths), draws[:, np.argsort(order)], strengths), float(mass)
 
 
 def _resampled(weights: Array, rng: np.random.Generator) -> Array:

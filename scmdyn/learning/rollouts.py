@@ -12,6 +12,7 @@ from scmdyn._threads import in_threads
 from scmdyn.engines.choice import compiled_engine
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
+from scmdyn.engines.switching import Switches
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
 
@@ -28,6 +29,7 @@ class Rollouts:
                 "Use scm.abduct(runs, pool=True) for what its runs share."
             )
         self.scene = scene
+        self._switches = Switches(scene)
         self._compiled = solver is None and device is None
         self._traced = replace(scene, traces={})  # so that all masks share one trace of a `Force`
         self._solver = "fast" if solver is None else solver
@@ -51,7 +53,9 @@ class Rollouts:
                 flat = own.reshape(-1, own.shape[-1]), start.reshape(-1, *start.shape[2:])
                 start = geometry.settle(*flat).reshape(start.shape)
             if isinstance(engine, CompiledEngine):
-                _roll_compiled(engine, own, start, weights, time[rows], states, rows)
+                _roll_compiled(
+                    engine, self._switches(own), start, weights, time[rows], states, rows
+                )
             else:
                 states[:, rows] = self._roll_in_torch(engine, own, start, weights, time[rows])
         return states

@@ -32,12 +32,13 @@ class Unknowns:
         extra = extra or {}
         self.scene, self.prior = scene, Prior(scene)
         self.names = [*self.prior.names, *extra]
-        self._declared, self._extra = Coordinates(as_declared(scene)), Quantiles([*extra.values()])
-        self.levels = self._declared.levels
         self.compared = np.append(pool, np.ones(len(extra), bool))
         self.pooled = self.compared.copy()
         for unknown in scene.unknowns:
             self.pooled[self.prior.sites[unknown.site]][list(unknown.unshared)] = False
+        self._declared = Coordinates(as_declared(scene), self.pooled)
+        self._extra = Quantiles([*extra.values()])
+        self.levels, self.slabs = self._declared.levels, self._declared.slabs
         self.count = int(self.pooled.sum())
         #: Whether an earlier fit has changed each component's prior.
         self.learned = np.zeros(len(self.names), bool)
@@ -47,9 +48,9 @@ class Unknowns:
         self.belief = self._belief()
         self.mean, covariance = self.belief.mean.copy(), self.belief.covariance.copy()
         for component, levels in self.levels.items():
-            if levels.values[0] == 0:
+            if levels.floor == 0:
                 self.lowest[component] = levels.coordinates[0]
-            if self.learned[component]:
+            if self.learned[component] and component not in self.slabs:
                 chances = self.belief.weights @ self.belief.chances[component]
                 self.mean[component] = mean = chances @ levels.coordinates
                 covariance[component, component] = chances @ (levels.coordinates - mean) ** 2
@@ -66,11 +67,13 @@ class Unknowns:
 
     def snapped(self, coordinates: Array) -> Array:
         """With each discrete unknown at its nearest level."""
-        coordinates = coordinates.copy()
+        found = coordinates.copy()
         for component, levels in self.levels.items():
-            level = levels.nearest(coordinates[..., component])
-            coordinates[..., component] = levels.coordinates[level]
-        return coordinates
+            found[..., component] = levels.coordinates[levels.nearest(coordinates[..., component])]
+        for gate, slab in self.slabs.items():
+            relaxed = coordinates[..., gate], coordinates[..., slab.strength]
+            found[..., gate], found[..., slab.strength] = slab.snapped(*relaxed)
+        return found
 
     def sizes(self, values: Array) -> Array:
         """What a difference in each of `values[component]` is small or large against.

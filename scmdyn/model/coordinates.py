@@ -9,6 +9,7 @@ from scmdyn._compiling import cached
 from scmdyn.graph.prior import Prior, Quantiles
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
+from scmdyn.model.slabs import gates_of, slabs_of
 
 _STRAIGHT = 3.0  # the scores within which a length's coordinate is linear in it
 _FARTHEST = 10.0  # the log of the most that a relaxed value exceeds its levels by
@@ -25,6 +26,7 @@ class Levels(NamedTuple):
     scores: Array
     chances: Array
     spread: float
+    floor: float = -np.inf  # below which the relaxed value does not go
 
     def nearest(self, coordinate: Array) -> Array:
         return np.searchsorted((self.coordinates[1:] + self.coordinates[:-1]) / 2, coordinate)
@@ -35,21 +37,23 @@ class Levels(NamedTuple):
         beyond = self.spread * (coordinate - self.coordinates[level])
         if lowest > 0:
             return self.values[level] * np.exp(np.minimum(beyond, _FARTHEST))
-        # What starts at zero may be something that cannot be negative.
-        return np.maximum(self.values[level] + beyond, 0.0 if lowest == 0 else -np.inf)
+        return np.maximum(self.values[level] + beyond, self.floor)
 
 
 class Coordinates:
-    """A coordinate is the unknown's prior score, with two exceptions.
+    """A coordinate is the unknown's prior score, with these exceptions.
 
     It is linear in a length. Contact fixes the sum of two radii very closely, and in scores that
     ridge would be curved.
 
     A discrete unknown is relaxed to a continuous one, so that the motion has a slope along it. Its
     coordinate is its standardised log, or its standardised value if it can be zero or less.
+
+    Whether a part exists is relaxed to a factor of its force, less 1. Where the part has a strength
+    of its own, the two are a `Slab`, unless only one of them is among the `pooled`.
     """
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, pooled: Array | None = None) -> None:
         self.prior = prior = Prior(scene)
         self._known = scene.known
         lengths = [
@@ -67,6 +71,19 @@ class Coordinates:
         self._straight = Quantiles(straight.T + (SCORES - inner))
         #: The levels of each discrete component.
         self.levels = {component: _levels(*prior.levels(component)) for component in prior.chances}
+        #: Those that say whether a part exists, each with the components that the part reads.
+        self.gates = gates_of(scene, prior)
+        for gate in self.gates.keys() & self.levels.keys():
+            own = self.levels[gate]
+            self.levels[gate] = own._replace(coordinates=own.values - 1, spread=1.0, floor=-np.inf)
+        #: By their gates. The strength of a slab has a score for its coordinate, and no levels.
+        self.slabs = {
+            slab.gate: slab
+            for slab in ([] if scene.rigid else slabs_of(scene, prior))
+            if pooled is None or pooled[slab.gate] == pooled[slab.strength]
+        }
+        for slab in self.slabs.values():
+            self.levels.pop(slab.strength, None)
 
     def __len__(self) -> int:
         return len(self.prior)
@@ -92,7 +109,16 @@ class Coordinates:
         for component, levels in self.levels.items():
             own = unknowns[..., component]
             coordinates[..., component] = np.interp(own, levels.values, levels.coordinates)
+        for gate, slab in self.slabs.items():
+            product = slab.product_at(coordinates[..., slab.strength])
+            coordinates[..., gate] = unknowns[..., gate] * product
         return coordinates
+
+    def level(self, component: int, coordinate: Array) -> Array:
+        """The number of the level at which a discrete component is."""
+        if component in self.slabs:
+            return (coordinate != 0).astype(np.intp)
+        return self.levels[component].nearest(coordinate)
 
     def log_slopes(self, scores: Array) -> Array:
         """The log of the rate at which each coordinate grows with its score."""
@@ -106,6 +132,9 @@ class Coordinates:
         unknowns = self.prior.at(self.scores(coordinates))
         for component, levels in self.levels.items():
             unknowns[..., component] = levels.at(coordinates[..., component])
+        for gate, slab in self.slabs.items():
+            own = coordinates[..., gate], coordinates[..., slab.strength]
+            unknowns[..., gate], unknowns[..., slab.strength] = slab.relaxed(*own)
         return unknowns
 
     def values(self, coordinates: Array) -> Array:
@@ -137,4 +166,5 @@ def _levels(values: Array, chances: Array, scores: Array) -> Levels:
     """Every level must be within the search's reach, so rare ones count as much as common ones."""
     places = np.log(values) if values[0] > 0 else values
     coordinates = (places - places.mean()) / (places.std() or 1.0)
-    return Levels(values, coordinates, scores, chances, float(places.std()))
+    floor = 0.0 if values[0] == 0 else -np.inf  # it may be something that cannot be negative
+    return Levels(values, coordinates, scores, chances, float(places.std()), floor)

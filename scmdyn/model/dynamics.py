@@ -29,8 +29,8 @@ class Dynamics:
     time t, whatever the run. So one run can tell that of another.
     """
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, pooled: Array | None = None) -> None:
+        self.run, self._pooled = run, pooled
         scene = run.scene
         self.shape = (2, len(scene.bodies), scene.freedoms)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
@@ -46,7 +46,7 @@ class Dynamics:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        return Coordinates(self.run.scene)
+        return Coordinates(self.run.scene, self._pooled)
 
     @cached_property
     def ends(self) -> Array:

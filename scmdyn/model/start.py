@@ -13,6 +13,7 @@ from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.initial_state import InitialState, state_on_line
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.run import Run
+from scmdyn.model.slabs import GatePrior, gate_prior
 from scmdyn.model.stage import Layout, Residuals, Step
 
 _HELD = 1e-3  # the sd of the score of an unknown that is all but fixed
@@ -23,7 +24,8 @@ class Start:
     """Its controls are the first state's scores, then the coordinates of the unknowns it `owns`.
 
     Of those the discrete ones come last. In the residuals, the `gaussian` over their scores stands
-    in for their prior, and `log_factor` makes up the difference.
+    in for their prior, and `log_factor` makes up the difference. The gates that are `sure`
+    are never drawn as absent.
     """
 
     dynamics: Dynamics
@@ -32,6 +34,7 @@ class Start:
     measurement: Measurement
     owns: Array
     gaussian: Gaussian | None = None
+    sure: tuple[int, ...] = ()
     frames = 1
 
     @property
@@ -52,6 +55,17 @@ class Start:
         return [
             component for component in self.owns.tolist() if component in self.coordinates.levels
         ]
+
+    @cached_property
+    def enumerated(self) -> list[int]:
+        """Those, after the strengths of their slabs. No Gaussian will do for any of them."""
+        slabs = [gate for gate in self.discrete if gate in self.coordinates.slabs]
+        return self.owns[len(self.owns) - len(self.discrete) - len(slabs) :].tolist()
+
+    @cached_property
+    def gate_priors(self) -> dict[int, GatePrior]:
+        own = self.coordinates
+        return {gate: gate_prior(gate, own.slabs.get(gate), own.prior) for gate in own.gates}
 
     @cached_property
     def belief(self) -> Belief | None:
@@ -102,7 +116,7 @@ class Start:
         factor -= (np.square(scores) / 2 + coordinates.log_slopes(scores))[:, smooth].sum(axis=1)
         for component in self.discrete:
             levels = coordinates.levels[component]
-            level = levels.nearest(scores[:, component])
+            level = coordinates.level(component, scores[:, component])
             scores[:, component] = levels.scores[level]
             factor += np.log(levels.chances[level])
         return factor + (self.belief.log_ratio(scores[:, self.owns]) if self.belief else 0.0)

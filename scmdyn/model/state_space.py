@@ -63,7 +63,7 @@ class StateSpaceModel:
 
     @classmethod
     def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "StateSpaceModel":
-        model = cls(tuple(runs), tuple(map(Dynamics, runs)), scales, pooled)
+        model = cls(tuple(runs), tuple(Dynamics(run, pooled) for run in runs), scales, pooled)
         if (errors := runs[0].scene.errors) is None:
             return model
         correlation = errors.correlation ** (runs[0].frame_time / errors.frame)
@@ -122,10 +122,11 @@ class StateSpaceModel:
         return found
 
     def owned(self, index: int) -> Array:
-        """The unknowns that a run's start draws, with the discrete ones last."""
+        """The unknowns that a run's start draws, ending with slabs' strengths and the discrete."""
         owns = np.flatnonzero(~self.pooled | (index == 0))
-        discrete = self.dynamics[index].coordinates.prior.discrete
-        return owns[np.argsort(discrete[owns], kind="stable")]
+        coordinates = self.dynamics[index].coordinates
+        is_strength = np.isin(owns, [slab.strength for slab in coordinates.slabs.values()])
+        return owns[np.lexsort([is_strength, np.isin(owns, list(coordinates.levels))])]
 
     @cached_property
     def stages(self) -> list[Start | Transition]:
@@ -169,7 +170,7 @@ class StateSpaceModel:
             **{name: mask[:, bodies] for name, mask in masks.items() if mask is not None},
         )
         pooled = self.pooled[components]
-        model = replace(self, runs=(own,), dynamics=(Dynamics(own),), pooled=pooled)
+        model = replace(self, runs=(own,), dynamics=(Dynamics(own, pooled),), pooled=pooled)
         owned = np.isin(self.layout.owners, units)
         owned[self.layout.unknowns] = False
         return model, bodies, np.append(components, np.flatnonzero(owned))

@@ -11,6 +11,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import percent
 from scmdyn._plain import index_among, listed
+from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import AXIS_NAMES, Placement, Scene
@@ -55,7 +56,9 @@ class Picture:
     later_cuts: Mapping[int, float] = field(default_factory=dict)  # each edge's time
 
     def joins(self, link: Placement, time: float) -> bool:
-        """Whether a rod or a spring is still there."""
+        """Whether a rod or a spring is still there, in most draws."""
+        if EXISTS in link.columns and self.values[1, link.columns[EXISTS][0]] < 0.5:
+            return False
         return link.edge is None or time < self.later_cuts.get(link.edge, np.inf)
 
     def fate(self, body: int, there: bool) -> str:

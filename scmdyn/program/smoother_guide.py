@@ -109,14 +109,15 @@ class SmootherGuide:
     def _unknowns(self, values: Tensor, plate: object) -> None:
         """Each continuous site has its prior's density. "start" has the rest, over that."""
         model = self._program.model
-        prior = model.stages[0].coordinates.prior
+        prior, levels = model.stages[0].coordinates.prior, model.stages[0].coordinates.levels
         for unknown, at in zip(model.runs[0].scene.unknowns, prior.sites.values(), strict=True):
             site, shared = OneEvent(unknown.distribution), model.pooled[at].all()
             own = values[..., at]
             if shared and self._program.plated:
                 own = own[..., :1, :] if own.ndim > 2 else own[0]
             own = own.reshape((*own.shape[:-1], *site.event_shape))
-            density = 0.0 if prior.discrete[at].all() else site.log_prob(own).double()
+            listed = all(component in levels for component in range(at.start, at.stop))
+            density = 0.0 if listed else site.log_prob(own).double()
             with nullcontext() if shared else plate:  # type: ignore[attr-defined]
                 pyro.sample(unknown.site, dist.Delta(own, density, site.event_dim))
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
+from scmdyn.engines.switching import Switches
 from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.scene import Placement, Scene
 
@@ -54,7 +55,7 @@ class Bodies:
         self, scene: Scene, values: Tensor, origin: Origin, weights: Tensor | None = None
     ) -> None:
         self.scene = scene
-        self.values = values
+        self.values = Switches(scene)(values)
         self.origin = origin
         self.weights = weights
         self.count = len(scene.bodies)

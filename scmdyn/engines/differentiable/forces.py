@@ -61,7 +61,7 @@ class _Springs:
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
         lightness = self._pairs.total(self._bodies.lightness)
-        own = torch.maximum((self._stiffness * lightness).sqrt(), self._damping * lightness)
+        own = torch.maximum((self._stiffness.abs() * lightness).sqrt(), self._damping * lightness)
         reach = torch.maximum(norm(self._pairs.separation(position)), self._length)
         turning = ratio(norm(self._pairs.relative(velocity)), reach) * (self._length > 0)
         return torch.maximum(own, turning)

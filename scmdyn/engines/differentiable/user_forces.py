@@ -58,7 +58,8 @@ class _UserForce:
         self._names = [function_name(bodies.scene, placement) for placement in placements]
         self._ends = Ends(bodies, placements)
         self._parameters = {
-            name: bodies.vectors(placements, f"force_{name}") for name in part.parameters or {}
+            name.removeprefix("force_"): bodies.vectors(placements, name)
+            for name in placements[0].columns
         }
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:

@@ -110,6 +110,8 @@ def _settings(scene: Scene, pooled: Array) -> Iterator[Setting]:
             placing = domain.is_length and domain.low < 0
             if name in (DEVIATION_NAME, LATENT_NAME, "wall_normal") or varies[columns].any():
                 continue
+            if domain.is_flag:  # it cannot move by a little
+                continue
             if size or placing:
                 edge = parameter.dimension == "edge"
                 place = scene.edges[owner] if edge else (owner,) * (parameter.dimension is not None)

@@ -14,6 +14,7 @@ from torch.distributions import Distribution, constraints
 from scmdyn._arrays import Array
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import with_belief_of, with_training
+from scmdyn.graph.maybe import Maybe
 from scmdyn.graph.neural import Network, NeuralForce, Training
 from scmdyn.graph.parts import Force, Part, Shared
 from scmdyn.graph.scene import Scene
@@ -39,6 +40,8 @@ def with_unknown(scene: Scene, setting: Setting, about: Array) -> Scene:
         return tuple(map(shared, value)) if isinstance(value, tuple | list) else value
 
     def changed(part: Any) -> Part:
+        if isinstance(part, Maybe):
+            return replace(part, part=changed(part.part))
         names = [field.name for field in fields(part) if field.init]
         if setting.shared:
             found = {d.name: d.value for d in part._declared()}
