@@ -1,5 +1,6 @@
 """The code in the manual, the tutorials and the examples runs."""
 
+import os
 import re
 import runpy
 import sys
@@ -10,6 +11,7 @@ import nbclient
 import nbformat
 import pandas as pd
 import pytest
+from jupyter_client import KernelManager
 
 import scmdyn as sd
 
@@ -33,13 +35,27 @@ def test_page(page):
     exec("\n".join(BLOCKS[page]), {"__name__": __name__})
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One Jupyter kernel for all tutorials, since its imports take longer than most of them."""
+    manager = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
+    inline_plots = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    manager.start_kernel(cwd=tmp_path_factory.mktemp("tutorials"), env=inline_plots)
+    yield manager
+    manager.shutdown_kernel(now=True)
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_tutorial(path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND", raising=False)
+def test_tutorial(path, kernel):
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
         cell.source = cell.metadata.get("reduced", cell.source)
-    notebook = nbclient.execute(notebook, timeout=600)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    client = nbclient.NotebookClient(notebook, km=kernel, timeout=600)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 

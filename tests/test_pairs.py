@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::scmdyn.InferenceWarning")
 TIME = np.arange(41) * 0.01
 TRUTH = {"mass": [1.0, 2.0, 0.7], "restitution": 0.8}
 HEAVIER = {"mass": [1.0, 2.0, 2.1]}
+STEPS = 10  # enough to converge; the tests that give none cover the rule for stopping
 
 
 def balls(timing="step", unit=1.0, **more):
@@ -58,7 +59,7 @@ def factor(scm):
 def test_type_1_learns_the_values_and_finds_no_change(timing):
     scm = balls(timing)
     assert scm.fitted_intervention is None
-    assert scm.fit(*paired(scm), seed=0, steps=10) is scm
+    assert scm.fit(*paired(scm), seed=0, steps=STEPS) is scm
     assert_allclose(learned(scm), [2.0, 0.7, 0.8], rtol=1e-3)
     assert scm.fitted_intervention == {}
 
@@ -66,7 +67,9 @@ def test_type_1_learns_the_values_and_finds_no_change(timing):
 @pytest.mark.parametrize("difference", ["dynamics", "network", None])
 def test_type_2_learns_the_change_and_forecasts_new_runs(difference):
     scm = balls()
-    scm.fit(*paired(scm, **HEAVIER), changed={"mass": [2]}, difference=difference, seed=0)
+    scm.fit(
+        *paired(scm, **HEAVIER), changed={"mass": [2]}, difference=difference, seed=0, steps=STEPS
+    )
     assert_allclose([*learned(scm), factor(scm)], [2.0, 0.7, 0.8, 3.0], rtol=1e-3)
     truth = balls().simulate(TIME, episodes=9, seed=3, **TRUTH | HEAVIER)
     start = {"position": truth.position.isel(time=0), "velocity": truth.velocity.isel(time=0)}
@@ -96,7 +99,7 @@ def test_type_3_finds_the_removed_body(marked):
 def test_other_parameters_come_back_as_their_new_values(changed, new):
     scm = balls(mass=TRUTH["mass"])
     truth = {"shared": {"bounce": 0.8}}
-    scm.fit(*paired(scm, truth, **new), changed=changed, seed=0)
+    scm.fit(*paired(scm, truth, **new), changed=changed, seed=0, steps=STEPS)
     ((name, found),) = scm.fitted_intervention.items()
     assert found == pytest.approx(new[name], rel=1e-3)
 
