@@ -61,6 +61,7 @@ nav:
       - how-to/paired-runs.md
       - how-to/tables.md
       - how-to/rigid-bodies.md
+      - how-to/mujoco-models.md
       - how-to/cophy.md
       - how-to/learned-forecasters.md
       - how-to/video.md

@@ -19,6 +19,7 @@ from .io.arrays import trajectory
 from .io.cophy import read_cophy
 from .io.loading import load
 from .io.markers.bodies import from_markers
+from .io.mjcf import read_mjcf
 from .io.tables.reader import read_tracks
 from .io.tracking.tracker import track_video
 from .io.video.camera import Camera
@@ -79,6 +80,7 @@ __all__ = [
     "outcomes",
     "plot_tracks",
     "read_cophy",
+    "read_mjcf",
     "read_tracks",
     "scale",
     "score_latents",

@@ -85,7 +85,7 @@ class Forecast:
     @cached_property
     def share(self) -> xr.DataArray:
         """Over `time` and any `body`: the share of the draws that the summaries rest on."""
-        if "body" not in self.draws.dims:
+        if not self._runs[0].scene.tangible:
             known = self.draws[list(self._runs[0].scene.variables)].to_dataarray().notnull()
             return known.any("variable").mean("draw").rename("share")
         return settled(self.draws)["position"].notnull().all("axis").mean("draw").rename("share")
@@ -161,7 +161,7 @@ class Forecast:
         `variables` names variables and inputs to show against time instead, which is the default
         with no bodies. Each gets a panel, unless an `ax` is given.
         """
-        if variables is not None or "body" not in self.draws.dims:
+        if variables is not None or not self._runs[0].scene.tangible:
             return self._plot_variables(ax, _checked_level(level), variables, episode)
         from scmdyn.plots.paths import plot_paths
         from scmdyn.plots.space import plot_space
@@ -237,7 +237,7 @@ class Forecast:
 
         labels = [run.episode for run in self._runs]
         run = self._runs[0 if episode is None else index_among("episode", episode, labels)]
-        names = chosen_names(variables, [*run.scene.variables, *run.scene.inputs])
+        names = chosen_names(run.scene, variables, [*run.scene.variables, *run.scene.inputs])
         draws = self.draws if run.episode is None else self.draws.sel(episode=run.episode)
         seen = labelled_states(run.scene, run.seen, ("time",)).assign_coords(time=run.time)
         for name, signal in run.scene.signals.items():
@@ -253,7 +253,7 @@ class Forecast:
     def _picture(self, level: float, axes: Any, bodies: Any, episode: Any) -> "Picture":
         from scmdyn.plots.picture import picture_of
 
-        if "body" not in self.draws.dims:
+        if not self._runs[0].scene.tangible:
             raise InputError("This forecast has no bodies to draw. Use .plot() for its variables.")
         level = _checked_level(level)
         labels, draws = [run.episode for run in self._runs], self.draws

@@ -9,11 +9,17 @@ from scmdyn.engines.rigid.limits import check_installed, check_served
 from scmdyn.engines.switching import switched
 from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.graph.learned import trained
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.scene import Scene
 
 
 def engine_for(scene: Scene) -> Engine:
     """The compiled engine, unless the scene has no body, a solid or an untraceable `Force`."""
+    if mechanism_in(scene.graph):
+        check_installed()
+        from scmdyn.engines.mjcf.engine import MechanismEngine
+
+        return MechanismEngine(scene)
     if not scene.tangible:
         return OdeEngine(scene)
     if scene.rigid:

@@ -20,10 +20,13 @@ from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.labels import labelled_states, labelled_values
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.parts import Rod, size_of
+from scmdyn.graph.poses import as_measured, by_variable, fields_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import turned
 from scmdyn.graph.scene import Scene
+from scmdyn.graph.signals import Samples
 from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
 from scmdyn.graph.tracks import UNMEASURED
@@ -56,6 +59,7 @@ def simulate(
     values = given.new_values(scene, values, drawing, set())
     scene = given.masked(scene)
     _check_inputs(scene, time)
+    scene = _as_recorded(scene, time)
     start = first_states(scene, values, given, drawing, time[0])
     states = engine_for(scene).advance(values, start, time).states
     if np.isnan(states[:, -1]).any():
@@ -83,6 +87,16 @@ def _check_inputs(scene: Scene, time: Array) -> None:
             )
 
 
+def _as_recorded(scene: Scene, time: Array) -> Scene:
+    """A held input that is a function changes at frames alone, so that its record is what acted."""
+    held = {
+        name: Samples(time, scene.signals[name].at(time[0], time - time[0]), True)
+        for name, part in scene.inputs.items()
+        if part.interpolation == "previous" and not isinstance(scene.signals[name], Samples)
+    }
+    return replace(scene, signals={**scene.signals, **held}) if held else scene
+
+
 def labelled_runs(
     scene: Scene,
     values: Array,
@@ -94,7 +108,7 @@ def labelled_runs(
     """`states[episode, time, body, :]`, NaN for an absent body, as they would be measured."""
     names, dims = ["position"] * bool(scene.tangible) + list(scene.variables), ("episode", "time")
     sds: dict[Any, float] = (
-        dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(names, noise)
+        by_variable(scene, noise) if isinstance(noise, Mapping) else dict.fromkeys(names, noise)
     )
     for name in sds:
         index_among("measured variable", name, names)
@@ -110,9 +124,10 @@ def labelled_runs(
     for name in scene.inputs:
         recorded = scene.signals[name].at(time[0], time - time[0])
         run[name] = dims, np.tile(recorded, (len(states), 1))
-    run = run.merge(
-        labelled_values(scene, values, ("episode",)), compat="no_conflicts", join="exact"
-    )
+    known = labelled_values(scene, values, ("episode",))
+    if fields_of(scene):  # all bodies have a mass, and few a position
+        run = as_measured(scene, run).reindex(body=known["body"])
+    run = run.merge(known, compat="no_conflicts", join="exact")
     return run.assign_coords(time=time, episode=np.arange(len(states)))
 
 
@@ -187,6 +202,10 @@ def first_states(
         state = _first_bodies(scene, values, replace(given, states=others), drawing, time)
     initial = FirstValues(scene)
     initial.fill(state, drawing.rng.standard_normal((len(values), len(initial))))
+    if mechanism := mechanism_in(scene.graph):  # as in MuJoCo, it starts at rest in the file's pose
+        start = dict(zip(mechanism.coordinates, mechanism.start, strict=True))
+        for name in mechanism.variables:
+            state[:, scene.variable_index(name), scene.value] = start.get(name, 0.0)
     frame = None if given.frame is None else np.where(initial.entries, given.frame, np.nan)
     return Intervention(states=own, frame=frame).new_state(state, drawing)
 

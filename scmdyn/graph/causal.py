@@ -5,6 +5,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.maybe import EXISTS
+from scmdyn.graph.mechanism import PARAMETERS, mechanism_in
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 
@@ -59,6 +60,14 @@ def causal_graph(scene: Scene, values: Array | None = None) -> nx.DiGraph:
             reaches(f"U[{scene.nodes[end]}]", placement.ends)
             if end < bodies:
                 reaches(f"X[{scene.bodies[end]}](t)", placement.ends)
+    if mechanism := mechanism_in(scene.graph):  # inertia and contact may couple any two joints
+        rows = tuple(map(scene.variable_index, mechanism.variables))
+        for name in (*mechanism.variables, *mechanism.controls):
+            reaches(f"X[{name}](t)", rows)
+        for name in filter(scene.parameters.get, ("gravity", *PARAMETERS)):
+            every = np.concatenate(list(scene.parameters[name].columns.values()))
+            holds(f"U({name})", "U", name, every.tolist())
+            reaches(f"U({name})", rows)
     for name, parameter in scene.parameters.items():
         is_global = parameter.dimension is None and f"U({name})" not in graph
         if is_global and np.any(scene.known[parameter.columns[None]] != 0):

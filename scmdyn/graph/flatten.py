@@ -19,6 +19,7 @@ from scmdyn.graph.binding import arguments_of
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
 from scmdyn.graph.maybe import unwrapped
+from scmdyn.graph.mechanism import equations_of, mechanism_in
 from scmdyn.graph.names import check_names
 from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
 from scmdyn.graph.parts import (
@@ -42,6 +43,7 @@ from scmdyn.graph.variables import Input, NeuralRate, Variable
 
 
 def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
+    as_declared, graph, mechanism = graph, equations_of(graph), mechanism_in(graph)
     # Names taken from an array are numpy's scalars, which messages would show as np.str_('a').
     names = [node.item() if isinstance(node, np.str_ | np.number) else node for node in graph]
     kinds = {node: kind_of(graph, node) for node in names}
@@ -52,10 +54,12 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
     joints = _joints(graph, tangible) if tangible else {}
     edges, axes = tuple(joints), axes if tangible else 1
     columns = _Columns(axes)
-    if tangible:
-        gravity = graph.graph.get("gravity")
-        gravity = (0.0,) * axes if gravity is None else gravity
-        columns.add(Declared("gravity", gravity, REAL, AXES), None, None, "", "the graph")
+    if tangible or mechanism:
+        gravity, size = graph.graph.get("gravity"), 3 if mechanism else AXES
+        gravity = (0.0,) * max(size, axes) if gravity is None else gravity
+        columns.add(Declared("gravity", gravity, REAL, size), None, None, "", "the graph")
+    for declared, dimension, owner in mechanism.owned() if mechanism else ():
+        columns.add(declared, dimension, owner, f"[{owner}]", f"{dimension} {owner!r}")
 
     placements = [
         Placement(part, (index[node],), None, columns.of_node(graph, node, part))
@@ -93,7 +97,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         routes={node: route for node, route in routes.items() if route is not None},
         inputs={n: p for n in names for p in parts_of(graph.nodes[n]) if isinstance(p, Input)},
         links=tuple(links_of(graph)),
-        graph=graph,
+        graph=as_declared,
     )
     check_limits(scene)
     check_names(scene)

@@ -16,7 +16,9 @@ from scmdyn._plain import find, index_among, listed, number_in, plain
 from scmdyn.graph.callbacks import Callback
 from scmdyn.graph.changes import Drawing, Relative
 from scmdyn.graph.domains import REAL, Domain
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.parts import Fixture, Rod, size_of
+from scmdyn.graph.poses import as_values, fields_of
 from scmdyn.graph.records import as_dataset
 from scmdyn.graph.rotations import not_unit, turned, vector_of
 from scmdyn.graph.routes import Route
@@ -165,7 +167,7 @@ def _plain_inputs(inputs: Any) -> dict[Hashable, Any]:
 
 def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
     paths = [f"{scene.fixture(node).part._node_dimension}_path" for node in scene.routes]
-    valid = [*scene.parameters, *dict.fromkeys(paths), *field_slices(scene)]
+    valid = [*scene.parameters, *dict.fromkeys(paths), *field_slices(scene), *fields_of(scene)]
     valid += ["initial", "shared", "remove", "cut", "at", "until", "when"]
     valid += ["value", "hold"] * bool(scene.variables) + ["input"] * bool(scene.inputs)
     result = Intervention()
@@ -188,6 +190,8 @@ def parse(scene: Scene, arguments: Mapping[str, Any]) -> Intervention:
             edits = list(_value_edits(scene, name, value))
             result.states += edits
             result.held += [edit.owner for edit in edits if name == "hold"]
+        elif name in fields_of(scene):
+            result.states += _value_edits(scene, "value", as_values(scene, name, value))
         elif name == "input":
             for key in value:
                 index_among("input", key, list(scene.inputs))
@@ -245,9 +249,11 @@ def _value_edits(scene: Scene, name: str, value: Any) -> Iterator[Edit]:
 
 def _cut(scene: Scene, value: Any, result: Intervention) -> None:
     """A link has a direction, and an edge that holds a part has none."""
-    ends = [*scene.variables, *scene.inputs]
+    ends, mechanism = [*scene.variables, *scene.inputs], mechanism_in(scene.graph)
     for edge in _edges(scene, value):
         pair = tuple(edge) if isinstance(edge, tuple | list) else (edge,)
+        if mechanism:
+            mechanism.check_cut(pair)
         if not scene.tangible or any(find(end, ends) is not None for end in pair):
             result.severed.append(index_among("edge", pair, scene.links))
         else:
@@ -256,7 +262,8 @@ def _cut(scene: Scene, value: Any, result: Intervention) -> None:
 
 def _remove(scene: Scene, value: Any, result: Intervention) -> None:
     """A fixture acts through its edges alone, so removing it is cutting them."""
-    for key in listed("remove", value, scene.nodes):
+    keys, mechanism = listed("remove", value, scene.nodes), mechanism_in(scene.graph)
+    for key in mechanism.removed_with(keys) if mechanism else keys:
         if find(key, scene.removable) is not None:
             result.cut += scene.edges_of(index_among("node", key, scene.nodes))
         elif scene.removable and find(key, scene.bodies) is None:

@@ -7,7 +7,9 @@ import numpy as np
 import xarray as xr
 
 from scmdyn._arrays import Array
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.parts import AXES
+from scmdyn.graph.poses import with_poses
 from scmdyn.graph.rotations import QUATERNION_NAMES, quaternion_of, with_steady_signs
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 
@@ -23,6 +25,8 @@ def key_array(keys: Sequence[Hashable]) -> Array:
 
 def owners_along(scene: Scene, dimension: str) -> Sequence[Hashable]:
     """The owners that label a dimension: node keys, or indices of edges."""
+    if mechanism_in(scene.graph):
+        return next(list(p.columns) for p in scene.parameters.values() if p.dimension == dimension)
     if fixtures := [p for p in scene.fixtures if p.part._node_dimension == dimension]:
         return [scene.nodes[p.ends[0]] for p in fixtures]
     return {"body": scene.tangible, "node": scene.nodes, "edge": range(len(scene.edges))}[dimension]
@@ -64,7 +68,7 @@ def labelled_states(scene: Scene, states: Array, dims: tuple[str, ...]) -> xr.Da
     rows = zip(scene.variable_rows, scene.variables, strict=True)
     variables = {name: (dims, states[..., row, scene.value]) for row, name in rows}
     if not scene.tangible:
-        return xr.Dataset(variables)
+        return with_poses(scene, xr.Dataset(variables))
     return _labelled_bodies(scene, states[..., : len(scene.tangible), :], dims).assign(variables)
 
 
@@ -103,10 +107,11 @@ def with_unit_orientation(data: xr.Dataset) -> xr.Dataset:
 
 def _with_coordinates(scene: Scene, data: xr.Dataset) -> xr.Dataset:
     if not scene.tangible:
-        return data
+        owned = {p.dimension for p in scene.parameters.values() if p.dimension in data.dims}
+        return data.assign_coords({dim: key_array(owners_along(scene, str(dim))) for dim in owned})
     data.coords["axis"] = list(AXIS_NAMES[: scene.axes])
-    owned = {"body", "node", *(p.part._node_dimension for p in scene.fixtures)}
-    for dimension in owned.intersection(map(str, data.dims)):
+    of_nodes = {"body", "node", *(p.part._node_dimension for p in scene.fixtures)}
+    for dimension in of_nodes.intersection(map(str, data.dims)):
         data.coords[dimension] = key_array(owners_along(scene, dimension))
     if "edge" in data.dims:
         data.coords["edge"] = scene.edge_labels

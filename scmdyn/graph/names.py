@@ -2,6 +2,7 @@
 
 from scmdyn._errors import InputError
 from scmdyn.graph.neural import WEIGHT_DEVIATION
+from scmdyn.graph.poses import fields_of
 from scmdyn.graph.scene import Scene
 
 # Sites, dimensions, and variables of the posterior.
@@ -24,6 +25,8 @@ _KEYWORDS = frozenset(
 def check_names(scene: Scene) -> None:
     reserved = {*_ALWAYS, WEIGHT_DEVIATION, *(p.part._node_dimension for p in scene.fixtures)}
     reserved |= _OF_BODIES if scene.tangible else set()
+    reserved |= {p.dimension for p in scene.parameters.values() if p.dimension}
+    reserved |= {*fields, "axis", "quaternion"} if (fields := fields_of(scene)) else set()
     reserved |= {"roll", "initial_roll"} if scene.rolls else set()
     for name in (*scene.variables, *scene.inputs):
         if name in reserved or name in scene.parameters:

@@ -11,6 +11,7 @@ import xarray as xr
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._formats import moment
+from scmdyn.graph.poses import fields_of, without_poses
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.signals import Signal, samples_of
 
@@ -59,7 +60,7 @@ def check_recorded(scene: Scene, data: Any) -> None:
             f"A run must be a DataFrame or an xarray Dataset with some of {names} over time, not "
             f"this {type(data).__name__}."
         )
-    if not any(name in data for name in scene.variables):
+    if not any(name in data for name in (*scene.variables, *fields_of(scene))):
         raise InputError(
             f"The data hold {list(data.data_vars)}, and none of the graph's variables, "
             f"{list(scene.variables)}. Rename the columns or the nodes."
@@ -68,6 +69,7 @@ def check_recorded(scene: Scene, data: Any) -> None:
 
 def fill_variables(scene: Scene, data: xr.Dataset, seen: Array) -> None:
     """Write what was measured of each variable into `seen[..., time, body, :]`."""
+    data = without_poses(scene, data)
     for row, name in zip(scene.variable_rows, scene.variables, strict=True):
         if name in data:
             seen[..., row, scene.value] = _numbers(data, name)
@@ -105,6 +107,7 @@ def warn_of_unused(scene: Scene, data: xr.Dataset) -> None:
         if name not in used and "time" in own.dims and set(own.dims) <= set(_ALONG)
     ]
     if unused:
+        data = without_poses(scene, data)
         hidden = [name for name in scene.variables if name not in data]
         warnings.warn(
             f"The data hold {unused}, which the graph has no node for."

@@ -7,6 +7,7 @@ import networkx as nx
 
 from scmdyn._arguments import MOST_EDGES, check_bodies, check_limit
 from scmdyn._errors import InputError
+from scmdyn.graph.mechanism import equations_of
 from scmdyn.graph.parts import AXES, Ball, Body, Fixture, Joint, Part, size_of
 from scmdyn.graph.variables import Input, NeuralRate, Variable
 
@@ -17,6 +18,7 @@ def checked_copy(graph: nx.Graph) -> nx.Graph:
             f"An SCM needs a networkx Graph or DiGraph, not a {type(graph).__name__}. "
             "To put several parts on one edge, give a tuple: part=(Contact(...), Spring(...))."
         )
+    declared, graph = graph, equations_of(graph)
     parts = [part for own in graph.nodes.values() for part in parts_of(own)]
     check_bodies(sum(isinstance(part, Body | Variable) for part in parts))
     check_limit(graph.number_of_edges(), MOST_EDGES, "edges", "Join only things that can meet.")
@@ -36,7 +38,7 @@ def checked_copy(graph: nx.Graph) -> nx.Graph:
         raise InputError('Two nodes have keys that print alike, such as 1 and "1". Rename one.')
     for a, b in graph.edges:
         (_check_link if is_link(graph, a, b) else _check_edge)(graph, a, b)
-    return graph.copy()
+    return declared.copy()
 
 
 def parts_of(attributes: dict[str, Any]) -> tuple[Part, ...]:

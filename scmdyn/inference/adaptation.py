@@ -205,7 +205,8 @@ def _with_drift_time(mode: Mode) -> Mode:
     """Forces that a graph lacks vary slowly, so the drift keeps the longest plausible memory."""
     scales, run = mode.model.scales, mode.model.runs[0]
     dynamics = mode.model.dynamics[0]
-    least = mode.bounds(1.0)[0, [scales.group[name] for name in dynamics.drift_names]]
+    lowest = scales.named(mode.bounds(1.0)[0])
+    least = np.array([lowest[name] for name in dynamics.drift_names])
     if scales.exact or run.scene.errors or (least < _CLEAR / 2 * dynamics.drift_sizes).all():
         return mode
     best, stretch = _height(mode), run.duration / (len(run.knots) - 1)

@@ -12,6 +12,7 @@ from scmdyn._arrays import Array
 from scmdyn._formats import moment
 from scmdyn.abduction.evidence import Mode
 from scmdyn.abduction.riccati import solve
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.variables import NeuralRate
 from scmdyn.inference.diagnostics import Spell
 from scmdyn.model.errors import KNEE
@@ -206,14 +207,19 @@ def _wrong_rates(mode: Mode, run: Run) -> Iterator[str]:
         return
     stages, sizes = _disturbances(mode, run)
     paths = [own.states[..., scene.value] for _, s, own in mode.fit.transitions if s.run is run]
-    learned = {p.ends[0] for p in scene.placed(NeuralRate)}
+    learned, mechanism = {p.ends[0] for p in scene.placed(NeuralRate)}, mechanism_in(scene.graph)
     for index, (name, variable) in enumerate(scene.variables.items()):
         row, drift = len(scene.tangible) + index, mode.fit.sds[scales.group[f"{name}_drift"]]
         pushes = sizes[:, 0, row] * [s.drift_unit[row, 0] * np.ptp(s.time) for s in stages]
         moves = [np.ptp(np.log(p[:, row]) if variable._relative else p[:, row]) for p in paths]
         large = drift > _LARGE_DRIFT * run.magnitudes.drift[index]
         mostly = np.linalg.norm(pushes) > _MOSTLY * np.linalg.norm(moves)
-        if large and mostly and (variable.rate is not None or row in learned):
+        if large and mostly and mechanism and name in mechanism.velocities:
+            yield (
+                f"The MuJoCo model explains little of how {name!r} moves. Check the log's units "
+                "(radians, metres and seconds), the signs of joints and controls, and the priors."
+            )
+        elif large and mostly and (variable.rate is not None or row in learned):
             yield (
                 f"The rate of {name!r} explains little of how it moves. Check that equation, its "
                 "units, and the priors of its parameters."

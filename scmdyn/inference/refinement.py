@@ -10,6 +10,7 @@ from scmdyn.abduction.evidence import Mode
 from scmdyn.abduction.proposal import Proposal
 from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, sample
 from scmdyn.abduction.smoother import is_large
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.sinking import sunk
 from scmdyn.inference.adaptation import Tick, explained
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
@@ -43,7 +44,7 @@ def refined(
         if not count:
             return [], Diagnostics(tuple(problems))
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
-        large, sweeps = is_large(adapted.stages), _FEWEST_SWEEPS if problems else _budget(adapted)
+        large, sweeps = _too_costly(adapted), _FEWEST_SWEEPS if problems else _budget(adapted)
         found = None if large else sample(proposal, count, rng, tick, sweeps)
         unmixed = [] if found is None else list(_unmixed(adapted, found))
         corrected = found is not None and not unmixed
@@ -79,6 +80,11 @@ def refined(
         pareto_k=np.nan if found is None else found.pareto_k,
         spells=tuple(tuple(spell) for run in adapted.runs for spell in spells(run)),
     )
+
+
+def _too_costly(model: StateSpaceModel) -> bool:
+    """Whether the sampler's thousands of rollouts are left out, and the proposal's draws kept."""
+    return is_large(model.stages) or mechanism_in(model.runs[0].scene.graph) is not None
 
 
 def _budget(model: StateSpaceModel) -> int:

@@ -10,6 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.encoders.encoded import Encoded
+from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.sinking import sinking_times
 from scmdyn.inference.episodes import Abduction
@@ -80,6 +81,8 @@ def _truth(like: Run, scales: Scales, rng: np.random.Generator) -> Draws:
         (1, len(initial))
     )
     start[:, initial.of_variables] = rng.standard_normal(start[:, initial.of_variables].shape)
+    if mechanism_in(scene.graph):  # whose priors of the first state are too wide to simulate from
+        start = initial.guess[None]
     sds = scales.named(scales.sds(rng.standard_normal((1, len(scales.unknown)))))
     sds |= {name: np.array([sd]) for name, sd in scales.guesses(like).items()}
     shape = (1, len(like.knots) - 1, 2, len(scene.bodies), scene.freedoms)

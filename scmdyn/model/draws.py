@@ -100,7 +100,8 @@ class Draws:
     def errors(self) -> Errors | None:
         """What a later run of variables takes from these."""
         run, unknown = self.run, self.scale_priors.unknown
-        names = [f"{name}_{kind}" for name in run.scene.variables for kind in ("noise", "drift")]
+        names = [channel.noise for channel in run.channels if channel.name in run.scene.variables]
+        names += [f"{name}_drift" for name in run.scene.variables]
         logs = {name: np.log(self.scales[name]) for name in names if name in unknown}
         scales = {
             k: (math.exp(v.mean()), math.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()

@@ -1,5 +1,6 @@
 """One observed run as arrays, with the rough sizes that make inference free of units."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph.poses import field_of_variables
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.scene import Scene
@@ -103,11 +105,12 @@ class Run:
     def channels(self) -> list[Channel]:
         scene, bodies = self.scene, slice(len(self.scene.tangible))
         found = [Channel(k, NOISE_NAMES[k], bodies, at) for k, at in self.fields.items()]
-        value = slice(scene.value, scene.value + 1)
+        value, fields = slice(scene.value, scene.value + 1), field_of_variables(scene)
         for row, (name, variable) in enumerate(scene.variables.items(), bodies.stop):
             if np.isfinite(self.seen[:, row, value]).any():
                 own = slice(row, row + 1)
-                found.append(Channel(str(name), f"{name}_noise", own, value, variable._relative))
+                noise = NOISE_NAMES[fields[name]] if name in fields else f"{name}_noise"
+                found.append(Channel(str(name), noise, own, value, variable._relative))
         return found
 
     @cached_property
@@ -197,7 +200,10 @@ class Run:
     @cached_property
     def rough_noise(self) -> dict[str, float]:
         """Each variable's noise, from each point's distance to the cubic through its neighbours."""
-        rough = {channel.name: self._roughness(channel) for channel in self.channels}
+        most = defaultdict[str, float](float)  # the components of a vector share their noise
+        for channel in self.channels:
+            most[channel.noise] = max(most[channel.noise], self._roughness(channel))
+        rough = {channel.name: most[channel.noise] for channel in self.channels}
         if self.position_sd is not None:  # a tracker's errors can be smooth
             rough["position"] = max(rough["position"], float(np.nanmedian(self.position_sd)))
         return rough

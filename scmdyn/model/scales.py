@@ -15,6 +15,8 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
 from scmdyn.graph.flatten import checked_number
+from scmdyn.graph.mechanism import undisturbed
+from scmdyn.graph.poses import by_variable
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import SCORES, quantiles
 from scmdyn.model.run import LEAST_NOISE, NOISE_NAMES, Run
@@ -74,6 +76,7 @@ class Scales:
                 self.priors[name], tables[name] = _carried(*scene.errors.scales[name])
             else:
                 self.priors[name], tables[name] = _mixture(_DEFAULTS["drift"], unit)
+        self.priors |= {f"{name}_drift": 0.0 for name in undisturbed(scene.graph)}
         self._arrange(tables)
 
     @classmethod
@@ -209,6 +212,7 @@ def _noise_priors(
     names = {k: names[k] for k in dict.fromkeys([*NOISE_NAMES, *names]) if k in names}
     if not isinstance(noise, Mapping):
         noise = dict.fromkeys(["position"] if scene.tangible else names, noise)
+    noise = by_variable(scene, noise)
     for name in noise.keys() - names:
         raise not_among("measured variable", name, names)
     priors, taught = dict[str, Any](), scene.errors.scales if scene.errors else {}

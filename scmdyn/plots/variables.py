@@ -11,6 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from scmdyn._plain import index_among, listed
+from scmdyn.graph.mechanism import mechanism_in
+from scmdyn.graph.poses import without_poses
 from scmdyn.graph.scene import Scene
 from scmdyn.plots.canvas import canvas
 from scmdyn.plots.scenery import DASHED, INK
@@ -19,9 +21,11 @@ _MOST_DOTS = 300  # measurements. More are drawn as a line.
 _MOST_PANELS = 12
 
 
-def chosen_names(wanted: Any, names: Sequence[Hashable]) -> list[Hashable]:
+def chosen_names(scene: Scene, wanted: Any, names: Sequence[Hashable]) -> list[Hashable]:
     if wanted is None:
-        return list(names[:_MOST_PANELS])
+        mechanism = mechanism_in(scene.graph)
+        minor = mechanism.velocities if mechanism else []
+        return ([name for name in names if name not in minor] or list(names))[:_MOST_PANELS]
     return [names[index_among("variable", name, names)] for name in listed("variables", wanted)]
 
 
@@ -31,8 +35,9 @@ def plot_records(
     if "episode" in data.dims:
         labels = data["episode"].values.tolist()
         data = data.isel(episode=0 if episode is None else index_among("episode", episode, labels))
+    data = without_poses(scene, data)
     names = [name for name in (*scene.variables, *scene.inputs) if name in data]
-    return plot_variables(chosen_names(wanted, names), data, ax, "")
+    return plot_variables(chosen_names(scene, wanted, names), data, ax, "")
 
 
 def plot_variables(

@@ -1,0 +1,1 @@
+"""The engine of a scene that was read from a MuJoCo model."""
