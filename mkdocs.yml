@@ -48,6 +48,7 @@ nav:
       - how-to/declaring.md
       - how-to/own-forces.md
       - how-to/unknown-edges.md
+      - how-to/equations.md
       - how-to/data.md
       - how-to/tracking.md
       - how-to/markers.md

@@ -82,7 +82,7 @@ class SCM:
 
     @property
     def graph(self) -> nx.Graph:
-        """A copy of the declared graph."""
+        """A copy of the declared graph. After `fit`, its modules are the trained copies."""
         return self._graph.copy()
 
     @property
@@ -359,6 +359,9 @@ class SCM:
     ) -> "SCM":
         """Learn the neural parts and the pooled unknowns from runs, in place.
 
+        That includes each `nn.Module` in a force or a rate, but for its frozen parameters. Copies
+        are trained, which `graph` then holds. Of variables it also learns the noise and the drift.
+
         `pool` names the unknowns that all episodes share: all, none, or a set of names. Their
         priors are replaced by what was learned, and the others differ from episode to episode.
         One that the runs turn out not to share gets a prior that covers their spread.
@@ -398,6 +401,7 @@ class SCM:
                 options |= {"memory": kept, "rehearsals": count}
                 self._scene, self._fitted, kept = fit(scene, runs, **options)
             else:
+                check_bodies_only(scene, "A fit on pairs")
                 self._scene, self._fitted, self._intervention = fit_pairs(
                     scene, runs, counterfactual, changed=changed, difference=difference, **options
                 )
@@ -405,6 +409,8 @@ class SCM:
             error.add_note("fit did not finish, so the SCM keeps its earlier weights and priors.")
             raise
         self._memories = self._memories | {"fit": kept}
+        if self._scene.weights is not None:
+            self._graph = self._scene.graph
         return self
 
     @property

@@ -15,6 +15,18 @@ def check_limits(scene: Scene) -> None:
         raise InputError('Variables, inputs and deep networks need timing="event". Use that.')
     if scene.variables and scene.rigid:
         raise InputError("A scene with a Box or a Cylinder cannot have a Variable. Use balls.")
+    for placement in scene.perceptron_forces:
+        if any(getattr(placement.part, name) for name in ("conservative", "latent", "priors")):
+            raise InputError(
+                f"{_holds(scene, placement)} with conservative, latent or priors. Those need its "
+                "default layers, and a graph with no Variable or Input. Write the network as a "
+                "module in a Force."
+            )
+    for placements in scene.networks.values() if scene.has_equations else ():
+        raise InputError(
+            f"{_holds(scene, placements[0])}, which cannot be fitted beside variables, inputs or "
+            "deeper networks. Give each NeuralForce its hidden=, and use a Contact with priors."
+        )
     lively = [p for p in scene.fixtures if p.ends[0] in (*scene.routes, *scene.sinks)]
     for placement in (*lively, *scene.grounds) if scene.timing != "event" else ():
         raise InputError(f'{_holds(scene, placement)}, which needs timing="event". Use that.')

@@ -69,9 +69,10 @@ class NeuralForce(Part):
     is all but time, and a conservative force never reads velocity. `fit` holds it to its
     `priors`, which are `CausalPrior`s.
 
-    `hidden` lists the widths of its layers. With other layers than the default it is a plain
-    perceptron, which on an edge acts along it, and takes none of `conservative`, `latent` and
-    `priors`. That one also reads each `Variable` and `Input` that has an edge into its body.
+    `hidden` lists the widths of its layers. With other layers than the default, or in a graph with
+    a `Variable` or an `Input`, it is a plain perceptron. That acts along an edge, also reads the
+    variables and inputs that have an edge into its body, and takes none of `conservative`,
+    `latent` and `priors`.
     """
 
     hidden: Sequence[int] = (WIDTH,)
@@ -87,11 +88,6 @@ class NeuralForce(Part):
         checked_flag("conservative", self.conservative)
         checked_latent(self.latent)
         object.__setattr__(self, "hidden", checked_hidden(self.hidden))
-        if self._deep and (self.conservative or self.latent or self.priors):
-            raise InputError(
-                f"conservative, latent and priors need the default layers, hidden=({WIDTH},). "
-                "Leave hidden out, or write the network as a module in a Force."
-            )
         if self.inputs is None:
             return
         object.__setattr__(self, "inputs", tuple(listed("inputs", self.inputs)))
@@ -196,11 +192,13 @@ class Weights:
 
     A draw's weights are `best[weight]` plus its `weight_deviation` times `deviations[mode, :]`.
     Each perceptron's `units` hold its features' centres, their spreads, and its output's size.
+    If `linear`, the equations are linearised in the weights about the best.
     """
 
     best: Array
     deviations: Array
     units: tuple[Array, ...]
+    linear: bool = False
 
 
 def checked_latent(latent: Any) -> None:

@@ -19,14 +19,17 @@ from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
 from scmdyn.graph.variables import NeuralRate
 
 _FIRST_GAIN = 1.5  # the sd of a unit's input, so that some units bend within the data
+# The share of units that keep to one feature, their range in sd, and their weights on the others.
+_ON_ONE, _SPREAD, _ASIDE = 0.8, 2.0, 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
     """One `NeuralRate` or deep `NeuralForce`, for the `placements` that give it as many `features`.
 
-    Its activation is s / √(1 + s²). The last layer reads the features too, so a linear term is
-    exact, and holds beyond the data. Each layer is a matrix, whose last column is its bias.
+    Half of its units are steps, s / √(1 + s²), and half are bends, √(1 + s²) − 1. The last layer
+    reads the features too, so a linear term is exact, and holds beyond the data. Each layer is a
+    matrix, whose last column is its bias.
     """
 
     part: NeuralRate | NeuralForce
@@ -48,15 +51,33 @@ class Perceptron:
     def prior_sds(self) -> Array:
         gains = [_FIRST_GAIN] * len(self.part.hidden) + [1.0]
         each = [
-            np.full(prod(s), g / np.sqrt(s[1])) for s, g in zip(self.shapes, gains, strict=True)
+            np.full(s, gain / np.sqrt(s[1])) for s, gain in zip(self.shapes, gains, strict=True)
         ]
-        return np.concatenate(each)
+        for unit, feature, _ in self._on_one_feature():
+            each[0][unit, :-1] *= np.where(np.arange(self.features) == feature, 1.0, _ASIDE)
+        return np.concatenate([layer.ravel() for layer in each])
 
     def first_weights(self, rng: np.random.Generator) -> Array:
         """Its output starts at zero."""
         weights = self.prior_sds * rng.standard_normal(self.count)
+        first = weights[: prod(self.shapes[0])].reshape(self.shapes[0])
+        for unit, feature, place in self._on_one_feature():
+            first[unit] = _FIRST_GAIN * np.eye(self.features + 1)[feature]
+            first[unit, -1] = -_FIRST_GAIN * place
         weights[-prod(self.shapes[-1]) :] = 0.0
         return weights
+
+    def _on_one_feature(self) -> Iterator[tuple[int, int, float]]:
+        """Laws are mostly sums of terms in one thing each. So most first units keep to one feature,
+        and turn at places that are spread over its range. This gives each unit, feature and place.
+        """
+        width = self.part.hidden[0]
+        for units in (range(width // 2), range(width // 2, width)):
+            places = int(_ON_ONE * len(units)) // self.features
+            for unit, (feature, place) in zip(
+                units, np.ndindex(self.features, places), strict=False
+            ):
+                yield unit, feature, _SPREAD * ((2 * place + 1) / places - 1)
 
     def __call__(self, weights: Tensor, features: Tensor) -> Tensor:
         """`[output]`, for standardised `features[feature]`."""
@@ -65,7 +86,8 @@ class Perceptron:
         units = features
         for layer in hidden:
             units = layer[:, :-1] @ units + layer[:, -1]
-            units = units / torch.sqrt(1 + units * units)
+            roots, half = torch.sqrt(1 + units * units), len(units) // 2
+            units = torch.cat([units[:half] / roots[:half], roots[half:] - 1])
         width = len(units)
         return last[:, :width] @ units + last[:, width:-1] @ features + last[:, -1]
 
@@ -78,7 +100,7 @@ def perceptrons_of(scene: Scene) -> list[Perceptron]:
         if isinstance(part, NeuralRate):
             each = [a.kind == "body" for a in readable(scene, placement).values()]
             sizes = sum(2 * scene.axes if body else 1 for body in each) + int(part.latent), 1
-        elif isinstance(part, NeuralForce) and part._deep:
+        elif isinstance(part, NeuralForce) and placement in scene.perceptron_forces:
             axes = scene.axes if placement.edge is None else 1
             widths = [axes if name in ("position", "velocity") else 1 for name in fields_of(part)]
             sizes = sum(widths) + len(readable(scene, placement)), axes

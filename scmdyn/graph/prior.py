@@ -10,7 +10,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import listed
 from scmdyn.graph.choices import MOST_VALUES
-from scmdyn.graph.neural import DEVIATION_NAME, WEIGHT_DEVIATION
+from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 
@@ -138,7 +138,7 @@ def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
     named = {u.site: np.concatenate(u.columns) for u in scene.unknowns if u.shared}
     for name, parameter in scene.parameters.items():
         columns = np.concatenate(list(parameter.columns.values()))
-        if name not in (DEVIATION_NAME, WEIGHT_DEVIATION) and (prior.source[columns] >= 0).any():
+        if name != DEVIATION_NAME and (prior.source[columns] >= 0).any():
             named[name] = columns
     pooled = np.zeros(len(prior), bool)
     for name in listed("pool", pool):

@@ -165,12 +165,14 @@ class Scene:
     @property
     def has_equations(self) -> bool:
         """Whether it needs `scmdyn.engines.equations`."""
-        deep = any(p.part._deep for p in self._neural if isinstance(p.part, NeuralForce))
-        return bool(self.variables or self.inputs or self.weights or deep)
+        return bool(self.variables or self.inputs or self.weights or self.perceptron_forces)
 
     @cached_property
-    def _neural(self) -> list[Placement]:
-        return [p for p in self.placements if isinstance(p.part, NeuralForce | NeuralContact)]
+    def perceptron_forces(self) -> list[Placement]:
+        """The neural forces that are part of its equations. The others are among `networks`."""
+        coupled = bool(self.variables or self.inputs)
+        forces = ((p, p.part) for p in self.placements if isinstance(p.part, NeuralForce))
+        return [placement for placement, part in forces if coupled or part._deep]
 
     def named(self, row: int) -> str:
         """A row, for a message."""
@@ -274,8 +276,8 @@ class Scene:
     def networks(self) -> dict[Network, list[Placement]]:
         """Each neural object with its placements, masked or not, in the order of the weights."""
         groups: dict[tuple[NeuralForce | NeuralContact, str], list[Placement]] = {}
-        for p in self._neural:
-            if isinstance(p.part, NeuralContact | NeuralForce) and not getattr(p.part, "_deep", 0):
+        for p in self.placements:
+            if isinstance(p.part, NeuralContact | NeuralForce) and p not in self.perceptron_forces:
                 kind = "contact" if p.part._touches else "node" if p.edge is None else "edge"
                 groups.setdefault((p.part, kind), []).append(p)
         networks, first = {}, 0

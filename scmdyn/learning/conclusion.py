@@ -21,7 +21,7 @@ from scmdyn.learning.unknowns import Unknowns
 
 # Real runs differ by a few percent in anything, for want of a perfect model. So a difference below
 # this share of a value widens its prior, but is worth no warning.
-_SLIGHT = 0.05
+SLIGHT = 0.05
 _UNLISTED = 5.0  # sds between a relaxed unknown and the listed values that it comes to
 
 
@@ -71,12 +71,12 @@ def concluded(
         scene, values = with_training(scene, training), np.hstack([values, deviation])
         taught = np.append(taught, np.full(deviation.shape[1], taught.any()))
     spreads, large = spreads_of(unknowns, findings)
-    scene = _marked(with_draws(scene, values, taught), spreads > 0)
+    scene = marked(with_draws(scene, values, taught), spreads > 0)
 
     names = np.array(unknowns.names)
     doubts = [*findings.doubts, *_unlisted(unknowns, findings, offsets)]
     if large.any():
-        doubts.append(_disagreement(names[large], spreads[large], any(unknowns.learned[large])))
+        doubts.append(disagreement(names[large], spreads[large], any(unknowns.learned[large])))
     for doubt in doubts:
         warnings.warn(doubt, InferenceWarning, stacklevel=4)
     fitted = replace(
@@ -94,10 +94,10 @@ def spreads_of(unknowns: Unknowns, findings: Findings) -> tuple[Array, Array]:
     step[unknowns.compared] = findings.heterogeneity.spread
     low, middle, high = unknowns.at(np.array([best - step, best, best + step]))
     spreads = (high - low) / 2
-    return spreads, spreads > _SLIGHT * unknowns.sizes(middle)
+    return spreads, spreads > SLIGHT * unknowns.sizes(middle)
 
 
-def _marked(scene: Scene, unshared: Array) -> Scene:
+def marked(scene: Scene, unshared: Array) -> Scene:
     unknowns, sites = [], Prior(scene).sites
     for unknown in scene.unknowns:
         components = {*unknown.unshared, *np.flatnonzero(unshared[sites[unknown.site]]).tolist()}
@@ -105,7 +105,7 @@ def _marked(scene: Scene, unshared: Array) -> Scene:
     return replace(scene, unknowns=tuple(unknowns))
 
 
-def _disagreement(names: Array, spreads: Array, earlier: bool) -> str:
+def disagreement(names: Array, spreads: Array, earlier: bool) -> str:
     listed = ", ".join(f"{name} (sd {sd:.2g})" for name, sd in zip(names, spreads, strict=True))
     whose = "These runs and those of earlier fits" if earlier else "The runs"
     listed += ", or at least one of those" * (len(names) > 1)
@@ -123,7 +123,7 @@ def _unlisted(unknowns: Unknowns, findings: Findings, offsets: Array) -> list[st
     sd = np.sqrt(np.diag(loading @ mode.covariance @ loading.T))
     values = unknowns.at(best)
     gaps = np.abs(unknowns.at(best + moves) - values).min(axis=0)
-    far = (np.abs(moves).min(axis=0) > _UNLISTED * sd) & (gaps > _SLIGHT * unknowns.sizes(values))
+    far = (np.abs(moves).min(axis=0) > _UNLISTED * sd) & (gaps > SLIGHT * unknowns.sizes(values))
     return [
         f"None of the values listed for {unknowns.names[i]} fits the runs, which suggest "
         f"{values[i]:.3g}. List that too, or give it a continuous prior."

@@ -18,6 +18,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.learning.comparing import ComparingDescent
 from scmdyn.learning.conclusion import Findings, Fitted, concluded
 from scmdyn.learning.descent import MOSTLY, Descent
+from scmdyn.learning.equations.fitting import fit_equations, has_weights
 from scmdyn.learning.memory import Memory
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.modes import HILL, modes_from
@@ -49,6 +50,37 @@ def fit(
 ) -> tuple[Scene, Fitted, Memory]:
     """The scene with trained weights and new priors. `SCM.fit` describes the arguments."""
     window, steps, validation = checked_options(window, steps, validation)
+    options: dict[str, Any] = {"pool": pool, "seed": seed, "window": window, "steps": steps}
+    options["validation"], fitted = validation, None
+    in_equations = scene.has_equations or has_weights(scene)
+    if not in_equations or (scene.networks and not scene.has_equations):
+        more = {"solver": solver, "device": device, "memory": memory, "rehearsals": rehearsals}
+        scene, fitted, memory = _fit_parts(scene, runs, **options, **more)
+    elif memory.size or solver is not None or device is not None:
+        raise InputError(
+            "memory=, solver= and device= are for a NeuralForce or a NeuralContact among balls. "
+            "Variables, modules and deeper networks train in the compiled engine. Leave those out."
+        )
+    if in_equations or fitted is None:
+        scene, fitted = fit_equations(scene, runs, **options)
+    return scene, fitted, memory
+
+
+def _fit_parts(
+    scene: Scene,
+    runs: Sequence[Run],
+    *,
+    pool: bool | Iterable[str],
+    seed: np.random.SeedSequence,
+    window: float | None,
+    steps: int,
+    validation: float,
+    solver: str | None,
+    device: Any,
+    memory: Memory,
+    rehearsals: int,
+) -> tuple[Scene, Fitted, Memory]:
+    """For bodies, and the networks that the engines have built in."""
     rng, earlier = np.random.default_rng(seed), scene
     if memory.size and not scene.networks:
         raise InputError(

@@ -204,6 +204,9 @@ class Run:
         for channel in self.channels:
             most[channel.noise] = max(most[channel.noise], self._roughness(channel))
         rough = {channel.name: most[channel.noise] for channel in self.channels}
+        taught = self.scene.errors.scales if self.scene.errors else {}
+        for name, noise, *_ in self.channels:  # a short or a quiet run can hide its noise
+            rough[name] = max(rough[name], taught.get(noise, [0.0])[0])
         if self.position_sd is not None:  # a tracker's errors can be smooth
             rough["position"] = max(rough["position"], float(np.nanmedian(self.position_sd)))
         return rough
@@ -339,7 +342,9 @@ class Run:
         # A position that is held says nothing of the noise, if enough others do.
         if entries == self.scene.position and np.count_nonzero(found) >= _ENOUGH:
             found = found[found > 0]
-        return float(np.median(found)) / MAD if len(found) else 0.01 * self.sizes[channel.name]
+        if len(found):
+            return float(np.median(found)) / MAD
+        return self.sizes[channel.name] * (0.3 if channel.name in self.scene.variables else 0.01)
 
 
 def label(episode: Hashable | None) -> str:

@@ -12,7 +12,7 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
-from scmdyn.engines.equations.function import Equations
+from scmdyn.engines.equations.function import NUDGE, Equations
 from scmdyn.engines.interface import ELAPSED_AT, STATE_AT, TIME_AT
 from scmdyn.engines.tracing.compiling import Compiled, compile_function
 from scmdyn.engines.tracing.failures import Untraceable
@@ -100,7 +100,7 @@ class Code:
             own[...] = weights.best
             if len(weights.deviations):
                 deviation = values[:, scene.parameters[WEIGHT_DEVIATION].columns[None]]
-                own += deviation @ weights.deviations
+                own += deviation @ weights.deviations * (NUDGE if weights.linear else 1.0)
         return np.ascontiguousarray(found[:, first:])
 
     def inputs(self, scene: Scene, values: Array, state: Array, time: float) -> Array:

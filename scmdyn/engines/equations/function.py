@@ -1,6 +1,7 @@
 """All of a scene's rates, forces and networks, as one torch function of one flat input."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -19,6 +20,9 @@ from scmdyn.graph.parts import Force, function_of
 from scmdyn.graph.perceptrons import fields_of, perceptrons_of
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
+
+#: Equations that are linear in the weights take this share of a deviation, and scale its effect up.
+NUDGE = 1e-3
 
 
 class Equations:
@@ -42,6 +46,9 @@ class Equations:
         self.tensors = [*(each for module in self.modules for each in module), *self._neural]
         if scene.weights is not None:
             self.load(scene.weights.best)
+        self._at_best: Equations | None = None
+        if scene.weights is not None and scene.weights.linear:
+            self._at_best = Equations(replace(scene, weights=replace(scene.weights, linear=False)))
 
     def load(self, weights: np.ndarray) -> None:
         counts = [tensor.numel() for tensor in self.tensors]
@@ -55,7 +62,11 @@ class Equations:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """`[row, output]`. A user's function sees a batch of one, so it cannot mix up draws."""
-        return torch.stack([self._outputs(_Reading(self.scene, self.layout, row)) for row in rows])
+        found = torch.stack([self._outputs(_Reading(self.scene, self.layout, row)) for row in rows])
+        if self._at_best is None:
+            return found
+        best = self._at_best(rows)
+        return best + (found - best) / NUDGE
 
     def features(self, row: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each perceptron's number and what it reads, for each of its placements."""

@@ -1,0 +1,98 @@
+"""Pieces of runs that each start from a state of their own, as in multiple shooting."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from scmdyn._arrays import Array
+from scmdyn.graph.first_values import FirstValues
+from scmdyn.model.dynamics import Dynamics
+from scmdyn.model.initial_state import state_on_line
+from scmdyn.model.measurement import Measurement
+from scmdyn.model.run import Run
+from scmdyn.model.scales import Scales
+
+_VAGUE = 30.0  # the prior sd of a window's first state, in typical sizes
+
+
+@dataclass(eq=False)
+class Window:
+    """The frames `first` to `last` of the run `episode`.
+
+    Its first state is `centre` plus `scores` × `doubt` in the `entries` that are free, and the
+    scores' prior is standard normal.
+    """
+
+    episode: int
+    first: int
+    last: int
+    measurement: Measurement
+    centre: Array
+    entries: Array
+    doubt: Array
+    scores: Array
+    held_out: bool = False
+
+    def states(self, dynamics: Dynamics, values: Array, scores: Array) -> Array:
+        """`[draw, time, body, :]`, for `values[draw, column]` and `scores[draw, entry]`."""
+        run = dynamics.run
+        scene, state = (
+            dynamics.cast(run.scene, self.first),
+            np.tile(self.centre, (len(values), 1, 1)),
+        )
+        state[:, self.entries] += scores * self.doubt
+        time = run.time[self.first : self.last + 1]
+        if scene.tangible:
+            state = dynamics.geometry(scene).settle(values, state, time[0])
+        return dynamics.advance(scene, values, state, time, None).states
+
+    def errors(self, states: Array) -> Array:
+        """`[draw, number]`. The measurement looks one frame back, which it does not use."""
+        before = states[:, : int(self.first > 0)]
+        return self.measurement.errors(np.concatenate([before, states], axis=1))
+
+
+def first_paths(runs: Sequence[Run]) -> list[Array]:
+    """For each run, `[time, body, :]`: what was seen, and NaN for the rest."""
+    return [np.where(np.isfinite(run.seen).any(axis=0), run.bridged, np.nan) for run in runs]
+
+
+def spans(runs: Sequence[Run], frames: int) -> Iterator[tuple[int, int, int]]:
+    """Each window's episode, first and last frame. No body comes or goes within one."""
+    for episode, run in enumerate(runs):
+        changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
+        for start, stop in pairwise([0, *changes, len(run.time)]):
+            count = max(round((stop - start) / frames), 1)
+            for first, end in pairwise(np.linspace(start, stop, count + 1).round().astype(int)):
+                if np.isfinite(run.seen[first:end]).any(axis=(1, 2)).sum() > 2:
+                    yield episode, int(first), int(end - 1)
+
+
+def window_of(
+    runs: Sequence[Run], scales: Scales, path: Array, span: tuple[int, int, int]
+) -> Window:
+    """It starts on the `path`. Where that is NaN, it starts from the tracks or the priors."""
+    episode, first, last = span
+    run, scene, initial = runs[episode], runs[episode].scene, FirstValues(runs[episode].scene)
+    low, guess, high = prior = np.zeros((3, *run.seen.shape[1:]))
+    initial.fill(prior, np.outer([-1.0, 0.0, 1.0], np.ones(len(initial))))
+    free, sizes = initial.entries.copy(), np.maximum(run.entry_sizes, (high - low) / _VAGUE)
+    if count := len(scene.tangible):
+        guess[:count] = state_on_line(run, first)[0][:count]
+        turning = np.hstack([np.ones((count, scene.axes), bool), scene.free_spins[:count]])
+        free[:count] = np.tile(turning, 2) & run.present[first, :count, None]
+    state = np.where(np.isnan(path[first]), guess, path[first])
+    centre, doubt = state.copy(), _VAGUE * sizes
+    if not first:  # there the variables have the priors that the graph declares
+        centre[initial.entries], doubt[initial.entries] = (
+            guess[initial.entries],
+            (high - low)[initial.entries] / 2,
+        )
+    free &= doubt > 0
+    measurement, scores = (
+        Measurement(run, scales, first, last),
+        (state - centre)[free] / doubt[free],
+    )
+    return Window(episode, first, last, measurement, centre, free, doubt[free], scores)
