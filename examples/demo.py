@@ -13,7 +13,6 @@ scm = sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=bounce)
 
 truth = scm.simulate(np.arange(60) * 0.01, noise=0.005, seed=1)
 factual = truth[["position"]]
-scm.amortize(factual, seed=0)
 
 world = scm.abduct(factual, seed=0)
 forecast = world.do(mass={2: 3.0}).predict()

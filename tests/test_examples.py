@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", BLOCKS)
 def test_page(page):
+    shutil.copytree(ROOT / "examples", "examples")
     exec("\n".join(BLOCKS[page]), {"__name__": __name__})
 
 
