@@ -19,6 +19,7 @@ from scmdyn._plain import plain
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.calibration import Calibration, calibrate
 from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.tuning import Tuning
 from scmdyn.engines.pairs import simulate_pairs
 from scmdyn.engines.probing import probes_of
 from scmdyn.engines.rigid.limits import check_served
@@ -54,6 +55,8 @@ from scmdyn.world import World, abducted
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_PROGRAMS = 32  # that are kept, so that SVI can go round as many recordings
+
 
 class SCM:
     """A dynamical system, declared as a networkx graph whose nodes and edges hold parts.
@@ -74,11 +77,19 @@ class SCM:
 
     def _start(self, scene: Scene) -> None:
         self._scene, self._graph, self._axes = scene, scene.graph, declared_axes(scene.graph)
-        self._encoder: Encoder | None = None
-        self._last_declared: tuple[Scene, Declared] | None = None
+        self._tuning: Tuning | None = None
+        self._programs: list[tuple[Scene, Declared]] = []
         self._fitted: Fitted | None = None
         self._intervention: dict[str, Any] | None = None
         self._memories = {"fit": Memory(), "amortize": Memory()}
+
+    @property
+    def _encoder(self) -> Encoder | None:
+        return None if self._tuning is None else self._tuning.encoder
+
+    @_encoder.setter
+    def _encoder(self, encoder: Encoder | None) -> None:
+        self._tuning = None if encoder is None else Tuning(encoder)
 
     @property
     def graph(self) -> nx.Graph:
@@ -213,8 +224,9 @@ class SCM:
         With `memory`, that many runs are kept. A later call then trains the same encoder on, with
         counterfactuals of those among its simulations. `memory=0` forgets them and starts afresh.
         """
-        check_bodies_only(self._scene, "amortize")
-        runs, executor = runs_of(self._scene_of(like), like, {}), checked_executor(executor)
+        like = as_dataset(like)
+        runs = runs_of(detached(self._scene_of(like)), like, {})
+        executor = checked_executor(executor)
         kept = self._memories["amortize"].resized(memory, runs[0].scene)
         rng = np.random.default_rng(seed_sequence(seed))
         if not isinstance(encoder, SCM):
@@ -230,6 +242,7 @@ class SCM:
         elif encoder._encoder is None:
             raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")
         else:
+            encoder._encoder.check_reads(runs[0].scene)
             self._encoder = encoder._encoder
         kept = kept.after(runs, [run.scene.known for run in runs], rng)
         self._memories = self._memories | {"amortize": kept}
@@ -253,9 +266,9 @@ class SCM:
         variable. `model_error` is the relative size of the motion's departures from the equations,
         or a prior for it; 0 says that they are exact. Both are inferred by default.
 
-        `refine=False` gives the encoder's posterior alone. Episodes are separate worlds, unless
-        `pool` says that they share all unknowns (True) or some (a set of names). Separate episodes
-        run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
+        `refine=False` trusts the encoder, and skips the sampler. Episodes are separate worlds,
+        unless `pool` says that they share all unknowns (True) or some (a set of names). Separate
+        ones run on all cores, or on an `executor`: one of `concurrent.futures`, or a Dask client.
         """
         draws, refine = checked_draws(draws), checked_flag("refine", refine)
         abduction = Abduction(self._encoder, draws, refine, noise, model_error, pool)
@@ -329,16 +342,17 @@ class SCM:
     ) -> None:
         """A Pyro guide for `model`, which takes the same arguments.
 
-        It is the trained encoder, if there is one. Otherwise, or with `smoother=True`, it is the
-        Kalman smoother's Laplace approximation, which is close enough for `Importance`.
+        It is the trained encoder, if there is one, and `SVI` trains that in place. Otherwise, or
+        with `smoother=True`, it is the Kalman smoother's Laplace approximation. Both are close
+        enough for `Importance`.
         """
         declared = self._declared(factual, noise, model_error, pool)
-        if self._encoder is None if smoother is None else checked_flag("smoother", smoother):
+        if self._tuning is None if smoother is None else checked_flag("smoother", smoother):
             declared.smoother()
-        elif self._encoder is None:
+        elif self._tuning is None:
             raise InputError("smoother=False needs an encoder. Call scm.amortize(factual) first.")
         else:
-            declared.encoded(self._encoder)
+            declared.encoded(self._tuning)
 
     def fit(
         self,
@@ -472,11 +486,13 @@ class SCM:
 
     def _declared(self, factual: xr.Dataset, *settings: Any) -> Declared:
         check_run(self._scene, factual := as_dataset(factual))
-        last = self._last_declared
-        if last is None or last[0] is not self._scene or not last[1].is_for(factual, *settings):
-            declared = Declared(self._scene_of(factual), factual.copy(deep=True), *settings)
-            self._last_declared = last = self._scene, declared
-        return last[1]
+        kept = [each for each in self._programs if each[0] is self._scene]
+        for _, declared in reversed(kept):
+            if declared.is_for(factual, *settings):
+                return declared
+        declared = Declared(self._scene_of(factual), factual.copy(deep=True), *settings)
+        self._programs = [*kept, (self._scene, declared)][-_PROGRAMS:]
+        return declared
 
     def _scene_in(self, axes: int | None) -> Scene:
         if self._axes or not self._scene.tangible or axes is None or axes == self._scene.axes:

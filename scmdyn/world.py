@@ -88,9 +88,9 @@ class World:
         the measurement `noise`, and the relative sizes of the model's error at impacts
         (`model_error`) and between them (`drift`). A variable "x" has `initial_x`, `x_noise` and
         `x_drift`. After `do`, it shows the new values.
-        With `refine=False` it has the parameters only.
+        Of separate episodes with `refine=False`, it has the encoder's parameters only, until `do`.
         """
-        if not self._abduction.refine and not self._calls:
+        if isinstance(self._found[0], Encoded) and not self._calls:
             unknowns = [each.unknowns for each in self._found]
             return labelled_unknowns(self._runs, unknowns, self._episodes)
         settings = [each.opening for each in self._counterfactuals]
@@ -367,7 +367,7 @@ class World:
 
     @property
     def _draws(self) -> list[Draws]:
-        return [each.draws if isinstance(each, Encoded) else each for each in self._found]
+        return self._abduction.completed(self._found)
 
     @property
     def _next_seed(self) -> int:

@@ -130,11 +130,11 @@ def test_the_encoder_proposes_and_the_likelihood_refines(amortized):
     run = relay(SCM, seed=1)
     rough, fine = (amortized.abduct(run, refine=refine, seed=0) for refine in (False, True))
     assert_recovers(fine, run)
-    assert_recovers(rough, run, widest=0.45)
+    assert_recovers(rough, run)
     widths = [
         np.ptp(w.do(mass={2: 3.0}).predict().band().position.values, 0) for w in (rough, fine)
     ]
-    assert widths[1].mean() < widths[0].mean()
+    assert widths[0].mean() == pytest.approx(widths[1].mean(), rel=0.25)
 
 
 def test_ctrl_c_leaves_the_scm_usable(request):

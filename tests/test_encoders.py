@@ -301,8 +301,8 @@ def test_a_scene_without_unknowns():
 
 
 def test_novelty_is_rare_for_familiar_runs():
-    found = trained("transformer").read(simulated(balls(), 300)[0])[2]
-    assert sum(map(bool, found)) <= 6
+    found = trained("transformer").read(simulated(balls(), 300)[0])
+    assert sum(bool(each.novelty) for each in found) <= 6
 
 
 @pytest.mark.parametrize(
@@ -316,11 +316,11 @@ def test_novelty_is_rare_for_familiar_runs():
 )
 def test_novelty_says_what_differs(truth, options, words):
     runs = [replace(run, scene=balls()) for run in simulated(balls(**truth), 20, **options)[0]]
-    assert sum(words in found for found in trained("transformer").read(runs)[2]) >= 16
+    assert sum(words in each.novelty for each in trained("transformer").read(runs)) >= 16
 
 
 def test_novelty_names_a_kind_of_part_that_training_lacked():
-    assert "a Spring" in trained("transformer").read(simulated(mixed_scene(), 1)[0])[2][0]
+    assert "a Spring" in trained("transformer").read(simulated(mixed_scene(), 1)[0])[0].novelty
 
 
 def same_weights(one, other):

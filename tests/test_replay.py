@@ -74,8 +74,8 @@ def test_an_encoder_trains_on_and_keeps_the_earlier_runs_in_range(tmp_path):
         sd.load(tmp_path / "scm").amortize(blurred, simulations=128, memory=size, seed=1)
         for size in (None, 0)
     )
-    assert "noise" in fresh._encoder.read([run])[2][0]
-    assert "noise" not in kept._encoder.read([run])[2][0]
+    assert "noise" in fresh._encoder.read([run])[0].novelty
+    assert "noise" not in kept._encoder.read([run])[0].novelty
     near, far = (
         max(np.abs(each._encoder.weights()[k] - before[k]).max() for k in before)
         for each in (kept, fresh)

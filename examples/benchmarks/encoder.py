@@ -1,69 +1,111 @@
-"""Calibration, width and speed of the encoder alone, on fresh standard scenes.
+"""What an encoder gives and saves, on fresh standard scenes. Times are processor time.
 
-python examples/benchmarks/encoder.py [--kind gru] [--simulations 100000]
+python examples/benchmarks/encoder.py [--kind gru] [--simulations 100000] [--scenes 200]
 """
 
 import argparse
-import time
+import warnings
+from pathlib import Path
+from time import process_time
 
 import numpy as np
-import pyro.distributions as dist
-from scipy.special import ndtri
-from standard import NOISE, TIME, standard_scm
+from results import save
+from standard import NOISE, QUESTION, TIME, coverage, crps, standard_scene, standard_scm
 
 import scmdyn as sd
-from scmdyn.encoders.amortized import Encoder
-from scmdyn.encoders.training import train_encoder
-from scmdyn.model.reading import runs_of
-from scmdyn.model.run import Run
+
+EVERY = 3  # frames at which the factual forecast is checked
 
 
-def fresh(scm: sd.SCM, count: int, seed: int) -> tuple[list[Run], np.ndarray]:
-    """Noisy runs, and the prior scores of their log masses and their restitution."""
-    data = scm.simulate(TIME, episodes=count, noise=NOISE, seed=seed)
-    scores = [np.log(data.mass.values[:, 1:]) / 0.5, ndtri((data.bounce.values - 0.6) / 0.39)]
-    return runs_of(scm._scene, data[["position"]]), np.column_stack(scores)
+def trained(kind: str, simulations: int | None, kept: Path | None) -> sd.SCM:
+    if kept and kept.exists():
+        return sd.load(kept)
+    scm, start = standard_scm(), process_time()
+    scm.amortize(standard_scene(scm, 0)[0], encoder=kind, simulations=simulations, seed=0)
+    print(f"Trained in {process_time() - start:.0f} s")
+    if kept:
+        scm.save(kept)
+    return scm
 
 
-def report(title: str, encoder: Encoder, runs: list[Run], truth: np.ndarray) -> None:
-    began = time.process_time()
-    mean, cholesky = encoder.posterior(runs)
-    each = 1000 * (time.process_time() - began) / len(runs)
-    spread = np.linalg.norm(cholesky, axis=2)
-    errors = np.abs(truth - mean) / spread
-    inside = errors < ndtri(0.95)
-    print(
-        f"{title}, {len(runs)} scenes\n"
-        f"  90% intervals cover      {inside.mean():.3f} "
-        f"(masses {inside[:, :-1].mean():.3f}, restitution {inside[:, -1].mean():.3f})\n"
-        f"  median sd of a log mass  {0.5 * np.median(spread[:, :-1]):.3f} (prior 0.5)\n"
-        f"  a mass over 5 sd out     {(errors[:, :-1] > 5).any(axis=1).mean():.1%} of scenes\n"
-        f"  called unlike training   {np.mean([bool(s) for s in encoder.read(runs)[2]]):.1%}\n"
-        f"  CPU time for a scene     {each:.2f} ms"
-    )
+def query(scm: sd.SCM, seed: int, refine: bool) -> list[float]:
+    factual, truth, counterfactual = standard_scene(scm, seed)
+    start = process_time()
+    world = scm.abduct(factual, refine=refine, seed=seed)
+    abducting = process_time() - start
+    forecast = world.do(**QUESTION).predict().draws.position.values
+    seconds = process_time() - start
+    masses = np.log(world.posterior.mass.values.reshape(-1, truth.mass.size)[:, 1:])
+    retraced = world.predict(TIME[::EVERY]).draws.position - factual.position[::EVERY]
+    return [
+        seconds,
+        abducting,
+        coverage(forecast, counterfactual.position.values),
+        crps(forecast, counterfactual.position.values),
+        coverage(masses, np.log(truth.mass.values[1:])),
+        float(np.median(masses.std(axis=0))),
+        float(np.sqrt(np.square(retraced).mean())) / NOISE,
+        not world.diagnostics.ok,
+    ]
 
 
-def main() -> None:
+def queries(scm: sd.SCM, seeds: range) -> None:
+    """The three ways take turns, so that a change in the machine's speed reaches all alike."""
+    ways = {
+        "No encoder": (standard_scm(), True),
+        "With the encoder": (scm, True),
+        "With `refine=False`": (scm, False),
+    }
+    query(scm, 0, True)
+    found = np.array([[query(own, seed, how) for own, how in ways.values()] for seed in seeds])
+    for name, own in zip(ways, found.transpose(1, 2, 0), strict=True):
+        seconds, abducting, covered, score, masses, spread, retraced, flagged = own
+        row = {
+            "Query": name,
+            "Scenes": len(seeds),
+            "Mean time": f"{seconds.mean():.2f} s",
+            "Of that, `abduct`": f"{abducting.mean():.2f} s",
+            "Coverage": f"{covered.mean():.3f}",
+            "CRPS": f"{score.mean():.5f}",
+            "Coverage of masses": f"{masses.mean():.3f}",
+            "Median sd of a log mass": f"{np.median(spread):.3f}",
+            "Retraces": f"{retraced.max():.2f}",
+            "Flagged": int(flagged.sum()),
+        }
+        save("encoder_queries", row)
+
+
+def batch(trained: sd.SCM, balls: int, scenes: int) -> None:
+    """The network alone, as `world.posterior` gives it for separate episodes."""
+    scm = standard_scm(balls)
+    truth = scm.simulate(TIME, episodes=scenes, noise=NOISE, seed=balls)
+    scm.amortize(truth.isel(episode=0), encoder=trained)
+    start = process_time()
+    world = scm.abduct(truth[["position"]], refine=False, seed=0)
+    masses = np.log(world.posterior.mass.values.reshape(-1, scenes, balls)[..., 1:])
+    each = 1000 * (process_time() - start) / scenes
+    bounces = world.posterior.restitution.values[..., 0].reshape(-1, scenes)
+    row = {
+        "Batch": f"{scenes:,} scenes of {balls} balls",
+        "`abduct`, for each": f"{each:.1f} ms",
+        "Coverage of masses": f"{coverage(masses, np.log(truth.mass.values[:, 1:])):.3f}",
+        "Of the restitution": f"{coverage(bounces, truth.bounce.values):.2f}",
+        "Median sd of a log mass": f"{np.median(masses.std(axis=0)):.3f}",
+        "Flagged": len(world.diagnostics.flagged),
+    }
+    save("encoder", row)
+
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", default="transformer", choices=["transformer", "gru"])
     parser.add_argument("--simulations", type=int)
     parser.add_argument("--scenes", type=int, default=200)
-    options = parser.parse_args()
-
-    scm = standard_scm()
-    like, _ = fresh(scm, 1, seed=0)
-    began = time.process_time()
-    encoder = train_encoder(
-        like, kind=options.kind, simulations=options.simulations, seed=np.random.SeedSequence(0)
-    )
-    print(f"{encoder} in {time.process_time() - began:.0f} CPU-seconds")
-    report("5 balls", encoder, *fresh(scm, options.scenes, seed=1))
-    masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 7
-    bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
-    eight = sd.systems.bouncing_balls(8, radius=0.1, mass=masses, restitution=bounce)
-    report("8 balls in the same box", encoder, *fresh(eight, options.scenes, seed=2))
-    report("50 balls as dense as 5", encoder, *fresh(standard_scm(50), 20, seed=3))
-
-
-if __name__ == "__main__":
-    main()
+    parser.add_argument("--first", type=int, default=20_000, help="the first scene's seed")
+    parser.add_argument("--kept", type=Path, help="a file that keeps the trained encoder")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore", sd.InferenceWarning)
+    scm = trained(given.kind, given.simulations, given.kept)
+    queries(scm, range(given.first, given.first + given.scenes))
+    batch(scm, 5, 1000)
+    batch(scm, 50, 20)

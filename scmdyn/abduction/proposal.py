@@ -40,7 +40,8 @@ class Particles(NamedTuple):
 class Proposal:
     """An atom is one mode with one set of scales. Given it, standard normals fix a draw.
 
-    Each mode answers for the draws whose events are nearest to its own, so none counts twice.
+    Each mode answers for the draws whose events are nearest to its own, so none counts twice. Among
+    modes with the same events, the unknowns decide.
     """
 
     def __init__(self, modes: Sequence[Mode], rng: np.random.Generator) -> None:
@@ -65,6 +66,7 @@ class Proposal:
         self.chances, self.log_ratio = softmax(log_chances), np.concatenate(priors) - log_chances
         self._each = len(log_chances) // len(modes)
         self._hits = np.array([mode.fit.hits for mode in modes])
+        self._centres = np.array([self._unknowns_at(mode.fit) for mode in modes])
         self._limit = max(mode.fit.cost for mode in modes) * 1.5 + 2 * self.width + 100
         per_draw = len(model.stages) * (size + self.width // len(model.stages))
         self._batch = max(_NUMBERS_AT_ONCE // (per_draw + len(model.runs[0].scene.known)), 32)
@@ -95,7 +97,7 @@ class Proposal:
                 self.log_ratio[atom[rows]] + own - paths.log_proposal,
             )
             if len(self._policies) > 1:
-                nearest = np.abs(paths.hits[:, None] - self._hits).sum(axis=2).argmin(axis=1)
+                nearest = self._nearest(paths.hits, unknowns[rows])
                 weight[rows[nearest != self.mode_of(atom[rows])]] = -np.inf
         return Particles(
             atom, normals, unknowns, np.where(weight > -np.inf, weight, -np.inf), density
@@ -124,6 +126,16 @@ class Proposal:
     def unknowns(self, paths: Paths) -> Array:
         pairs = zip(self.model.stages, paths.controls, strict=True)
         return np.hstack([own[:, len(s.initial) :] for s, own in pairs if isinstance(s, Start)])
+
+    def _unknowns_at(self, fit: Fit) -> Array:
+        pairs = zip(self.model.stages, fit.path, strict=True)
+        return np.hstack([at.control[len(s.initial) :] for s, at in pairs if isinstance(s, Start)])
+
+    def _nearest(self, hits: Array, unknowns: Array) -> Array:
+        alike = (self._hits[:, None] == self._hits).all(axis=2)
+        by_events = np.abs(hits[:, None] - self._hits).sum(axis=2).argmin(axis=1)
+        distances = np.square(np.nan_to_num(unknowns)[:, None] - self._centres).sum(axis=2)
+        return np.where(alike[by_events], distances, np.inf).argmin(axis=1)
 
 
 def _enumerations(policy: Policy) -> dict[int, Enumeration]:

@@ -23,6 +23,7 @@ from scmdyn.model.state_space import Estimate, StateSpaceModel
 from scmdyn.model.transition import Transition
 
 _WINDOW, _LAG = 12, 4  # the most stages in a window, and those kept when it is shortened
+_BRIEF_WINDOW, _BRIEF_LAG = 4, 2
 _LOOKAHEAD = 5  # frames past its stretch that a block is searched
 _BLOCK = 6  # units: small islands are searched together, up to this many
 _CAUTION = 1.5  # an episode widens by this much what earlier ones say about the unknowns
@@ -43,6 +44,7 @@ class _Settings(NamedTuple):
     effort: int
     tick: Callable[[], object]
     thorough: bool  # whether each piece weighs its own contact hypotheses
+    brief: bool
 
 
 def search(
@@ -51,12 +53,15 @@ def search(
     effort: int,
     rng: np.random.Generator,
     tick: Callable[[], object],
+    brief: bool = False,
 ) -> tuple[StateSpaceModel, Fit]:
     """The model with the outside causes that it needs, and a mode at cautious scales.
 
-    `guess` is over the first run's unknowns, and `effort` multiplies the restarts.
+    `guess` is over the first run's unknowns, and `effort` multiplies the restarts. A `brief`
+    search trusts the guess: it tries fewer first states, and holds a shorter window.
     """
-    settings, estimates = _Settings(rng, effort, tick, is_large(model.stages)), []
+    large, estimates = is_large(model.stages), []
+    settings = _Settings(rng, effort, tick, large, brief and not large)
     sds, unknowns = model.scales.cautious(model.runs), model.layout.unknowns
     method = _by_blocks if model.layout.units >= CROWD and model.divisible else _by_windows
     for index in range(len(model.runs)):
@@ -70,14 +75,15 @@ def search(
     return model, smoothed(whole(model, estimates, sds))
 
 
-def _opened(smoother: FixedLag, guess: Gaussian, end: int) -> Fit:
+def _opened(smoother: FixedLag, guess: Gaussian, end: int, brief: bool = False) -> Fit:
     start, _ = smoother.model.episodes[0]
-    return smoother.opened(replace(start, gaussian=guess.marginal(start.owns)), end)
+    return smoother.opened(replace(start, gaussian=guess.marginal(start.owns)), end, brief)
 
 
 def _by_windows(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
     (run,), smoother = model.runs, FixedLag(model, sds, settings.rng, settings.effort)
-    estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1)
+    estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1, settings.brief)
+    window, lag = (_BRIEF_WINDOW, _BRIEF_LAG) if settings.brief else (_WINDOW, _LAG)
 
     def settled(fit: Fit) -> Fit:
         fit = improved(fit, settings.rng, 1 + settings.effort)[0] if settings.thorough else fit
@@ -86,8 +92,8 @@ def _by_windows(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _
         return fit
 
     for knot in run.knots[1:]:
-        if len(fit.stages) >= _WINDOW:
-            fit = smoother.shortened(settled(fit), len(fit.stages) - _LAG)
+        if len(fit.stages) >= window:
+            fit = smoother.shortened(settled(fit), len(fit.stages) - lag)
         fit = smoother.grown(fit, knot)
         settings.tick()
     fit = settled(fit)

@@ -54,8 +54,14 @@ class Sample(NamedTuple):
     pareto_k: float
 
 
+def first_draws(proposal: Proposal, rng: np.random.Generator, batches: int = 1) -> Particles:
+    atoms = proposal.draw_atoms(batches * FIRST * CHAINS * _EACH, rng)
+    return proposal.particles(atoms, rng.standard_normal((len(atoms), proposal.width)))
+
+
 def sample(
     proposal: Proposal,
+    first: Particles,
     draws: int,
     rng: np.random.Generator,
     tick: Callable[[], object],
@@ -66,8 +72,6 @@ def sample(
     It gives up early if tempering shows that the budget of `sweeps` cannot be enough.
     """
     count = CHAINS * _EACH
-    atoms = proposal.draw_atoms(FIRST * count, rng)
-    first = proposal.particles(atoms, rng.standard_normal((len(atoms), proposal.width)))
     if not np.isfinite(first.log_weight.reshape(CHAINS, -1)).any(axis=1).all():
         return None
     population = _Population(proposal, first, rng, tick)

@@ -9,11 +9,12 @@ import torch
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.encoders.evidence import Evidence, batch_size, read
+from scmdyn.encoders.mixture import Mixture
 from scmdyn.encoders.network import Network, blank_network, one_thread
-from scmdyn.encoders.novelty import Traits, sentences
-from scmdyn.encoders.tracks import Tracks
-from scmdyn.graph.prior import Prior
+from scmdyn.encoders.novelty import sentences
+from scmdyn.encoders.readers import READERS, evidence_of, reader_for
+from scmdyn.graph.scene import Scene
+from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.run import Run
 
 _BATCH = 128
@@ -21,7 +22,7 @@ _BATCH = 128
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    """Reads runs of any scene. The runs of one call must share their graph.
+    """Reads runs of any scene that its reader serves. The runs of one call must share their graph.
 
     `settings` can be written as JSON. With `weights()`, it is all that `restored` needs.
     """
@@ -33,28 +34,44 @@ class Encoder:
     def kind(self) -> str:
         return str(self.settings["kind"])
 
+    @property
+    def reader(self) -> str:
+        return _reader_in(self.settings)
+
+    @property
+    def tuned(self) -> bool:
+        """Whether SVI has changed it since it was trained on simulations."""
+        return bool(self.settings.get("tuned"))
+
+    def check_reads(self, scene: Scene) -> None:
+        if reader_for(scene) != self.reader:
+            raise InputError(
+                "One of these two graphs has a Variable or an Input and the other has none, so "
+                "they cannot share an encoder. Call amortize without encoder=."
+            )
+
     def posterior(self, runs: Sequence[Run]) -> tuple[Array, Array]:
-        return self.read(runs)[:2]
+        """`mean[run, score]`, and the covariance's lower factor `cholesky[run, score, score]`."""
+        means, factors = zip(*(each.overall for each in self.read(runs)), strict=True)
+        return np.array(means), np.array(factors)
 
-    def read(self, runs: Sequence[Run]) -> tuple[Array, Array, list[str]]:
-        """A Gaussian over the scores of the scene's `Prior`, and how far to trust it.
-
-        Returns `mean[run, score]`, the covariance's lower factor `cholesky[run, score, score]`,
-        and for each run a sentence on how it is unlike the training runs, or "" if it is not.
-        """
-        unknowns = len(Prior(runs[0].scene)) if runs else 0
-        mean, cholesky = np.empty((len(runs), unknowns)), np.empty((len(runs), unknowns, unknowns))
-        known, novel = (self.settings["ranges"], self.settings["contents"]), dict[int, str]()
+    def read(self, runs: Sequence[Run]) -> list[Mixture]:
+        """For each run, a posterior over the scores of the scene's `Prior`."""
+        known = READERS[self.reader].traits, self.settings["ranges"], self.settings["contents"]
+        found = dict[int, Mixture]()
         with torch.no_grad(), one_thread():
-            for batch, evidence, traits in _batches(runs):
+            for batch in _batches(self.reader, runs):
                 scene = runs[batch[0]].scene
-                novel.update(zip(batch, sentences(scene, traits, *known), strict=True))
-                if unknowns:
-                    mean[batch], factor = (each.numpy() for each in self.network(evidence))
-                    # QR gives the factor of the inverse without squaring the condition number.
-                    upper = np.linalg.qr(np.linalg.inv(factor)).R
-                    cholesky[batch] = upper.mT * np.sign(np.einsum("rii->ri", upper))[:, None]
-        return mean, cholesky, [novel[index] for index in range(len(runs))]
+                evidence, traits = evidence_of(self.reader, [runs[index] for index in batch])
+                log_weights, means, factor = (each.numpy() for each in self.network(evidence))
+                # QR gives the factor of the inverse without squaring the condition number.
+                upper = np.linalg.qr(np.linalg.inv(factor)).R
+                cholesky = upper.mT * np.sign(np.einsum("...ii->...i", upper))[..., None, :]
+                for row, novelty in enumerate(sentences(scene, traits, *known)):
+                    parts = list(map(Gaussian, means[row], cholesky[row]))
+                    mixture = Mixture(np.exp(log_weights[row]), parts, novelty)
+                    found[batch[row]] = mixture.given(scene.belief)
+        return [found[index] for index in range(len(runs))]
 
     def weights(self) -> dict[str, Array]:
         return {name: each.numpy().copy() for name, each in self.network.state_dict().items()}
@@ -62,12 +79,13 @@ class Encoder:
     @classmethod
     def restored(cls, settings: Mapping[str, Any], weights: Mapping[str, Array]) -> "Encoder":
         try:
-            network = blank_network(settings["kind"], settings["width"], settings["depth"])
+            sizes = settings["width"], settings["depth"]
+            network = network_for(_reader_in(settings), settings["kind"], *sizes)
             network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
         except (KeyError, RuntimeError) as error:
             raise InputError(
-                "The stored encoder does not fit this version of scmdyn. Train it again with "
-                "scm.amortize."
+                "The stored encoder's weights do not fit its own settings, so it is damaged. Train "
+                "it again with scm.amortize."
             ) from error
         return cls(network, dict(settings))
 
@@ -75,13 +93,20 @@ class Encoder:
         return f"<Encoder: {self.kind}, trained on {self.settings['simulations']:,} simulated runs>"
 
 
-def _batches(runs: Sequence[Run]) -> Iterator[tuple[list[int], Evidence, Traits]]:
-    """Runs with the same frames and known values, a few at a time, and their places in `runs`."""
-    groups: dict[tuple[bytes, int], list[int]] = {}
+def network_for(reader: str, kind: str, width: int, depth: int) -> Network:
+    return blank_network(kind, width, depth, READERS[reader].features, READERS[reader].restarts)
+
+
+def _reader_in(settings: Mapping[str, Any]) -> str:
+    return str(settings.get("reader", "contacts"))
+
+
+def _batches(reader: str, runs: Sequence[Run]) -> Iterator[list[int]]:
+    """The places of runs with the same frames, bodies and known values, a few at a time."""
+    groups: dict[tuple[bytes, bytes, int], list[int]] = {}
     for index, run in enumerate(runs):
-        groups.setdefault((run.time.tobytes(), id(run.scene)), []).append(index)
+        key = run.time.tobytes(), run.present.any(axis=0).tobytes(), id(run.scene)
+        groups.setdefault(key, []).append(index)
     for group in groups.values():
-        size = batch_size(Tracks.of([runs[group[0]]]), _BATCH)
-        for start in range(0, len(group), size):
-            batch = group[start : start + size]
-            yield batch, *read(Tracks.of([runs[index] for index in batch]))
+        size = READERS[reader].batch_size(READERS[reader].stacked([runs[group[0]]]), _BATCH)
+        yield from (group[start : start + size] for start in range(0, len(group), size))

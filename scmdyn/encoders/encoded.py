@@ -24,9 +24,13 @@ class Encoded:
     seed: np.random.SeedSequence
 
     @cached_property
-    def draws(self) -> Draws:
-        """With the first state from a line through the first frames, the noise from the tracks'
-        roughness, and the model's error from its prior.
+    def smoothed(self) -> list[Draws]:
+        """Holds the run's full draws, once the smoother has been asked for them."""
+        return []
+
+    def unsmoothed(self) -> Draws:
+        """For a run that the smoother cannot follow. The first state is from a line through the
+        first frames, the noise from the tracks' roughness, and the model's error from its prior.
         """
         run, count, rng = self.run, len(self.unknowns), np.random.default_rng(self.seed)
         initial, scales = InitialState(run), Scales([run], self.noise, self.model_error)

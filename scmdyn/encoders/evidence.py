@@ -31,12 +31,18 @@ class Messages(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """Tokens in order of run, body and time, and messages in order of run."""
+    """Tokens in order of run, body and time, and messages in order of run.
+
+    Where each run was fitted from several restarts, each of those counts as a run here.
+    """
 
     tokens: Tokens
     messages: Messages
     scores: Array  # [run, component], the first fit
     links: Array  # [body, body], each row a mean over a body and those tied to it
+    #: `[run, 2]`: a restart's log evidence below the best one's, and the log of its copies.
+    odds: Array | None = None
+    hidden: int = 0  # the first components, which are no unknowns and are integrated out
 
     def of_runs(self, start: int, stop: int) -> "Evidence":
         own = slice(*np.searchsorted(self.tokens.run, [start, stop]))
@@ -48,6 +54,8 @@ class Evidence(NamedTuple):
             messages._replace(run=messages.run - start, token=messages.token - own.start),
             self.scores[start:stop],
             self.links,
+            None if self.odds is None else self.odds[start:stop],
+            self.hidden,
         )
 
 

@@ -29,14 +29,19 @@ class Levelled:
             self.groups[-1].append(component)
             size *= count
 
-    def choices(self, index: int, scores: Array) -> tuple[Array, Array]:
-        """A group's `settings[setting, component]` as scores, and their log probabilities."""
+    def settings(self, index: int) -> tuple[Array, Array]:
+        """A group's settings as scores, and the log of their prior over the standard normal."""
         levels = [self._prior.levels(component) for component in self.groups[index]]
         chances, settings = (np.array(list(product(*(x[i] for x in levels)))) for i in (1, 2))
+        return settings, np.log(chances).sum(axis=1) + np.sum(settings**2, axis=1) / 2
+
+    def choices(self, index: int, scores: Array) -> tuple[Array, Array]:
+        """A group's `settings[setting, component]` as scores, and their log probabilities."""
+        settings, log_odds = self.settings(index)
         mean, cholesky = self._given(self.groups[index], self.groups[:index], scores)
         whitener = np.linalg.inv(cholesky).T
         white = settings @ whitener
-        heights = np.log(chances).sum(axis=1) + np.sum(settings**2 - white**2, axis=1) / 2
+        heights = log_odds - np.sum(white**2, axis=1) / 2
         return settings, log_softmax(heights + mean @ whitener @ white.T, axis=-1)
 
     def rest(self, scores: Array) -> tuple[Array, Array]:

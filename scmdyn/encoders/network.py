@@ -10,10 +10,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from scmdyn._arrays import Array
-from scmdyn.encoders.evidence import READING_FEATURES, TOKEN_FEATURES, Evidence
+from scmdyn.encoders.evidence import READING_FEATURES, Evidence, Messages
 from scmdyn.encoders.readings import Channel, ranks
 
 _MOST_GAIN = 3.0  # the logarithm of how much better than its stated sd a message may be
+_TAILS = 3.0  # log evidence, beyond which a restart's weight falls as a power, as it is only rough
+_TRUST = 4.0  # the log odds with which training starts, that a restart beats the prior
+
+
+class Parts(NamedTuple):
+    """A mixture for each run: `log_weights[run, part]`, `mean[run, part, component]`, and the lower
+    Cholesky `factor` of each part's precision.
+    """
+
+    log_weights: Tensor
+    mean: Tensor
+    factor: Tensor
+
+    def heights(self, scores: Tensor) -> Tensor:
+        """`[run, part]`: the log of weight × density at `scores[run, :]`, less a constant."""
+        whitened = ((scores[:, None] - self.mean)[:, :, None] @ self.factor)[:, :, 0]
+        volumes = self.factor.diagonal(dim1=2, dim2=3).log().sum(dim=2)
+        return self.log_weights + volumes - whitened.square().sum(dim=2) / 2
 
 
 class _Shelf(NamedTuple):
@@ -115,19 +133,45 @@ class _Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """Maps evidence to a Gaussian over the scores. Make one with `blank_network`."""
+    """Maps evidence to a posterior over the scores. Make one with `blank_network`."""
 
-    def __init__(self, kind: str, width: int, depth: int) -> None:
+    def __init__(self, kind: str, width: int, depth: int, features: int, restarts: int) -> None:
         super().__init__()
+        self.restarts = restarts
         self.embed = nn.Sequential(
-            nn.Linear(TOKEN_FEATURES, 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
+            nn.Linear(features, 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
         )
         self.layers = nn.ModuleList(_Layer(kind, width) for _ in range(depth))
         self.context = nn.Linear(width, width)
         self.detail = nn.Linear(READING_FEATURES + len(Channel), width)
         self.verdict = nn.Linear(width, 2 * len(Channel))
+        if restarts > 1:
+            self.verdict_on_restart = nn.Linear(width, 2)
 
-    def forward(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
+    def forward(self, evidence: Evidence) -> Parts:
+        """One Gaussian for each restart. Several are joined by the prior, in case all are wrong."""
+        runs, own = len(evidence.scores) // self.restarts, slice(evidence.hidden, None)
+        hidden = self._hidden(evidence) if len(evidence.tokens.run) else None
+        mean, factor = self._gaussians(evidence, hidden)
+        # The last block of a precision's factor is that of the last components' marginal.
+        mean, factor = (
+            each.unflatten(0, (runs, -1)) for each in (mean[:, own], factor[:, own, own])
+        )
+        if evidence.odds is None or hidden is None:
+            return Parts(mean.new_zeros(runs, 1), mean, factor)
+        summary = hidden.unflatten(0, (runs, self.restarts, -1)).mean(dim=2)
+        sharpness, trust = self.verdict_on_restart(summary).double().unbind(dim=2)
+        gap, copies = torch.from_numpy(evidence.odds).unflatten(0, (runs, -1)).unbind(dim=2)
+        shares = (-_TAILS * torch.log1p(gap / _TAILS) * sharpness.exp() - copies).log_softmax(dim=1)
+        kept, lost = (shares + functional.logsigmoid(sign * (trust + _TRUST)) for sign in (1, -1))
+        identity = torch.eye(mean.shape[2], dtype=factor.dtype).expand_as(factor[:, :1])
+        return Parts(
+            torch.cat([kept, lost.logsumexp(dim=1, keepdim=True)], dim=1),
+            torch.cat([mean, torch.zeros_like(mean[:, :1])], dim=1),
+            torch.cat([factor, identity], dim=1),
+        )
+
+    def _gaussians(self, evidence: Evidence, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
         """`mean[run, component]`, and the lower Cholesky factor of the precision.
 
         A message is a row w·slopes·(scores − first fit) = w·residual + shift with unit noise.
@@ -138,8 +182,8 @@ class Network(nn.Module):
         runs, unknowns = first.shape
         place = ranks(messages.run)
         rows = first.new_zeros(runs, place.max(initial=0) + 1, unknowns + 1)
-        if len(place):
-            gain, shift = self._verdicts(evidence).double().unbind(dim=1)
+        if len(place) and hidden is not None:
+            gain, shift = self._verdicts(evidence.messages, hidden).double().unbind(dim=1)
             residual, slopes = map(torch.from_numpy, (messages.residual, messages.slopes))
             gain = gain - torch.log1p((residual / 4) ** 2) - 0.3
             weight = (_MOST_GAIN - functional.softplus(_MOST_GAIN - gain)).exp()
@@ -150,24 +194,27 @@ class Network(nn.Module):
         step = torch.cholesky_solve(gram[:, :-1, -1:] - first[..., None], factor)
         return first + step[..., 0], factor
 
-    def _verdicts(self, evidence: Evidence) -> Tensor:
-        tokens, messages, bodies = evidence.tokens, evidence.messages, len(evidence.links)
+    def _hidden(self, evidence: Evidence) -> Tensor:
+        tokens, bodies = evidence.tokens, len(evidence.links)
         line = tokens.run * bodies + tokens.body
         lines = _timelines(line, tokens.time, len(evidence.scores) * bodies)
         hidden = self.embed(torch.from_numpy(tokens.features))
         for layer in self.layers:
             hidden = layer(hidden, lines, *map(torch.from_numpy, (tokens.twin, evidence.links)))
+        return _normal(hidden)
+
+    def _verdicts(self, messages: Messages, hidden: Tensor) -> Tensor:
         channels = np.eye(len(Channel), dtype=np.float32)[messages.channel]
         detail = self.detail(torch.from_numpy(np.hstack([messages.features, channels])))
-        context = _taken(self.context(_normal(hidden)), torch.from_numpy(messages.token))
+        context = _taken(self.context(hidden), torch.from_numpy(messages.token))
         verdicts = self.verdict(functional.silu(context + detail)).reshape(-1, 2)
         return _taken(verdicts, torch.from_numpy(np.flatnonzero(channels)))
 
 
-def blank_network(kind: str, width: int, depth: int) -> Network:
+def blank_network(kind: str, width: int, depth: int, features: int, restarts: int) -> Network:
     """A network whose weights are yet to be set. Making it leaves torch's generator alone."""
     with torch.device("meta"):
-        network = Network(kind, width, depth)
+        network = Network(kind, width, depth, features, restarts)
     return network.float().to_empty(device="cpu")
 
 

@@ -1,5 +1,6 @@
 """A few traits of each run, and sentences for those beyond what training saw."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +14,32 @@ from scmdyn.graph.scene import Scene
 _TAIL = 0.003  # the share of training runs beyond each end of a trait's range
 _ABOVE, _BELOW = 1.25, 2.0  # the factors by which a run must pass an end; less is milder
 
-# Each trait's name, what to say when it is low, and when it is high.
-_TRAITS = (
-    (
+
+class Trait(NamedTuple):
+    """What to say when it is `low`, if anything, and when it is `high`."""
+
+    name: str
+    low: str
+    high: str
+
+
+TRAITS = (
+    Trait(
         "noise",
         "Its position noise is {value:.2g} radii, and theirs was at least {limit:.2g}",
         "Its position noise is {value:.2g} radii, and theirs was at most {limit:.2g}",
     ),
-    (
+    Trait(
         "speed",
         "Its bodies move {value:.2g} radii a frame, and theirs moved at least {limit:.2g}",
         "Its bodies move {value:.2g} radii a frame, and theirs moved at most {limit:.2g}",
     ),
-    ("gaps", "", "It lacks {value:.0%} of its positions, and they lacked at most {limit:.0%}"),
-    ("overlap", "", "The two ends of edge {edge} overlap by more than any of theirs did"),
-    ("misfit", "", "Its paths curve or jump between impacts more than theirs did"),
-    ("conflict", "", "Its motion disagrees with the declared values and priors more than theirs"),
+    Trait("gaps", "", "It lacks {value:.0%} of its positions, and they lacked at most {limit:.0%}"),
+    Trait("overlap", "", "The two ends of edge {edge} overlap by more than any of theirs did"),
+    Trait("misfit", "", "Its paths curve or jump between impacts more than theirs did"),
+    Trait(
+        "conflict", "", "Its motion disagrees with the declared values and priors more than theirs"
+    ),
 )
 
 
@@ -70,16 +81,18 @@ def traits_of(
     return Traits(np.column_stack(values), edge)
 
 
-def ranges_of(values: Array) -> dict[str, list[float]]:
+def ranges_of(kinds: Sequence[Trait], values: Array) -> dict[str, list[float]]:
     """The lowest and highest of each trait in the training runs, strays aside."""
     ends = np.quantile(values, [_TAIL, 1 - _TAIL], axis=0).T.tolist()
-    return {name: pair for (name, _, _), pair in zip(_TRAITS, ends, strict=True)}
+    return {name: pair for (name, _, _), pair in zip(kinds, ends, strict=True)}
 
 
 def contents_of(scene: Scene) -> list[str]:
     """The kinds of part and of unknown that a scene has, in words."""
     parts = {f"a {type(p.part).__name__}" for p in scene.placements if p.edge is not None}
     parts |= {f"a {type(part).__name__}" for part, _ in scene.shapes if scene.rigid}
+    parts |= {f"the variable {name!r}" for name in scene.variables}
+    parts |= {f"the input {name!r}" for name in scene.inputs}
     unknown = {
         f"an unknown {name}"
         for name, parameter in scene.parameters.items()
@@ -89,7 +102,11 @@ def contents_of(scene: Scene) -> list[str]:
 
 
 def sentences(
-    scene: Scene, traits: Traits, ranges: dict[str, list[float]], contents: list[str]
+    scene: Scene,
+    traits: Traits,
+    kinds: Sequence[Trait],
+    ranges: dict[str, list[float]],
+    contents: list[str],
 ) -> list[str]:
     """For each run, how it is unlike the training runs, or "" if it is like them."""
     new = [each for each in contents_of(scene) if each not in contents]
@@ -97,7 +114,7 @@ def sentences(
     def reason(values: Array, edge: int) -> str:
         if new:
             return f"It has {new[0]}, and they did not"
-        for value, (name, too_low, too_high) in zip(values, _TRAITS, strict=True):
+        for value, (name, too_low, too_high) in zip(values, kinds, strict=True):
             low, high = ranges[name]
             if too_low and value < low / _BELOW:
                 return too_low.format(value=value, limit=low)

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn.encoders import steps
 from scmdyn.encoders.evidence import Evidence, read
+from scmdyn.encoders.series import Series
 from scmdyn.encoders.tracks import Tracks
 from scmdyn.encoders.views import as_balls
 from scmdyn.engines.choice import engine_for
@@ -20,11 +24,14 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
+from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.run import Run
+from scmdyn.model.scales import Scales
 
 # Each pair bounds a log-uniform draw.
 _NOISE = (0.5, 2.0)  # of the example's noise
+_SPARSE_NOISE = (0.2, 2.0)  # where frames are few, the curvature passes for noise
 _PACE = (0.5, 2.0)  # of the example's velocities
 _JITTER = (0.03, 1.0)  # of the example's spread of positions, and of velocities
 _KICK = (1e-4, 0.03)  # of an impulse
@@ -88,6 +95,42 @@ def lesson(
     return Lesson(evidence, scores, traits.values)
 
 
+def lesson_in_steps(like: Run, count: int, seed: np.random.SeedSequence) -> Lesson | None:
+    """Up to `count` runs of the state-space model itself, with the frames and inputs of `like`."""
+    rng, example, dynamics = np.random.default_rng(seed), Series.of([like]), Dynamics(like)
+    scene, scales, bodies = example.scene, Scales([like]), len(like.scene.tangible)
+    scores = rng.standard_normal((count, example.width))
+    vague, initial = np.flatnonzero(~example.drawn), dynamics.initial_state()
+    scores[:, vague] = initial.guess[initial.of_variables][vague]
+    state, scores = example.start(scores[None])[0], scores[:, len(example.first) :]
+    values = example.prior.values(scores)
+    if bodies:
+        scatter = rng.standard_normal(state[:, :bodies].shape) * _between(rng, _JITTER, count)
+        for field in (scene.position, scene.velocity):
+            state[:, :bodies, field] += (scatter * like.state_sizes)[..., field]
+        state = Geometry(scene).settle(values, state, like.time[0])
+    sds = scales.named(scales.sds(rng.standard_normal((count, len(scales.unknown)))))
+    paths = [state[:, None]]
+    for first, last in pairwise(like.knots):
+        time = like.time[first : last + 1]
+        disturbance = dynamics.process_sds(sds) * rng.standard_normal((count, *dynamics.shape))
+        forcing = dynamics.forcing(disturbance, time[-1] - time[0], 0.0)
+        paths.append(dynamics.advance(scene, values, paths[-1][:, -1], time, forcing).states[:, 1:])
+    states = np.concatenate(paths, axis=1)
+    kept = np.isfinite(states).all(axis=(1, 2, 3))
+    kept &= (states[:, :, scene.relative, scene.value] > 0).all(axis=(1, 2))
+    if not kept.any():
+        return None
+    for name, _, rows, entries, relative in like.channels:
+        own, noise = states[:, :, rows, entries], _between(rng, _SPARSE_NOISE, count)[..., None]
+        errors = like.noise_guess(name) * noise * rng.standard_normal(own.shape)
+        own[...] = own * np.exp(errors) if relative else own + errors
+    lost = _gaps(states.shape[:3], rng)[..., None]
+    states[np.isnan(like.seen) | lost] = np.nan
+    evidence, traits = steps.read(replace(example, seen=states[kept]))
+    return Lesson(evidence, scores[kept], traits.values)
+
+
 def simulated(
     scene: Scene, examples: Sequence[Example], count: int, rng: np.random.Generator
 ) -> tuple[Array, Tracks]:
@@ -149,12 +192,17 @@ def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator
 
 def _measured(like: Example, rng: np.random.Generator) -> Array:
     """The example's own gaps in half of the runs, and fresh ones in some."""
-    count, frames, bodies, _ = like.measured.shape
-    whole = rng.random((count, 1, 1, 1)) < 0.5
+    whole = rng.random((len(like.measured), 1, 1, 1)) < 0.5
     measured = like.measured | (whole & like.measured.any(axis=1, keepdims=True))
+    lost = _gaps(measured.shape[:3], rng)
+    lost &= (measured[..., 0] & ~lost).sum(axis=1, keepdims=True) >= 3
+    return measured & ~lost[..., None]
+
+
+def _gaps(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """`[run, time, body]`."""
+    count, frames, bodies = shape
     share = rng.uniform(0, 0.4, (count, 1, 1)) * (rng.random((count, 1, 1)) < _GAPPY)
     length = _between(rng, (1, max(min(frames / 6, 20), 1)), count)
     block = (np.arange(frames)[:, None] / length + rng.random((count, 1, bodies))).astype(np.intp)
-    lost = np.take_along_axis(rng.random((count, frames + 1, bodies)), block, axis=1) < share
-    lost &= (measured[..., 0] & ~lost).sum(axis=1, keepdims=True) >= 3
-    return measured & ~lost[..., None]
+    return np.take_along_axis(rng.random((count, frames + 1, bodies)), block, axis=1) < share

@@ -45,7 +45,7 @@ def check_bodies_only(scene: Scene, what: str) -> None:
     if scene.variables or scene.inputs:
         raise InputError(
             f"{what} is for graphs of bodies alone, and this one has a Variable or an Input. "
-            "abduct, do, predict, effect, attribute, calibrate and fit serve those."
+            "abduct, do, predict, effect, attribute, calibrate, amortize and fit serve those."
         )
 
 

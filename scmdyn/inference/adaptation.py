@@ -64,10 +64,17 @@ class _Candidate(NamedTuple):
 
 
 def explained(
-    model: StateSpaceModel, guess: Gaussian | None, rng: np.random.Generator, tick: Tick
+    model: StateSpaceModel,
+    found: tuple[StateSpaceModel, Fit],
+    rng: np.random.Generator,
+    tick: Tick,
+    rough: bool = False,
 ) -> Explanation | None:
-    """None if the motion cannot be integrated near the data."""
-    best = _searched(model, guess, rng, tick)
+    """From what a search `found`, or None if the motion cannot be integrated near the data.
+
+    A `rough` one weighs no further contact hypotheses.
+    """
+    best = _adapted(model, *found, rng, tick, rough)
     if best is None:
         return None
     best, verdict = _with_second_thoughts(model, best, rng, tick)
@@ -90,11 +97,22 @@ def _searched(
     rng: np.random.Generator,
     tick: Tick,
 ) -> _Candidate | None:
-    declared, (model, fit) = model, search(model, guess, 1, rng, tick)
+    return _adapted(model, *search(model, guess, 1, rng, tick), rng, tick)
+
+
+def _adapted(
+    declared: StateSpaceModel,
+    model: StateSpaceModel,
+    fit: Fit,
+    rng: np.random.Generator,
+    tick: Tick,
+    rough: bool = False,
+) -> _Candidate | None:
     if not np.isfinite(fit.cost):
         return None
     model, fit = _around_impacts(model, fit)
-    fit, *others = [fit] if is_large(fit.stages) or _hopeless(model, fit) else improved(fit, rng, 2)
+    settled = rough or is_large(fit.stages) or _hopeless(model, fit)
+    fit, *others = [fit] if settled else improved(fit, rng, 2)
     mode = tuned(model, fit)
     if len(model.runs) > 1 and fit.in_pieces:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)

@@ -1,5 +1,6 @@
 """The first step: from observed runs to draws of all that they leave unknown."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +12,12 @@ from tqdm.auto import tqdm
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
-from scmdyn._errors import InputError
+from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._workers import checked_executor, mapped
 from scmdyn.abduction.mixing import mixing
 from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.encoded import Encoded
-from scmdyn.encoders.levels import Levelled
+from scmdyn.encoders.mixture import Mixture
 from scmdyn.engines.choice import engine_for
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.inference.diagnostics import Diagnostics, blamed, combined
@@ -24,13 +25,10 @@ from scmdyn.inference.ignorance import ignorance
 from scmdyn.inference.refinement import refined
 from scmdyn.inference.solids import refined_solids
 from scmdyn.model.draws import Draws
-from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.initial_state import check_equations
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, model_of
-
-_CAUTION = 2.0  # the search widens the encoder's posterior by this much
 
 
 class Abducted(NamedTuple):
@@ -41,13 +39,16 @@ class Abducted(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """Runs that share the unknowns in `pooled`, with what the encoder says of the first."""
+    """Runs that share the unknowns in `pooled`, with what the encoder says of each, if any."""
 
     runs: Sequence[Run]
     pooled: Array
-    proposal: Gaussian | None
-    novelty: str
+    encoded: Sequence[Mixture]
     seed: np.random.SeedSequence
+
+    def among(self, runs: Sequence[Run], seed: np.random.SeedSequence) -> "_Task":
+        encoded = [own for run, own in zip(self.runs, self.encoded, strict=False) if run in runs]
+        return _Task(runs, self.pooled, encoded, seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,36 +72,65 @@ class Abduction:
     ) -> Abducted:
         pooled, executor = pooled_components(runs[0].scene, self.pool), checked_executor(executor)
         self.check(runs)
-        groups = [runs] if pooled.any() else [[run] for run in runs]
-        seeds = np.random.SeedSequence(seed.generate_state(4)).spawn(len(groups))
-        readings = self._readings([group[0] for group in groups])
-        tasks = [_Task(g, pooled, *r, s) for g, r, s in zip(groups, readings, seeds, strict=True)]
-        found = list(self._refined(tasks, executor, quiet) if self.refine else self._encoded(tasks))
+        count = 1 if pooled.any() else len(runs)
+        seeds = np.random.SeedSequence(seed.generate_state(4)).spawn(count)
+        tasks = self._tasks(runs, pooled, seeds)
+        deferred = self._defers(runs)
+        found = list(self._encoded(tasks) if deferred else self._refined(tasks, executor, quiet))
         diagnostics = combined([each.diagnostics for each in found])
         if not any(each.draws for each in found):
             raise InputError(diagnostics.problems[0])
         return Abducted([draws for each in found for draws in each.draws], diagnostics)
 
     def check(self, runs: Sequence[Run]) -> None:
-        scene = runs[0].scene
         if not self.refine and self.encoder is None:
             raise InputError("refine=False needs an encoder. Call scm.amortize(factual) first.")
-        if not self.refine and len(runs) > 1 and pooled_components(scene, self.pool).any():
-            raise InputError("The encoder reads one run at a time. To pool runs, use refine=True.")
-        knots = sum(len(run.knots) for run in runs) if self.refine else 0
-        numbers = (knots * runs[0].seen[0].size + len(runs) * len(Prior(scene))) * self.draws
-        check_room(numbers, "Ask for fewer draws, or take fewer episodes at a time.")
-        engine_for(scene)
+        self._check_room(runs, not self._defers(runs))
+        engine_for(runs[0].scene)
         Scales(runs[:1], self.noise, self.model_error)
-        if scene.has_equations:
+        if runs[0].scene.has_equations:
             check_equations(runs[0])
 
-    def _readings(self, runs: Sequence[Run]) -> list[tuple[Gaussian | None, str]]:
-        if self.encoder is None:
-            return [(None, "")] * len(runs)
-        *posteriors, novelties = self.encoder.read(runs)
-        found = [each.given(runs[0].scene.belief) for each in map(Gaussian, *posteriors)]
-        return list(zip(found, novelties, strict=True))
+    def completed(self, found: Sequence[Draws | Encoded]) -> list[Draws]:
+        """With the states and disturbances of those that have only the encoder's unknowns."""
+        if waiting := [each for each in found if isinstance(each, Encoded) and not each.smoothed]:
+            runs, problems = [each.run for each in waiting], list[str]()
+            self._check_room(runs, True)
+            apart = pooled_components(runs[0].scene, False)
+            tasks = self._tasks(runs, apart, [each.seed for each in waiting])
+            answers = list(self._refined(tasks, None, False))
+            for each, (draws, diagnostics) in zip(waiting, answers, strict=True):
+                each.smoothed[:] = [d for d in draws if isinstance(d, Draws)] or [each.unsmoothed()]
+                problems += diagnostics.problems
+            if problems:
+                more = f" ({len(problems) - 1} more problems were found.)" * (len(problems) > 1)
+                advice = " Abduct an episode alone for its full diagnostics."
+                warnings.warn(problems[0] + more + advice, InferenceWarning, stacklevel=4)
+        return [each.smoothed[0] if isinstance(each, Encoded) else each for each in found]
+
+    def _defers(self, runs: Sequence[Run]) -> bool:
+        """Whether the encoder answers alone until a forecast is asked for, as many runs need.
+
+        One that was tuned on some recordings is narrow there, and unproven elsewhere.
+        """
+        if self.refine or self.encoder is None or self.encoder.tuned:
+            return False
+        return len(runs) > 1 and not pooled_components(runs[0].scene, self.pool).any()
+
+    def _check_room(self, runs: Sequence[Run], with_states: bool) -> None:
+        knots = sum(len(run.knots) for run in runs) if with_states else 0
+        numbers = (
+            knots * runs[0].seen[0].size + len(runs) * len(Prior(runs[0].scene))
+        ) * self.draws
+        check_room(numbers, "Ask for fewer draws, or take fewer episodes at a time.")
+
+    def _tasks(
+        self, runs: Sequence[Run], pooled: Array, seeds: Sequence[np.random.SeedSequence]
+    ) -> list[_Task]:
+        encoded = [] if self.encoder is None else self.encoder.read(runs)
+        if pooled.any():
+            return [_Task(runs, pooled, encoded, seeds[0])]
+        return [_Task([runs[i]], pooled, encoded[i : i + 1], seed) for i, seed in enumerate(seeds)]
 
     def _refined(self, tasks: Sequence[_Task], executor: Any, quiet: bool) -> Iterator[Abducted]:
         alone = len(tasks) == 1 and executor is None
@@ -130,16 +160,16 @@ class Abduction:
                 return together
             seeds = np.random.SeedSequence(task.seed.generate_state(4)).spawn(len(task.runs))
             apart = {
-                run: self._refine(_Task([run], task.pooled, None, "", seed), tick, sampled=False)
+                run: self._refine(task.among([run], seed), tick, sampled=False)
                 for run, seed in zip(task.runs, seeds, strict=True)
             }
             good = [run for run, own in apart.items() if own.diagnostics.ok]
             if not len(task.runs) / 2 < len(good) < len(task.runs):
                 return together
-            found = [self._refine(task._replace(runs=good, proposal=None, novelty=""), tick)]
+            found = [self._refine(task.among(good, task.seed), tick)]
             for run, seed in zip(task.runs, seeds, strict=True):
                 if run not in good:
-                    found.append(self._refine(_Task([run], task.pooled, None, "", seed), tick))
+                    found.append(self._refine(task.among([run], seed), tick))
                     left_out = f"{run.label}It does not fit, so it is left out of the pool."
                     found.append(Abducted([], Diagnostics((left_out,), flagged=(run.episode,))))
         order = [run.episode for run in task.runs]
@@ -149,30 +179,29 @@ class Abduction:
 
     def _refine(self, task: _Task, tick: Callable[[], object], sampled: bool = True) -> Abducted:
         run, scales = task.runs[0], Scales(task.runs, self.noise, self.model_error)
-        guess = None if task.novelty else task.proposal and task.proposal.widened(_CAUTION)
-        rng = np.random.default_rng(task.seed)
+        rng, rough = np.random.default_rng(task.seed), not self.refine
         model, count = model_of(task.runs, scales, task.pooled), self.draws * sampled
         if isinstance(model, ShootingModel):
-            draws, diagnostics = refined_solids(model, count, rng, tick)
+            draws, diagnostics = refined_solids(model, count, rng, tick, rough)
         else:
-            draws, diagnostics = refined(model, count, guess, rng, tick)
+            draws, diagnostics = refined(model, count, task.encoded, rng, tick, rough)
         more = [_with_mixing(diagnostics, draws)]
-        if task.novelty:
-            note = f"{run.label}{task.novelty} This answer does not rely on the encoder."
-            more.append(Diagnostics((), (note,)))
+        for own, (_, _, novelty) in zip(task.runs, task.encoded, strict=False):
+            if novelty and rough and len(task.runs) == 1:
+                more.append(Diagnostics((own.label + novelty,)))
+            elif novelty:
+                note = f"{own.label}{novelty} This answer does not rely on the encoder."
+                more.append(Diagnostics((), (note,)))
         if draws:
             more.append(ignorance(run, Prior(run.scene).scores_of(draws[0].unknowns)))
         return Abducted(draws, blamed(combined(more), [run.episode for run in task.runs]))
 
     def _encoded(self, tasks: Sequence[_Task]) -> Iterator[Abducted]:
         prior = Prior(tasks[0].runs[0].scene)
-        for (run,), _, proposal, novelty, seed in tasks:
-            assert proposal is not None
-            unknowns = prior.at(
-                Levelled(prior, proposal).sample(self.draws, np.random.default_rng(seed))
-            )
+        for (run,), _, (mixture,), seed in tasks:
+            unknowns = prior.at(mixture.sample(prior, self.draws, np.random.default_rng(seed)))
             encoded = Encoded(run, unknowns, self.noise, self.model_error, seed.spawn(1)[0])
-            problems = (run.label + novelty,) if novelty else ()
+            problems = (run.label + mixture.novelty,) if mixture.novelty else ()
             yield Abducted([encoded], blamed(Diagnostics(problems), [run.episode]))
 
 

@@ -1,39 +1,53 @@
 """From a model to draws for each of its runs, with what there is to say about them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import ceil
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._formats import moment
 from scmdyn.abduction.evidence import Mode
+from scmdyn.abduction.importance import reweighted
 from scmdyn.abduction.proposal import Proposal
-from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, sample
+from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, first_draws, sample
 from scmdyn.abduction.smoother import is_large
+from scmdyn.encoders.mixture import Mixture
 from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.sinking import sunk
 from scmdyn.inference.adaptation import Tick, explained
+from scmdyn.inference.brief_search import searched, with_other_modes
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.misfit import spells
 from scmdyn.inference.unpacking import unpacked
 from scmdyn.model.draws import Draws
-from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.run import Run
 from scmdyn.model.state_space import StateSpaceModel
 
 _FEWEST_SWEEPS = 12  # which is all that a misfit gets, as no sampling would cure it
 _FULL_BUDGET = 2000  # numbers in the states of all frames, up to which a run gets all sweeps
 _MOST_REPAIRED = 0.2  # of the stretches of units
+_DRAWS_A_BATCH = 1000  # rough draws that are picked from one batch of the proposal
 _AGREES = 2.0  # sd
 _RIVAL = 0.02  # the share of the draws for which a second explanation is worth a note
 
 
 def refined(
-    model: StateSpaceModel, count: int, guess: Gaussian | None, rng: np.random.Generator, tick: Tick
+    model: StateSpaceModel,
+    count: int,
+    encoded: Sequence[Mixture],
+    rng: np.random.Generator,
+    tick: Tick,
+    rough: bool = False,
 ) -> tuple[list[Draws], Diagnostics]:
-    """With a `count` of no draws it only looks for misfits."""
+    """With a `count` of no draws it only looks for misfits.
+
+    `encoded` is what an encoder says of each run, if there is one. `rough` draws are weighed once.
+    """
+    trusted = not all(each.novelty for each in encoded)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
-        explanation = explained(model, guess, rng, tick)
+        best, *others = searched(model, encoded, rng, tick)
+        explanation = explained(model, best, rng, tick, rough)
         if explanation is None:
             problem = (
                 f"{model.runs[0].label}The motion could not be integrated near these data. Check "
@@ -43,9 +57,14 @@ def refined(
         modes, problems, notes = explanation
         if not count:
             return [], Diagnostics(tuple(problems))
+        modes = with_other_modes(modes, others) if others else modes
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
         large, sweeps = _too_costly(adapted), _FEWEST_SWEEPS if problems else _budget(adapted)
-        found = None if large else sample(proposal, count, rng, tick, sweeps)
+        found = None
+        if not large:
+            proposed = first_draws(proposal, rng, ceil(count / _DRAWS_A_BATCH) if rough else 1)
+            found = reweighted(proposed, count, rng, rough) if trusted or rough else None
+            found = found or sample(proposal, proposed, count, rng, tick, sweeps)
         unmixed = [] if found is None else list(_unmixed(adapted, found))
         corrected = found is not None and not unmixed
         if found is not None and corrected:

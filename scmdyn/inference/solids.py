@@ -37,12 +37,16 @@ class _Replay(NamedTuple):
 
 
 def refined_solids(
-    model: ShootingModel, count: int, rng: np.random.Generator, tick: Callable[[], object]
+    model: ShootingModel,
+    count: int,
+    rng: np.random.Generator,
+    tick: Callable[[], object],
+    rough: bool = False,
 ) -> tuple[list[Draws], Diagnostics]:
-    """With a `count` of no draws it only looks for misfits."""
-    target, draws = Target(model), []
+    """With a `count` of no draws it only looks for misfits. `rough` draws get few sweeps."""
+    target, draws, (each, sweeps) = Target(model), [], _budget(model, count)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and count as wide jumps
-        found = sample(target, count or _FEWEST_EACH, *_budget(model, count), rng, tick)
+        found = sample(target, count or _FEWEST_EACH, each, _SWEEPS if rough else sweeps, rng, tick)
         particles, which = np.unique(found.scores, axis=0, return_inverse=True)
         replays = [_replayed(target, run, particles) for run in range(len(model.runs))]
         each_run = np.stack([target.on_grid(run, own.steps) for run, own in enumerate(replays)])

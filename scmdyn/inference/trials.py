@@ -9,7 +9,6 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.counterfactual.prediction import Counterfactual
-from scmdyn.encoders.encoded import Encoded
 from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.sinking import sinking_times
@@ -55,7 +54,7 @@ def ranked(trial: Trial) -> Ranks | str:
         target = Counterfactual(truth, calls, true).predict(time, False, rng).states[0]
         run = replace(like, seen=np.where(measured, seen, np.nan), present=like.modelled & ~sunk)
         (found,), diagnostics = abduction([run], inferred, quiet=True)
-        draws = found.draws if isinstance(found, Encoded) else found
+        (draws,) = abduction.completed([found])
         forecast = Counterfactual(draws, calls, asked).predict(time, False, rng).states
     except InputError as error:
         return str(error)

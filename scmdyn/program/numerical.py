@@ -17,7 +17,8 @@ def numerically(function: Callable[[Array], Array], inputs: Tensor, sizes: Array
 
     `sizes` are the entries' typical sizes. Those of size zero get no gradient.
     """
-    flat = _Numerical.apply(inputs.reshape(-1, inputs.shape[-1]).double(), function, sizes)
+    rows = inputs.reshape(inputs.shape[:-1].numel(), inputs.shape[-1])
+    flat = _Numerical.apply(rows.double(), function, sizes)
     return flat.reshape((*inputs.shape[:-1], *flat.shape[1:]))
 
 

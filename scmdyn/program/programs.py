@@ -4,7 +4,7 @@ Pyro's samplers call a model thousands of times with the same data.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,17 +14,17 @@ import xarray as xr
 from scmdyn._errors import InputError
 from scmdyn._plain import plain
 from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.tuning import Tuning
 from scmdyn.graph.prior import pooled_components
 from scmdyn.graph.records import along_runs
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.episodes import Abduction
 from scmdyn.inference.lengths import declared_lengths, loosened
 from scmdyn.model.draws import Draws
-from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.reading import runs_of
 from scmdyn.model.scales import Scales
-from scmdyn.model.shooting import model_of
-from scmdyn.program.encoder_guide import encoder_guide
+from scmdyn.model.shooting import ShootingModel, model_of
+from scmdyn.program.encoder_guide import SolidGuide, StructuredGuide
 from scmdyn.program.program import Program
 from scmdyn.program.shooting import program_of
 from scmdyn.program.smoother_guide import SmootherGuide, check_smooth
@@ -41,6 +41,7 @@ class Declared:
     noise: Any
     model_error: Any
     pool: bool | Iterable[str]
+    _guides: dict[str, SolidGuide | StructuredGuide] = field(default_factory=dict)  # by reader
 
     def is_for(self, data: xr.Dataset, *settings: Any) -> bool:
         own = self.noise, self.model_error, self.pool
@@ -57,16 +58,28 @@ class Declared:
 
     @cached_property
     def smoother(self) -> SmootherGuide:
+        return self._smoother(None)
+
+    def encoded(self, tuning: Tuning) -> None:
+        solid = isinstance(self.program.model, ShootingModel)
+        if self.program.plated and solid:
+            raise InputError(
+                "The encoder guides one run of solids. Pick one with .isel(episode=0)."
+            )
+        if (reader := tuning.reader) not in self._guides:
+            self._guides[reader] = (
+                SolidGuide(self.program, reader)
+                if solid
+                else StructuredGuide(self._smoother(tuning.encoder), reader)
+            )
+        self._guides[reader](tuning)
+
+    def _smoother(self, encoder: Encoder | None) -> SmootherGuide:
         check_smooth(self.program.model)
-        abduction = Abduction(None, _DRAWS, True, plain(self.noise), self.model_error, self.pool)
+        settings = plain(self.noise), self.model_error, self.pool
+        abduction = Abduction(encoder, _DRAWS, encoder is None, *settings)
         found, _ = abduction(self.program.model.runs, np.random.SeedSequence(0), quiet=True)
         return SmootherGuide(self.program, [each for each in found if isinstance(each, Draws)])
-
-    def encoded(self, encoder: Encoder) -> None:
-        if self.program.plated:
-            raise InputError("The encoder guides one run. Pick one with .isel(episode=0).")
-        (mean,), (cholesky,) = encoder.posterior(self.program.model.runs)
-        encoder_guide(self.program, Gaussian(mean, cholesky).given(self.scene.belief))
 
 
 def adapted(runs: Sequence[Draws], pool: bool | Iterable[str], plated: bool) -> Program:

@@ -51,13 +51,15 @@ class SmootherGuide:
         with np.errstate(all="ignore"):
             estimates = [_estimate(model, index, draws) for index, draws in enumerate(abducted)]
             mode = tuned(model, smoothed(whole(model, estimates, sds), steps=30))
-            self._proposal = Proposal([mode], np.random.default_rng(0))
+            self.proposal = Proposal([mode], np.random.default_rng(0))
 
-    def __call__(self) -> None:
-        program, proposal, model = self._program, self._proposal, self._program.model
+    def __call__(self, moved: Callable[[Tensor], Tensor] | None = None) -> None:
+        """`moved` may change the normals that drive the policy, and then adds to the density."""
+        program, proposal, model = self._program, self.proposal, self._program.model
         atom = _auxiliary("_atom", dist.Categorical(torch.from_numpy(proposal.chances)))
         zeros = torch.zeros(proposal.width, dtype=torch.float64)
         normals = _auxiliary("_normals", dist.Normal(zeros, 1.0).to_event(1))
+        normals = normals if moved is None else moved(normals)
         # Other plates leave the episodes' dimension empty.
         batch = atom.shape[:-1] if program.plated else atom.shape
         atoms = atom.reshape(-1).numpy()
@@ -97,7 +99,7 @@ class SmootherGuide:
 
     def _controls(self, atoms: Array, normals: Array) -> tuple[Array, Array]:
         """All controls side by side, and their log density, with the scales' over their prior's."""
-        proposal = self._proposal
+        proposal = self.proposal
         controls, density = np.empty(normals.shape), -proposal.log_ratio[atoms]
         with np.errstate(all="ignore"):
             for rows, paths, _ in proposal.rollouts(atoms, normals):
