@@ -49,6 +49,7 @@ nav:
       - how-to/own-forces.md
       - how-to/unknown-edges.md
       - how-to/equations.md
+      - how-to/computed-parameters.md
       - how-to/data.md
       - how-to/tracking.md
       - how-to/markers.md

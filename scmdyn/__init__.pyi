@@ -6,6 +6,7 @@ from .forecast import Forecast
 from .graph.causal_priors import CausalPrior
 from .graph.changes import scale, shift
 from .graph.choices import OneOf
+from .graph.computed import Computed
 from .graph.driven import Driven
 from .graph.maybe import Maybe
 from .graph.neural import NeuralContact, NeuralForce
@@ -45,6 +46,7 @@ __all__ = [
     "CausalPrior",
     "Change",
     "CoPhyNet",
+    "Computed",
     "Contact",
     "Cylinder",
     "Derenderer",

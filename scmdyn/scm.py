@@ -30,7 +30,8 @@ from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import carried_over
-from scmdyn.graph.limits import check_bodies_only
+from scmdyn.graph.limits import check_bodies_only, check_steady_parents
+from scmdyn.graph.prior import check_formulas
 from scmdyn.graph.records import as_dataset
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import checked_copy, declared_axes
@@ -73,6 +74,7 @@ class SCM:
         scene = flatten(graph, declared_axes(graph) or 2, timing)
         if scene.rigid:
             check_served(scene)
+        check_formulas(scene)
         self._start(scene)
 
     def _start(self, scene: Scene) -> None:
@@ -401,6 +403,7 @@ class SCM:
                 "scm.fit(factual, counterfactual, ...)."
             )
         scene = self._scene_of(data := as_dataset(data))
+        check_steady_parents(scene)
         runs = runs_of(scene, data)
         kept, count = self._memories["fit"].resized(memory, scene), checked_rehearsals(rehearsals)
         if counterfactual is not None and kept.size:

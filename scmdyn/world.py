@@ -90,7 +90,7 @@ class World:
         `x_drift`. After `do`, it shows the new values.
         Of separate episodes with `refine=False`, it has the encoder's parameters only, until `do`.
         """
-        if isinstance(self._found[0], Encoded) and not self._calls:
+        if isinstance(self._found[0], Encoded) and not (self._calls or self._scene.formulas):
             unknowns = [each.unknowns for each in self._found]
             return labelled_unknowns(self._runs, unknowns, self._episodes)
         settings = [each.opening for each in self._counterfactuals]
@@ -345,9 +345,9 @@ class World:
     def _check_forces(self) -> None:
         if where := changed_force(self._scene, self._probes):
             raise InputError(
-                f"The rate or Force on {where} gives other values than when this world was "
-                "abducted. It reads something that could not be copied, such as an attribute of a "
-                "class or of a Python module. Change that back, or abduct again."
+                f"The rate, Force or Computed on {where} gives other values than when this world "
+                "was abducted. It reads something that could not be copied, such as an attribute "
+                "of a class or of a Python module. Change that back, or abduct again."
             )
 
     def _times(self, time: ArrayLike | None) -> Array:

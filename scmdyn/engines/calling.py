@@ -1,15 +1,15 @@
 """How a user's force or rate is called in torch, and what is said when it fails."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from scmdyn._errors import InputError
 from scmdyn._plain import number_in
+from scmdyn.graph.casting import Casting
 from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.parts import Force
 from scmdyn.graph.scene import Placement
@@ -85,32 +85,3 @@ def returned_nan(
         "Look for 0/0, as in the direction of a zero velocity, or for a root or logarithm of a "
         "negative number."
     )
-
-
-class Casting(TorchFunctionMode):
-    """Runs a network in the engine's precision by casting its weights as they are read.
-
-    Unlike swapping a module's weights, this changes nothing that the user owns, and it reaches
-    a network that a plain function closes over.
-    """
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._dtype = dtype
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        try:
-            return self._call(func, args, kwargs or {}, nn.Parameter)
-        except RuntimeError:
-            # Other tensors are cast only when they must be, as a write to a copy would be lost.
-            return self._call(func, args, kwargs or {}, Tensor)
-
-    def _call(self, func: Callable[..., Any], args: Any, kwargs: Any, kind: type[Tensor]) -> Any:
-        def cast(x: Any) -> Any:
-            if type(x) in (list, tuple):
-                return type(x)(map(cast, x))
-            return x.to(self._dtype) if isinstance(x, kind) and x.is_floating_point() else x
-
-        return func(*map(cast, args), **{name: cast(x) for name, x in kwargs.items()})

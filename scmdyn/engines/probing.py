@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from scmdyn._arrays import Array
-from scmdyn.engines.calling import Casting, State, called_rate
+from scmdyn.engines.calling import State, called_rate
 from scmdyn.graph.binding import arguments_of
+from scmdyn.graph.casting import Casting
 from scmdyn.graph.detaching import with_function
 from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.parts import Force, function_of
@@ -25,7 +26,8 @@ class Probe(NamedTuple):
     """The `force[row, axis]` of a scene's `number`-th function, and the arguments that gave it.
 
     `state` has `time`, `position`, `velocity` and `mass`, each over `[end, row, component]`. The
-    ends of a rate are the bodies that it reads, and its force is the rate.
+    ends of a rate are the bodies that it reads, and its force is the rate. That of a `Computed` is
+    its value.
     """
 
     number: int
@@ -55,13 +57,27 @@ def probes_of(scene: Scene, time: Array | None = None, seen: Array | None = None
         force = _force(scene, placement, state, parameters)
         if force is not None and _agree(force, _force(scene, placement, state, parameters)):
             found.append(Probe(number, state, parameters, force))
+    formulas = {id(f.function): (number, f) for number, f in enumerate(scene.formulas, len(placed))}
+    for number, formula in formulas.values():
+        values = Prior(scene).sample(_ROWS, rng)
+        parents = {name: values[:, parent.columns] for name, parent in formula.parents.items()}
+        found.append(Probe(number, {}, parents, formula.at(values)))
     return found
 
 
 def changed_force(scene: Scene, probes: Sequence[Probe]) -> str | None:
     """Where the first function is that now gives other values, such as "node 0"."""
+    placed = with_function(scene)
     for number, state, parameters, force in probes:
-        placement = with_function(scene)[number]
+        if number >= len(placed):
+            formula = scene.formulas[number - len(placed)]
+            values = np.zeros((len(force), len(scene.known)))
+            for name, parent in formula.parents.items():
+                values[:, parent.columns] = parameters[name]
+            if not _agree(force, formula.at(values)):
+                return formula.site
+            continue
+        placement = placed[number]
         if not _agree(force, _force(scene, placement, state, parameters)):
             ends: tuple[Hashable, ...] = tuple(scene.nodes[end] for end in placement.ends)
             return f"node {ends[0]!r}" if len(ends) == 1 else f"edge {ends!r}"

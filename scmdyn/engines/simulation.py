@@ -56,7 +56,7 @@ def simulate(
                 f"The graph has values for the episodes {labels}. Simulate just those."
             )
         values[:, column] = [known[label] for label in labels]
-    values = given.new_values(scene, values, drawing, set())
+    values = given.new_values(scene, Prior(scene).computed(values), drawing, set())
     scene = given.masked(scene)
     _check_inputs(scene, time)
     scene = _as_recorded(scene, time)

@@ -18,6 +18,7 @@ def causal_graph(scene: Scene, values: Array | None = None) -> nx.DiGraph:
     edge with its mask and its parameters. Its `owner` is the body, edge or name that it belongs
     to, and `unknown` says whether it holds an unknown. An edge with a `Maybe`, and each arrow from
     it, has the `probability` of that part: under the prior, or in the draws `values[draw, column]`.
+    A `Computed` and each of its parents is a "U" of its own.
     """
     graph, bodies = nx.DiGraph(), len(scene.bodies)
     holders: dict[int, str] = {}
@@ -30,7 +31,7 @@ def causal_graph(scene: Scene, values: Array | None = None) -> nx.DiGraph:
 
     def holds(name: str, kind: str, owner: object, columns: list[int]) -> None:
         before = name in graph and graph.nodes[name]["unknown"]
-        unknown = before or bool(np.isnan(scene.known[columns]).any())
+        unknown = before or bool(scene.uncertain[columns].any())
         graph.add_node(name, kind=kind, owner=owner, unknown=unknown)
         holders.update(dict.fromkeys(columns, name))
 
@@ -68,13 +69,24 @@ def causal_graph(scene: Scene, values: Array | None = None) -> nx.DiGraph:
             every = np.concatenate(list(scene.parameters[name].columns.values()))
             holds(f"U({name})", "U", name, every.tolist())
             reaches(f"U({name})", rows)
+    parents = {parent.site for formula in scene.formulas for parent in formula.parents.values()}
     for name, parameter in scene.parameters.items():
         is_global = parameter.dimension is None and f"U({name})" not in graph
+        is_global &= name not in parents
         if is_global and np.any(scene.known[parameter.columns[None]] != 0):
             holds(f"U({name})", "U", name, parameter.columns[None].tolist())
             reaches(
                 f"U({name})", tuple(range(len(scene.tangible) if name == "gravity" else bodies))
             )
+    for formula in reversed(scene.formulas):
+        if (user := holders.get(formula.column)) is None:  # its part is masked
+            continue
+        if (name := f"U({formula.site})") != user:
+            holds(name, "U", formula.site, [formula.column])
+            graph.add_edge(name, user)
+        for site, read, _ in formula.parents.values():
+            holds(f"U({site})", "U", site, read.tolist())
+            graph.add_edge(f"U({site})", name)
     for edge, probability in edge_probabilities(scene, values).items():
         name = f"E[{scene.edge_labels[edge]}]"
         graph.nodes[name]["probability"] = probability

@@ -1,6 +1,6 @@
 """Cuts a scene loose from the user's objects, so that later changes to those do not reach it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +13,25 @@ from scmdyn.graph.scene import Placement, Scene
 def detached(scene: Scene) -> Scene:
     """The scene with copies of its parts, of their distributions and of their functions."""
     captures: Memo = {}  # a module that two functions share stays one
-    functions = [function_of(placement.part) for placement in with_function(scene)]
-    memo = {id(function): captured(function, captures) for function in functions}
+    memo = {id(function): captured(function, captures) for function in functions_of(scene)}
     scene = _with_parts(scene, lambda part: copied(part, memo))
     if "gravity" in scene.graph.graph:
         scene.graph.graph["gravity"] = copied(scene.graph.graph["gravity"], memo)
     unknowns = (replace(u, distribution=copied(u.distribution, memo)) for u in scene.unknowns)
+    scene = computed_by(scene, [memo[id(formula.function)] for formula in scene.formulas])
     return replace(scene, unknowns=tuple(unknowns), traces={})
+
+
+def computed_by(scene: Scene, functions: Iterable[Callable[..., Any]]) -> Scene:
+    """The scene in which each formula has one of these functions."""
+    pairs = zip(scene.formulas, functions, strict=True)
+    return replace(scene, formulas=tuple(replace(each, function=new) for each, new in pairs))
+
+
+def functions_of(scene: Scene) -> list[Any]:
+    """That of each placement `with_function`, and then that of each formula."""
+    of_parts = [function_of(placement.part) for placement in with_function(scene)]
+    return of_parts + [formula.function for formula in scene.formulas]
 
 
 def with_functions(scene: Scene, functions: Mapping[Part, Callable[..., Any]]) -> Scene:

@@ -16,6 +16,7 @@ from scmdyn._errors import InputError
 from scmdyn._plain import components, index_among, number_in
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.binding import arguments_of
+from scmdyn.graph.computed import Computed, Formula, Parent
 from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
 from scmdyn.graph.maybe import unwrapped
@@ -93,6 +94,7 @@ def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:
         start=start,
         mend_frames=checked_flag("mend_frames", graph.graph.get("mend_frames", False)),
         speed=checked_number(graph.graph.get("speed", 1.0), NOT_NEGATIVE, "The graph's speed"),
+        formulas=tuple(columns.formulas),
         by_episode=columns.by_episode,
         routes={node: route for node, route in routes.items() if route is not None},
         inputs={n: p for n in names for p in parts_of(graph.nodes[n]) if isinstance(p, Input)},
@@ -165,6 +167,7 @@ class _Columns:
         self.by_episode: dict[int, dict[Hashable, float]] = {}
         self.parameters: dict[str, Parameter] = {}
         self.unknowns: dict[str, Unknown] = {}
+        self.formulas: list[Formula] = []
         self._tables: dict[tuple[int, Domain], Array] = {}
         self._of_variables: dict[str, Any] = {}  # each parameter as it was first declared
 
@@ -196,7 +199,7 @@ class _Columns:
         name, value = declared.name, declared.value
         if name not in self._of_variables:
             self._of_variables[name] = value
-            return self.add(declared, None, None, "", where)
+            return self.add(declared, None, None, "", where, own_names=True)
         first = self._of_variables[name]
         if value is not first and (
             number_in(value) is None or number_in(value) != number_in(first)
@@ -208,8 +211,15 @@ class _Columns:
         return self.parameters[name].columns[None]
 
     def add(
-        self, declared: Declared, dimension: str | None, owner: Any, label: str, where: str
+        self,
+        declared: Declared,
+        dimension: str | None,
+        owner: Any,
+        label: str,
+        where: str,
+        own_names: bool = False,
     ) -> Array:
+        """With `own_names`, the parents of a `Computed` go by those, and not by its name too."""
         name, value, domain, size, _ = declared
         what = f"The {name} of {where}"
         parameter = self.parameters.setdefault(name, Parameter(name, dimension, domain, size, {}))
@@ -223,20 +233,38 @@ class _Columns:
         if size_of(value) != count:
             wanted = "a single value" if count is None else f"{count} components"
             raise InputError(f"{what} needs {wanted}, not {value!r}.")
-        first = len(self.known)
-        if count is None or isinstance(value, Distribution | Shared):
-            self._fill(value, domain, name + label, what)
-        else:
+        first, entries = len(self.known), {name + label: (name, value)}
+        if count is not None and not isinstance(value, Distribution | Shared):
+            entries = {}
             for component, entry in enumerate(value):
                 if size_of(entry) is not None:
                     raise InputError(f"{what} needs a single value for each component.")
-                self._fill(entry, domain, f"{name}{label}[{component}]", what)
+                suffix = AXIS_NAMES[component] if size == AXES else component
+                entries[f"{name}{label}[{component}]"] = f"{name}_{suffix}", entry
+        for site, (_, entry) in entries.items():
+            self._fill(entry, domain, site, what)
         if name == "wall_normal" and not np.any(self.known[first:]):
             raise InputError(f"{what} is zero. Point it to the side that the balls are on.")
         parameter.columns[owner] = np.arange(first, len(self.known))
+        for column, (site, (stem, entry)) in enumerate(entries.items(), first):
+            if isinstance(entry, Computed):
+                parents = {}
+                for key, given in entry.values.items():
+                    own = Declared(
+                        key if own_names else f"{stem}_{key}", given, REAL, size_of(given)
+                    )
+                    if own_names:
+                        columns = self._by_its_own_name(own, where)
+                    else:
+                        columns = self.add(own, dimension, owner, label, where)
+                    parents[key] = Parent(own.name + label, columns, own.size is not None)
+                self.formulas.append(Formula(site, what, entry.function, parents, column, domain))
         return parameter.columns[owner]
 
     def _fill(self, value: Any, domain: Domain, site: str, what: str) -> None:
+        if isinstance(value, Computed):
+            self.known.append(np.nan)
+            return
         if over_episodes(value):
             each = {k: checked_number(v, domain, what) for k, v in value.to_series().items()}
             self.by_episode[len(self.known)], value = each, next(iter(each.values()), None)

@@ -75,7 +75,9 @@ class Intervention:
     def new_values(
         self, scene: Scene, values: Array, drawing: Drawing, detached: set[int]
     ) -> Array:
-        """`detached` holds the columns that no longer follow their `Shared`, and is added to."""
+        """`detached` holds the columns that no longer follow their `Shared` or their parents. It
+        is added to.
+        """
         values = values.copy()
         for edit in self.values:
             if edit.name == "shared":
@@ -89,6 +91,7 @@ class Intervention:
                 detached.update(edit.columns.tolist())
                 if edit.name == "wall_normal" and not values[:, edit.columns].any(axis=1).all():
                     raise InputError(f"{edit.what} is zero. Point it towards the balls.")
+            _recompute(scene, values, edit, detached)
         _check_masses(self.masked(scene), values)
         return values
 
@@ -117,6 +120,17 @@ class Intervention:
             for column in edit.columns.flat
         }
         return 0 < len(absolute.intersection(masses)) < len(masses)
+
+
+def _recompute(scene: Scene, values: Array, edit: Edit, detached: set[int]) -> None:
+    """Passes an edit on to what is computed from its columns, in place."""
+    changed = set(edit.columns.flat)
+    for formula in scene.formulas:
+        if formula.column not in detached and not changed.isdisjoint(formula.read):
+            values[:, formula.column] = formula.checked(
+                values, "after this change", "Give another."
+            )
+            changed.add(formula.column)
 
 
 def _oriented(edit: Edit, old: Array, drawing: Drawing) -> Array:

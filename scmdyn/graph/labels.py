@@ -130,6 +130,8 @@ def unknowns_only(scene: Scene, data: xr.Dataset) -> xr.Dataset:
     for unknown in scene.unknowns:
         columns = [c[0] for c in unknown.columns]
         own[columns] = not unknown.shared or unknown.site in scene.parameters
+    computed = [formula.column for formula in scene.formulas]
+    own[computed] = scene.uncertain[computed]
     marks, kept = labelled_values(scene, own, ()), {}
     for name, mark in marks.data_vars.items():
         variable = data[name].drop_vars(["edge_a", "edge_b"], errors="ignore")

@@ -9,6 +9,7 @@ import torch
 from torch.distributions import Distribution
 
 from scmdyn._errors import InputError
+from scmdyn.graph.detaching import computed_by
 from scmdyn.graph.domains import REAL
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.neural import DEVIATION_NAME, MODES, Training
@@ -62,6 +63,7 @@ def carried_over(old: Scene, new: Scene) -> Scene:
     learned = {unknown.site: unknown for unknown in old.unknowns}
     unknowns = tuple(replace(learned[u.site], columns=u.columns) for u in new.unknowns)
     new = replace(new, unknowns=unknowns, errors=old.errors)
+    new = computed_by(new, [formula.function for formula in old.formulas])
     new = new if old.weights is None else with_weights(new, old.weights)
     return with_belief_of(old, new if old.training is None else with_training(new, old.training))
 

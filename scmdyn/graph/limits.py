@@ -49,6 +49,14 @@ def check_bodies_only(scene: Scene, what: str) -> None:
         )
 
 
+def check_steady_parents(scene: Scene) -> None:
+    for formula in (f for f in scene.formulas if not scene.by_episode.keys().isdisjoint(f.read)):
+        raise InputError(
+            f"{formula.what} is computed from a value that is given for each episode, which fit "
+            "cannot take. Fit each episode's own graph, or use scm.abduct(runs, pool=True)."
+        )
+
+
 def _check_ground(scene: Scene, ground: Placement) -> None:
     body, holds = ground.ends[0], _holds(scene, ground)
     if scene.axes == 3:

@@ -37,6 +37,9 @@ def check_names(scene: Scene) -> None:
     for variable in scene.variables.values():
         for name in (reserved | _KEYWORDS).intersection(variable.parameters or ()):
             raise InputError(f"The name {name!r} is taken. Give the parameter another name.")
+    for parent in (own for formula in scene.formulas for own in formula.parents.values()):
+        if parent.site in reserved | _KEYWORDS:
+            raise InputError(f"The name {parent.site!r} is taken. Give that parent another.")
     for unknown in scene.unknowns:
         name = unknown.site
         if unknown.shared and (name in reserved or name in scene.parameters):

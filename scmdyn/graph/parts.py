@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn.graph.computed import Computed
 from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
 from scmdyn.graph.routes import Route
 
@@ -33,7 +34,7 @@ class Shared:
             )
 
 
-Value = float | Distribution | Shared
+Value = float | Distribution | Shared | Computed
 Vector = Sequence[Value] | Distribution | Shared
 
 AXES = -1  # the size of a parameter that has one component for each axis

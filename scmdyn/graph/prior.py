@@ -1,6 +1,7 @@
 """The prior as a map from independent standard normal scores to parameter values."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +10,14 @@ from scipy.special import ndtr, ndtri
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import listed
+from scmdyn.graph.categories import Category, interpolated
 from scmdyn.graph.choices import MOST_VALUES
 from scmdyn.graph.neural import DEVIATION_NAME
-from scmdyn.graph.quantiles import SCORES
+from scmdyn.graph.quantiles import NEGLIGIBLE, SCORES
 from scmdyn.graph.scene import Scene
 
 _SPACING = SCORES[1] - SCORES[0]
+_TRIED, _WIDENED = 1000, 1.5  # draws that a formula is checked on, and the sd of their scores
 
 
 class Quantiles:
@@ -73,9 +76,9 @@ class Prior(Quantiles):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__([row for unknown in scene.unknowns for row in unknown.table])
-        self._known, self.belief = scene.known, scene.belief
+        self._known, self.belief, self.formulas = scene.known, scene.belief, scene.formulas
         filled = [columns for unknown in scene.unknowns for columns in unknown.columns]
-        #: For each column of `values`, the component that fills it, or -1 if it is known.
+        #: For each column of `values`, the component that fills it. It is -1 if there is none.
         self.source = np.full(len(scene.known), -1)
         for component, columns in enumerate(filled):
             self.source[columns] = component
@@ -114,7 +117,34 @@ class Prior(Quantiles):
         values = np.empty((*unknowns.shape[:-1], len(self._known)))
         values[...] = self._known
         values[..., self._filled] = unknowns[..., self.source[self._filled]]
+        return self.computed(values)
+
+    def computed(self, values: Array) -> Array:
+        """`values`, in which each formula's column is brought up to date in place."""
+        for formula in self.formulas:
+            read = zip(formula.read.tolist(), self.source[formula.read].tolist(), strict=True)
+            categories = [(c, self.categories[own]) for c, own in read if own in self.categories]
+            found = interpolated(formula, values, categories)
+            values[..., formula.column] = np.clip(found, *formula.bounds)
         return values
+
+    @cached_property
+    def categories(self) -> dict[int, Category]:
+        """The discrete components that only formulas read. The first of those lays each out."""
+        read = np.zeros(len(self.source), bool)
+        read[[column for formula in self.formulas for column in formula.read]] = True
+        direct, found = self.source[~read], dict[int, Category]()
+        typical = np.where(
+            self.source >= 0, np.append(self.at(np.zeros(len(self))), 0)[self.source], self._known
+        )
+        for formula in self.formulas:
+            for component in set(self.source[formula.read].tolist()) & self.chances.keys():
+                levels = self.levels(component)[0]
+                if len(levels) > 1 and component not in direct and component not in found:
+                    rows = np.where(self.source == component, levels[:, None], typical)
+                    found[component] = Category.of(levels, formula.at(rows))
+            typical[formula.column] = formula.at(typical)
+        return found
 
     def values(self, scores: Array) -> Array:
         return self.fill(self.at(scores))
@@ -128,6 +158,24 @@ class Prior(Quantiles):
         return self.values(self.sample_scores(draws, rng))
 
 
+def check_formulas(scene: Scene) -> None:
+    """Tries each on draws from the priors, which are widened so as to reach their tails."""
+    if not scene.formulas:
+        return
+    prior, rng = Prior(scene), np.random.default_rng(0)
+    scores = np.clip(_WIDENED * rng.standard_normal((_TRIED, len(prior))), -NEGLIGIBLE, NEGLIGIBLE)
+    values = Prior(replace(scene, formulas=())).values(scores)
+    for formula in scene.formulas:
+        cure = "Change the function, or narrow their priors."
+        values[:, formula.column] = formula.checked(values, "at some values of its parents", cure)
+        if not np.allclose(formula.at(values[:2]), values[:2, formula.column], rtol=1e-4, atol=0):
+            raise InputError(
+                f"{formula.what} is computed by a function that mixes the draws, or draws random "
+                "numbers. Reduce over the last dimension of a vector alone, and make any "
+                "randomness a parent, as in z=dist.Normal(0, 1)."
+            )
+
+
 def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
     """Which components of the scene's `Prior` all episodes share."""
     prior = Prior(scene)
@@ -137,7 +185,7 @@ def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
         raise InputError(f'pool must be True, False or names such as {{"mass"}}, not {pool!r}.')
     named = {u.site: np.concatenate(u.columns) for u in scene.unknowns if u.shared}
     for name, parameter in scene.parameters.items():
-        columns = np.concatenate(list(parameter.columns.values()))
+        columns = scene.with_ancestors(np.concatenate(list(parameter.columns.values())))
         if name != DEVIATION_NAME and (prior.source[columns] >= 0).any():
             named[name] = columns
     pooled = np.zeros(len(prior), bool)

@@ -13,7 +13,7 @@ from scmdyn.graph.domains import Domain
 
 # Beyond 7 lies 1e-12 of the probability. The spacing keeps interpolation errors near 1e-6.
 SCORES = np.linspace(-7.0, 7.0, 2801)
-_NEGLIGIBLE = 4.75  # the score beyond which one draw in a million falls
+NEGLIGIBLE = 4.75  # the score beyond which one draw in a million falls
 
 
 def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
@@ -34,7 +34,7 @@ def quantiles(distribution: Distribution, domain: Domain, what: str) -> Array:
         table = distribution.icdf(shares).detach().double().reshape(len(SCORES), -1).numpy().T
     except NotImplementedError:
         table = _integrated(distribution)
-    likely = table[:, np.abs(SCORES) <= _NEGLIGIBLE]
+    likely = table[:, np.abs(SCORES) <= NEGLIGIBLE]
     if not domain.holds(likely).all() or (domain.strict and _reaches(distribution, domain.low)):
         raise InputError(
             f"{what} must be {domain.words}, but {distribution} allows other values. "

@@ -13,6 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import index_among, is_flag, plain_key
 from scmdyn.graph.belief import Belief
+from scmdyn.graph.computed import Formula
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training, Weights
 from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
@@ -118,6 +119,8 @@ class Scene:
     known: Array
     removed: frozenset[int] = frozenset()
     cut: frozenset[int] = frozenset()
+    #: Those of the columns that follow from others, parents first. They are NaN in `known`.
+    formulas: tuple[Formula, ...] = ()
     #: The columns whose known value differs between episodes. `known` has the first one's.
     by_episode: Mapping[int, Mapping[Hashable, float]] = field(default_factory=dict)
     training: Training | None = None  # the weights of `networks`, once they are trained
@@ -315,7 +318,28 @@ class Scene:
         """Whether some known value ties masses to their unit: a mass, a stiffness or a force."""
         names = ("mass", "rod_mass", "spring_stiffness", "joint_damping", "rod_damping")
         tied = [p.columns[name][0] for p in self.placements for name in names if name in p.columns]
-        return bool(np.any(self.known[tied] > 0) or self.placed(Force))
+        known = ~self.uncertain[tied] & (self.known[tied] != 0)
+        return bool(known.any() or self.placed(Force))
+
+    @cached_property
+    def uncertain(self) -> Array:
+        """Whether each column is an unknown, or is computed from one."""
+        drawn = np.isnan(self.known)
+        drawn[[formula.column for formula in self.formulas]] = False
+        return self.with_descendants(drawn)
+
+    def with_descendants(self, marked: Array) -> Array:
+        """`marked[..., column]`, and the columns that are computed from those."""
+        marked = marked.copy()
+        for formula in self.formulas:
+            marked[..., formula.column] |= marked[..., formula.read].any(axis=-1)
+        return marked
+
+    def with_ancestors(self, columns: Array) -> Array:
+        """The `columns`, and those that they are computed from."""
+        for formula in reversed(self.formulas):
+            columns = np.append(columns, formula.read) if formula.column in columns else columns
+        return columns
 
     @property
     def variant(self) -> Hashable:

@@ -47,6 +47,7 @@ class Subscenes:
             },
             unknowns=unknowns,
             known=scene.known[used],
+            formulas=tuple(f.moved(column) for f in scene.formulas if column[f.column] >= 0),
             routes={int(node[old]): route for old, route in scene.routes.items()},
             belief=None,
         )

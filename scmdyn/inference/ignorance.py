@@ -39,7 +39,7 @@ def ignorance(run: Run, scores: Array) -> Diagnostics:
     names = [site for site, at in prior.sites.items() if kept[at].all()]
     if not names:
         return Diagnostics()
-    masses = np.isin(prior.column, run.scene.of_bodies("mass"))
+    masses = np.isin(prior.column, run.scene.with_ancestors(run.scene.of_bodies("mass")))
     sentence = f"{run.label}The run says next to nothing about {_listed(names)}, so "
     if kept.all() or (masses.any() and kept[masses].all()):
         richer = "the bodies collide" if run.scene.tangible else "more happens, or more is measured"

@@ -126,6 +126,8 @@ def _idle(scene: Scene, acted: Array) -> Array:
         if not (p.part._touches or isinstance(p.part, Body)):
             weighed[:, [end for end in p.ends if end < bodies]] = True
     idle[:, scene.of_bodies("mass")] = ~weighed
+    for formula in reversed(scene.formulas):  # each parent has that one use
+        idle[:, formula.read] = idle[:, [formula.column]]
     return ~(~idle @ (prior.source[:, None] == np.arange(len(prior))))
 
 

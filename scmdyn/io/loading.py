@@ -27,9 +27,9 @@ def load(
 ) -> Any:
     """Whatever `save` wrote, such as an `SCM` or a `World`. It gives the same draws for a seed.
 
-    A file holds no code. `functions` gives the function of each `Force` by its name, which the
-    error lists if one is missing. A copy of it gets the saved weights, and must then give the
-    forces that the saved one gave. A forecast needs no functions.
+    A file holds no code. `functions` gives that of each `Force`, rate and `Computed` by its name,
+    which the error lists if one is missing. A copy of it gets the saved weights, and must then give
+    the values that the saved one gave. A forecast needs no functions.
 
     >>> world = sd.load("world.scmdyn", functions={"wind": wind})
     """

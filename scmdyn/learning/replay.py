@@ -39,7 +39,7 @@ def rehearsed(
 
     Their pooled unknowns are fixed, because the priors hold what they said about those.
     """
-    own = np.isin(Prior(scene).source, np.flatnonzero(~pooled))
+    own = scene.with_descendants(np.isin(Prior(scene).source, np.flatnonzero(~pooled)))
     runs = [
         (with_known(each.run, scene, np.where(own, np.nan, each.values)), 0.0)
         for each in memory.kept
@@ -124,7 +124,8 @@ def _tried(
     there = run.present[fullest[0]]
     acting = scene.without(bodies=np.flatnonzero(~there).tolist())
     redrawn = own & (rng.random((count, 1)) < 0.5) | np.isnan(each.values)
-    values = np.where(redrawn, Prior(scene).sample(count, rng), each.values)
+    prior = Prior(scene)
+    values = prior.computed(np.where(redrawn, prior.sample(count, rng), each.values))
     start = _path(run)[fullest[(len(fullest) * rng.random(count) ** 2).astype(int)]]
     start += _SHIFT * rng.random((count, 1, 1)) * spread * rng.standard_normal(start.shape)
     start[:, ~scene.spinning, scene.angular_velocity] = 0.0

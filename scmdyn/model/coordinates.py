@@ -29,7 +29,9 @@ class Levels(NamedTuple):
     floor: float = -np.inf  # below which the relaxed value does not go
 
     def nearest(self, coordinate: Array) -> Array:
-        return np.searchsorted((self.coordinates[1:] + self.coordinates[:-1]) / 2, coordinate)
+        order = self.coordinates.argsort()  # those of a category are in no order
+        places = self.coordinates[order]
+        return order[np.searchsorted((places[1:] + places[:-1]) / 2, coordinate)]
 
     def at(self, coordinate: Array) -> Array:
         """The relaxed value. At the coordinate of a level, it is that level exactly."""
@@ -71,6 +73,9 @@ class Coordinates:
         self._straight = Quantiles(straight.T + (SCORES - inner))
         #: The levels of each discrete component.
         self.levels = {component: _levels(*prior.levels(component)) for component in prior.chances}
+        for component, category in prior.categories.items():
+            own = self.levels[component]
+            self.levels[component] = own._replace(coordinates=category.coordinates, floor=-np.inf)
         #: Those that say whether a part exists, each with the components that the part reads.
         self.gates = gates_of(scene, prior)
         for gate in self.gates.keys() & self.levels.keys():
@@ -131,7 +136,9 @@ class Coordinates:
         """Each unknown's value."""
         unknowns = self.prior.at(self.scores(coordinates))
         for component, levels in self.levels.items():
-            unknowns[..., component] = levels.at(coordinates[..., component])
+            category = self.prior.categories.get(component)
+            relaxed = levels.at if category is None else category.relaxed
+            unknowns[..., component] = relaxed(coordinates[..., component])
         for gate, slab in self.slabs.items():
             own = coordinates[..., gate], coordinates[..., slab.strength]
             unknowns[..., gate], unknowns[..., slab.strength] = slab.relaxed(*own)
@@ -139,7 +146,7 @@ class Coordinates:
 
     def values(self, coordinates: Array) -> Array:
         prior = self.prior
-        if self.levels or coordinates.ndim != 2:
+        if self.levels or prior.formulas or coordinates.ndim != 2:
             return prior.fill(self.unknowns(coordinates))
         scores = np.ascontiguousarray(self.scores(coordinates))
         return _values(scores, prior.table, SCORES[0], SCORES[1], prior.source, self._known)

@@ -99,7 +99,7 @@ class InitialState:
             scene.of_bodies("radius")[: len(scene.tangible)],
             *(c for p in scene.fixtures for c in p.roles.values()),
         ]
-        return not (scene.rigid or (Prior(scene).source[np.concatenate(shaping)] >= 0).any())
+        return not (scene.rigid or scene.uncertain[np.concatenate(shaping)].any())
 
     @cached_property
     def _tangents(self) -> tuple[Geometry, Array, Array]:

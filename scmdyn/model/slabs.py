@@ -181,7 +181,8 @@ def gates_of(scene: Scene, prior: Prior) -> dict[int, Array]:
     """Each component that says whether a part is there, with the others that this part reads."""
     found = {}
     for placement in (p for p in scene.placements if EXISTS in p.columns):
-        sources = prior.source[np.concatenate(list(placement.columns.values()))]
+        columns = np.concatenate(list(placement.columns.values()))
+        sources = prior.source[scene.with_ancestors(columns)]
         if (gate := int(prior.source[placement.columns[EXISTS][0]])) >= 0:
             found[gate] = np.setdiff1d(sources, [-1, gate])
     return found

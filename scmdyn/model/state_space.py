@@ -230,7 +230,7 @@ def _owners_of_unknowns(dynamics: Dynamics) -> Array:
     for placement in scene.placements:
         if min(placement.ends) < len(scene.bodies):
             for columns in placement.columns.values():
-                of_columns[columns] = scene.units[min(placement.ends)]
+                of_columns[scene.with_ancestors(columns)] = scene.units[min(placement.ends)]
     lowest, highest = np.full(len(prior) + 1, len(scene.bodies)), np.full(len(prior) + 1, -1)
     np.minimum.at(lowest, prior.source, of_columns)
     np.maximum.at(highest, prior.source, of_columns)

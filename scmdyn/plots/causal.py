@@ -15,6 +15,7 @@ from scmdyn.plots.canvas import canvas
 _COLOURS = {"X(t)": "#c6dbef", "X(t+1)": "#9ecae1", "U": "#fdd0a2", "E": "#c7e9c0"}
 _WORDS = {"X(t)": "state", "U": "parameters", "E": "edge"}
 _FAINTEST = 0.2
+_STEP = 0.8  # between the columns of parameters' causes
 _MOST_WRITTEN = 20  # nodes in a table that has room for its figures
 
 
@@ -25,15 +26,17 @@ def plot_causal_graph(graph: nx.DiGraph, ax: Axes | None) -> Axes:
         -1.0: [n for kind in ("X(t)", "U") for n in graph if kinds[n] == kind and n not in shared],
         0.0: [n for n in graph if kinds[n] == "X(t+1)"],
         1.0: [n for n in graph if kinds[n] == "E"],
-        1.8: shared,
     }
+    # Each cause of a parameter stands further out than all that it acts on.
+    depths = list(nx.topological_generations(graph.subgraph(shared).reverse()))
+    columns |= {1.0 + _STEP * depth: nodes for depth, nodes in enumerate(depths, 1)}
     places = {
         node: (x, -(row + 0.5) / len(nodes))
         for x, nodes in columns.items()
         for row, node in enumerate(nodes)
     }
     height = float(np.clip(0.28 * max(map(len, columns.values())) + 1, 3, 30))
-    ax = canvas(ax, (8, height))
+    ax = canvas(ax, (max(8, 6 + 2 * len(depths)), height))
     chances = nx.get_node_attributes(graph, "probability")
     boxes = {
         node: ax.text(
@@ -61,7 +64,7 @@ def plot_causal_graph(graph: nx.DiGraph, ax: Axes | None) -> Axes:
     key = [Patch(color=_COLOURS[kind], label=word) for kind, word in _WORDS.items()]
     key.append(Patch(fill=False, label="holds an unknown"))
     ax.legend(handles=key, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
-    ax.set(xlim=(-1.3, 2.1 if shared else 1.3), ylim=(-1, 0))
+    ax.set(xlim=(-1.3, 1.3 + _STEP * len(depths)), ylim=(-1, 0))
     ax.set_axis_off()
     return ax
 

@@ -18,6 +18,7 @@ from scmdyn._formats import moment
 from scmdyn.counterfactual.setting import Act, Setting
 from scmdyn.counterfactual.sites import derived, intervenable
 from scmdyn.counterfactual.twin_rollout import twin_rollout
+from scmdyn.graph.computed import with_formulas
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time, facing
@@ -40,7 +41,7 @@ def parameters(scene: Scene) -> Tensor:
     """A site for each unknown, and the site "parameters": all values, known ones too, in a row."""
     unknowns = _unknowns(scene, np.ones(len(Prior(scene)), bool), nullcontext())
     _weigh_by_belief(scene, unknowns, np.arange(unknowns.shape[-1]))
-    return derived("parameters", _filled(scene, unknowns), 1)
+    return derived("parameters", _computed(scene, _filled(scene, unknowns)), 1)
 
 
 class Program:
@@ -130,18 +131,23 @@ class Program:
     def _value_sizes(self) -> Array:
         """For each column of the values, its prior's spread. What is discrete has no slope."""
         prior = self.starts[0].coordinates.prior
-        return np.append(prior.slope(np.zeros(len(prior))) * ~prior.discrete, 0.0)[prior.source]
+        sizes = np.append(prior.slope(np.zeros(len(prior))) * ~prior.discrete, 0.0)[prior.source]
+        if computed := [formula.column for formula in prior.formulas]:
+            moved = prior.values(np.vstack([np.eye(len(prior)), -np.eye(len(prior))]))
+            sizes[computed] = np.ptp(moved[:, computed], axis=0) / 2 if len(prior) else 0.0
+        return sizes
 
     def _opening(self, unknowns: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The values and the first state."""
-        values, states, split = [], [], [len(self._value_sizes)]
+        states, split, runs = [], [len(self._value_sizes)], self.model.runs
+        each = [_filled(run.scene, unknowns[..., index, :]) for index, run in enumerate(runs)]
+        values = self._each(_computed(runs[0].scene, self.own(torch.stack(each, -2))))
         for index, start in enumerate(self.starts):
-            values.append(_filled(start.run.scene, unknowns[..., index, :]))
-            inputs = side_by_side([values[-1], scores[..., index, : len(start.initial)]])
+            inputs = side_by_side([values[..., index, :], scores[..., index, : len(start.initial)]])
             sizes = np.append(self._value_sizes, np.ones(len(start.initial)))
             state = start.initial.state
             states.append(numerically(lambda x, f=state: f(*np.hsplit(x, split)), inputs, sizes))  # type: ignore[misc]
-        return torch.stack(values, -2), torch.stack(states, -3)
+        return values, torch.stack(states, -3)
 
     def _path(self, index: int, inputs: Array) -> _Path:
         """Steps through one run's transitions, from rows of (values, first state, controls)."""
@@ -288,6 +294,11 @@ def _filled(scene: Scene, unknowns: Tensor) -> Tensor:
     values, source = torch.from_numpy(scene.known), torch.from_numpy(Prior(scene).source)
     with_none = torch.nn.functional.pad(unknowns, (0, 1))
     return torch.where(source >= 0, with_none[..., source], values)
+
+
+def _computed(scene: Scene, values: Tensor) -> Tensor:
+    """Each `Computed` is a site, so Pyro's `do` can cut it from its parents."""
+    return with_formulas(scene.formulas, values, lambda name, value: derived(name, value, 0))
 
 
 def side_by_side(parts: Sequence[Tensor]) -> Tensor:

@@ -8,14 +8,13 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._copying import Memo, captured, weights_in
 from scmdyn.engines.probing import Probe, changed_force
-from scmdyn.graph.detaching import with_function, with_functions
-from scmdyn.graph.parts import Part, function_of
+from scmdyn.graph.detaching import computed_by, functions_of, with_function, with_functions
 from scmdyn.graph.scene import Scene
 from scmdyn.saving.values import Record, Unfitting
 
 
 def forces_record(scene: Scene, probes: Sequence[Probe]) -> Record | None:
-    forces = _functions(scene)
+    forces = functions_of(scene)
     if not forces:
         return None
     users: dict[int, list[int]] = {}
@@ -37,24 +36,21 @@ def forces_from(record: Record | None, scene: Scene) -> tuple[Scene, tuple[Probe
     """`scene` holds the user's functions, which stay as they are. Copies get the weights."""
     if record is None:
         return scene, ()
-    placed, given, memos = with_function(scene), _functions(scene), dict[int, Memo]()
-    functions: dict[Part, Callable[..., Any]] = {}
+    given, memos, copies = functions_of(scene), dict[int, Memo](), dict[int, Any]()
+    parts = [placement.part for placement in with_function(scene)]
     for each in record["functions"]:
         memo = memos.setdefault(each.get("family", each["numbers"][0]), {})
         copy = _with_weights(given[each["numbers"][0]], each["weights"], memo)
-        functions |= {placed[number].part: copy for number in each["numbers"]}
-    scene = with_functions(scene, functions)
+        copies |= dict.fromkeys(each["numbers"], copy)
+    scene = with_functions(scene, {part: copies[number] for number, part in enumerate(parts)})
+    scene = computed_by(scene, [copies[number] for number in range(len(parts), len(given))])
     probes = tuple(Probe(**each) for each in record["probes"])
     if where := changed_force(scene, probes):
         raise Unfitting(
-            f"The function that was given for the one on {where} gives other forces than the saved "
-            "one did. Pass that one, with the constants that it had then."
+            f"The function that was given for the one on {where} gives other forces or values "
+            "than the saved one did. Pass that one, with the constants that it had then."
         )
     return scene, probes
-
-
-def _functions(scene: Scene) -> list[Any]:
-    return [function_of(placement.part) for placement in with_function(scene)]
 
 
 def _weights_in(memo: Memo) -> list[Array]:

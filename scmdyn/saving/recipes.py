@@ -18,6 +18,7 @@ from scmdyn.graph.callbacks import Callback
 from scmdyn.graph.causal_priors import CausalPrior
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
+from scmdyn.graph.computed import Computed
 from scmdyn.graph.parts import Part, Shared
 from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.scales import Learned
@@ -122,6 +123,7 @@ def recipes() -> dict[str, Recipe]:
         for name, (kind, words) in listed.items()
     }
     found["torch.inverse"] = Recipe(transforms._InverseTransform, lambda t: {"of": t.inv}, _inverse)
+    found["Computed"] = Recipe(Computed, lambda own: dict(vars(own)), _computed)
     found["ScalePriors"] = Recipe(Learned, dict, Learned)
     return found
 
@@ -160,6 +162,10 @@ def _keep_rounding(distribution: Distribution, arguments: Mapping[str, Any]) -> 
         own = getattr(distribution, name)
         if torch.allclose(own, arguments[name], rtol=1e-5, atol=1e-6):
             vars(distribution).update({name: arguments[name], "_param": arguments[name]})
+
+
+def _computed(function: Callable[..., Any], values: Mapping[str, Any]) -> Computed:
+    return Computed(function, **values)
 
 
 def _inverse(of: Transform) -> Transform:

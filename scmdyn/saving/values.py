@@ -16,6 +16,7 @@ from scmdyn._arguments import MOST_NUMBERS
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.callbacks import Callback
+from scmdyn.graph.computed import Computed
 from scmdyn.graph.parts import Part
 from scmdyn.saving.recipes import recipes
 
@@ -118,7 +119,7 @@ class Writer:
             name, recipe = self._recipes[type(thing)]
             arguments = {
                 key: {"type": "function", "name": self._function(value)}
-                if isinstance(thing, Part | Callback) and _is_function(value)
+                if isinstance(thing, Part | Callback | Computed) and _is_function(value)
                 else self(value, f"{where}/{name}/{key}")
                 for key, value in recipe.arguments(thing).items()
             }

@@ -97,11 +97,15 @@ def _label(stem: str, places: Iterable[Place]) -> str:
 
 
 def _settings(scene: Scene, pooled: Array) -> Iterator[Setting]:
-    """Left out is what differs between episodes, and a zero, which gives a change no scale."""
+    """Left out is what differs between episodes, a `Computed` with its parents, and a zero, which
+    gives a change no scale.
+    """
     prior = Prior(scene)
     typical = prior.values(np.zeros(len(prior)))
     varies = np.isin(prior.source, np.flatnonzero(~pooled))
     varies[list(scene.by_episode)] = True
+    for formula in scene.formulas:
+        varies[[formula.column, *formula.read]] = True
     radius, each = float(np.median(scene.radii(typical))), []
     for name, parameter in scene.parameters.items():
         domain = parameter.domain

@@ -99,7 +99,7 @@ def _rebuilt(
         else replace(learned[u.site], columns=u.columns)
         for u in new.unknowns
     )
-    new = replace(new, unknowns=unknowns)
+    new = replace(new, unknowns=unknowns, formulas=old.formulas)
     if rng is None or not new.networks:
         return with_belief_of(
             old, new if old.training is None else with_training(new, old.training)

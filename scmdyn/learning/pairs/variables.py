@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
+from scmdyn.graph.computed import with_formulas
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.pairs.changes import Change, apply
 from scmdyn.learning.unknowns import Unknowns
@@ -68,8 +69,12 @@ class Variables:
         filled = np.flatnonzero(source >= 0)
         factual = self._known.repeat(len(rows), 1)
         factual[:, filled] = values[:, source[filled]]
+        formulas = self._unknowns.scene.formulas
+        factual = with_formulas(formulas, factual)
         counterfactual = factual.clone()
         apply(self._changes, values[:, len(self._unknowns.prior) :], factual, counterfactual)
+        cut = [column for change in self._changes for column in change.columns.flat]
+        counterfactual = with_formulas([f for f in formulas if f.column not in cut], counterfactual)
         # Without gradients all windows can use one copy of the weights, which is faster.
         weights = weights if rows.requires_grad else weights[:1]
         return Settings(factual, counterfactual, self.network_weights(weights), extra)
