@@ -11,8 +11,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.abduction.islands import islands_of
-from scmdyn.abduction.riccati import Linear, Policy, linearised, solve
-from scmdyn.model.stage import Point
+from scmdyn.abduction.riccati import Linear, Policy, relinearised, solve
+from scmdyn.model.stage import Point, Stage, Step
 from scmdyn.model.transition import Transition
 
 _TRUSTED = 0.3  # the most that the linear model may miss by, as a share of the change it foretold
@@ -21,14 +21,14 @@ _SLIGHT = 1e-3  # in typical sizes: a miss that is always allowed
 
 def stepped(policy: Policy) -> Policy:
     """The policy around its own mean."""
-    pairs = zip(policy.linear, _means(policy), strict=True)
-    return solve([_moved(linear, point) for linear, point in pairs], policy.sds)
+    moved = [_moved(policy, index, point) for index, point in enumerate(_means(policy))]
+    return solve(moved, policy.sds)
 
 
 def untrusted(policy: Policy) -> list[Array]:
     """For each stage and unit, whether the linear model fails at the policy's mean."""
     pairs = zip(policy.linear, _means(policy), strict=True)
-    return [_astray(linear, point) for linear, point in pairs]
+    return [_astray(linear, point, _step(linear.stage, point)) for linear, point in pairs]
 
 
 def _means(policy: Policy) -> Iterator[Point]:
@@ -40,25 +40,31 @@ def _means(policy: Policy) -> Iterator[Point]:
         vector = linear.transition.at(moved[None], change[None])[0]
 
 
-def _moved(old: Linear, point: Point) -> Linear:
+def _moved(policy: Policy, index: int, point: Point) -> Linear:
     """An island that goes astray keeps its old state, and failing that its old unknowns too."""
+    old = policy.linear[index]
     stage, layout = old.stage, old.stage.layout
     owners, of_state = stage.residuals.owners[: stage.width], layout.owners.copy()
     of_state[layout.unknowns] = -1
     for of_vector in (of_state, layout.owners, None):
-        stays = _astray(old, point)
+        step = _step(stage, point)
+        stays = _astray(old, point, step)
         if not stays.any():
-            return linearised(stage, point)
+            return relinearised(policy, index, point, step, 0)
         if of_vector is not None:
             vector = np.where(stays[of_vector], old.point.vector, point.vector)
             point = Point(vector, np.where(stays[owners], old.point.control, point.control))
     return old
 
 
-def _astray(old: Linear, point: Point) -> Array:
+def _step(stage: Stage, point: Point) -> Step:
+    vector, control = point.vector[None], point.control[None]
+    return stage.step(vector, stage.coordinates.values(vector[:, stage.layout.unknowns]), control)
+
+
+def _astray(old: Linear, point: Point, step: Step) -> Array:
     """For each owner, whether its island does something at `point` that `old` does not foretell."""
     stage, layout, (vector, control) = old.stage, old.stage.layout, (each[None] for each in point)
-    step = stage.step(vector, stage.coordinates.values(vector[:, layout.unknowns]), control)
     if not isinstance(stage, Transition):
         return np.zeros(layout.units + 1, bool)
     changes = control - old.point.control, vector - old.point.vector

@@ -18,6 +18,7 @@ from scmdyn.model.start import Start
 
 _MOST_ATOMS, _MATRIX_ENTRIES = 32, 5_000_000  # for one mode
 _NUMBERS_AT_ONCE = 4_000_000  # in one batch of rollouts
+_PROBES = 48  # draws
 
 
 class Particles(NamedTuple):
@@ -102,6 +103,20 @@ class Proposal:
         return Particles(
             atom, normals, unknowns, np.where(weight > -np.inf, weight, -np.inf), density
         )
+
+    def curvature(self, rng: np.random.Generator) -> float:
+        """The median cost beyond the linear model's, among draws with their mode's events.
+
+        Where it is large the weights show that error alone, and it grows with the distance from
+        the mode. So they favour the draws nearest to the mode, whatever the posterior's width.
+        """
+        atom, normals = self.draw_atoms(_PROBES, rng), rng.standard_normal((_PROBES, self.width))
+        least = np.concatenate([policy.least_cost for policy in self._policies])
+        foretold, excess = least[atom] + np.square(normals).sum(axis=1) / 2, []
+        for rows, paths, _ in self.rollouts(atom, normals):
+            alike = (paths.hits == self._hits[self.mode_of(atom[rows])]).all(axis=1)
+            excess += (paths.cost - foretold[rows])[alike].tolist()
+        return float(np.median(excess)) if excess else 0.0
 
     def rollouts(
         self, atom: Array, normals: Array, repair: bool = False

@@ -35,7 +35,6 @@ _DRIFT_TIMES = (1.0, 4.0, 16.0)  # in stretches
 _CLEAR = 0.005  # a model error that is surely above this is no accident
 _MANY, _MEASURED = 5, 4.5  # impacts, and the ratio of the ends of the kicks' interval
 _SYSTEMATIC, _SYSTEMATIC_DOUBT = 2.0, 0.08
-_USUAL_KICK, _USUAL_DOUBT = 0.02, 0.3  # that of real pucks, and the sd of its log
 _RELEASES, _DROPS = 3, 3  # the most that are tried after the search
 _RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of a dropped frame
 _CURED = 0.3  # the most of the process noise that is left once the wrong length is found
@@ -361,9 +360,7 @@ def _with_caution(mode: Mode) -> Mode:
     if low[kick] > _CLEAR and high[kick] < _MEASURED * low[kick] and mode.fit.hits.sum() >= _MANY:
         scales = scales.with_kicks(_SYSTEMATIC * sds[kick], _SYSTEMATIC_DOUBT)
     elif low[drift] > _CLEAR and mode.fit.hits.sum() < _MANY:
-        # Unknown masses absorb the kicks of a few impacts, so only their delays show. That those
-        # are small must not make the masses look certain.
-        scales = scales.with_kicks(max(_USUAL_KICK, sds[kick]), _USUAL_DOUBT)
+        scales = scales.untested(sds[kick], mode.model.runs[0].scene.axes)
     elif low[drift] > _CLEAR:
         scales = scales.inexact(sds[drift])
     else:

@@ -29,6 +29,7 @@ _FULL_BUDGET = 2000  # numbers in the states of all frames, up to which a run ge
 _MOST_REPAIRED = 0.2  # of the stretches of units
 _DRAWS_A_BATCH = 1000  # rough draws that are picked from one batch of the proposal
 _AGREES = 2.0  # sd
+_CURVED = 10.0  # the `Proposal.curvature` beyond which chains can agree, and yet all be too narrow
 _RIVAL = 0.02  # the share of the draws for which a second explanation is worth a note
 
 
@@ -59,14 +60,17 @@ def refined(
             return [], Diagnostics(tuple(problems))
         modes = with_other_modes(modes, others) if others else modes
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
-        large, sweeps = _too_costly(adapted), _FEWEST_SWEEPS if problems else _budget(adapted)
+        large = _too_costly(adapted)
+        curved = not large and fit.hits.any() and proposal.curvature(*rng.spawn(1)) > _CURVED
+        sweeps = _FEWEST_SWEEPS if problems or curved else _budget(adapted)
         found = None
         if not large:
             proposed = first_draws(proposal, rng, ceil(count / _DRAWS_A_BATCH) if rough else 1)
             found = reweighted(proposed, count, rng, rough) if trusted or rough else None
             found = found or sample(proposal, proposed, count, rng, tick, sweeps)
         unmixed = [] if found is None else list(_unmixed(adapted, found))
-        corrected = found is not None and not unmixed
+        agrees = found is not None and bool(unmixed or curved) and _agrees(found, proposal, rng)
+        corrected = found is not None and not unmixed and not agrees
         if found is not None and corrected:
             kept = np.arange(count) * len(found.particles.atom) // count
             atom, normals, *_ = found.particles.rows(kept)
@@ -74,7 +78,7 @@ def refined(
             atom = proposal.draw_atoms(count, rng)
             normals = rng.standard_normal((count, proposal.width), np.float32)
         draws, repaired = unpacked(model, proposal, atom, normals, corrected, rng, tick)
-    if found is not None and not corrected and not _agrees(found, proposal, rng):
+    if unmixed and not agrees:
         problems += unmixed
     elif not corrected and (repaired > _MOST_REPAIRED or not (found or large)):
         problems.append(
@@ -114,9 +118,8 @@ def _budget(model: StateSpaceModel) -> int:
 def _agrees(found: Sample, proposal: Proposal, rng: np.random.Generator) -> bool:
     """Whether chains that did not mix ended, on average, where the proposal has its unknowns."""
     count, sampled = len(found.particles.atom) // CHAINS, found.particles.unknowns
-    with np.errstate(all="ignore"):
-        normals = rng.standard_normal((count, proposal.width))
-        own = proposal.particles(proposal.draw_atoms(count, rng), normals).unknowns
+    normals = rng.standard_normal((count, proposal.width))
+    own = proposal.particles(proposal.draw_atoms(count, rng), normals).unknowns
     return bool(
         (np.abs(sampled.mean(axis=0) - own.mean(axis=0)) < _AGREES * own.std(axis=0) + 1e-9).all()
     )

@@ -17,6 +17,7 @@ from scmdyn.model.run import Run
 LINE = 4  # frames in a line through the data
 _BREADTH = 2.0  # the prior's sd, in typical sizes
 _TRIED = 16  # draws
+_TINY = 1e-100  # keeps a quotient of zeros finite
 _FARTHEST = 6.5  # prior sd. A table of quantiles is flat soon after.
 
 
@@ -65,13 +66,18 @@ class InitialState:
     def state(self, values: Array, scores: Array) -> Array:
         change = scores[:, : len(self._basis)] @ self._basis
         state = self._centre + change.reshape(-1, *self._centre.shape)
+        if self._scene.rolls:
+            state[..., self._scene.position] -= self._skids(state)
         state = self.settle(values, state) if len(self._basis) else state
         if self.variables is not None:
             self.variables.fill(state, scores[:, self.of_variables])
         return state
 
     def scores_of(self, state: Array) -> Array:
-        scores = np.nan_to_num(state - self._centre).reshape(len(state), -1) @ self._inverse
+        change = state - self._centre
+        if self._scene.rolls:
+            change[..., self._scene.position] += self._skids(state)
+        scores = np.nan_to_num(change).reshape(len(state), -1) @ self._inverse
         if self.variables is None:
             return scores
         return np.hstack([scores, self.variables.scores_in(np.nan_to_num(state))])
@@ -90,6 +96,26 @@ class InitialState:
             state = state.copy()
             state[rows] = nearby.settle(values[rows], state[rows], self._time)
         return state
+
+    def _skids(self, state: Array) -> Array:
+        """`[draw, body, axis]`: how far each ball's slip takes it in the first frames.
+
+        That is how far it gets ahead of one that rolls all along, and ends at the same velocity.
+        It is quadratic in the slip, and the data fix the place after it. So the scores of a
+        position are those of that place, and their posterior is no curved ridge.
+        """
+        scene, values = self._scene, self._run.typical_values
+        skids, span = np.zeros(state[..., scene.position].shape), LINE * self._run.frame_time
+        for ground in (each for each in scene.grounds if "rolling" in each.roles):
+            body, own = ground.ends[0], state[:, ground.ends[0]]
+            inertia = values[scene.of_bodies("inertia")[body]]
+            braking = values[ground.roles["sliding"]] * values[ground.roles["pressing"]]
+            rolled = scene.radii(values)[body] * own[:, scene.angular_velocity][:, : scene.axes]
+            lost = (own[:, scene.velocity] - rolled) * inertia / (1 + inertia)  # of its velocity
+            lasting = np.linalg.norm(lost, axis=1, keepdims=True) / (braking + _TINY) + _TINY
+            slipping = np.minimum(lasting, span)
+            skids[:, body] = lost * (slipping - slipping**2 / (2 * lasting))
+        return skids
 
     @cached_property
     def _known_shapes(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from math import log
+from math import exp, log
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ _BLUR = 0.01
 _CHANGED, _CHANGED_SPREAD = 0.05, 2.5
 _LOUDEST = 3.0  # the most noise of a variable, over its spread in the run
 _SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
+_USUAL_KICK, _USUAL_DOUBT = 0.02, 0.3  # that of real pucks, and the sd of its log
 
 
 class Learned(dict[str, Distribution]):
@@ -131,6 +132,17 @@ class Scales:
         """For data that clearly drift. They are not exact, so neither are their impacts."""
         _, median, spread = _DEFAULTS["model_error"][1]
         return self.with_kicks(max(median, _SLOPPY * drift), spread)
+
+    def untested(self, kick: float, axes: int) -> "Scales":
+        """For data that clearly drift, and have too few impacts to show that kicks are small.
+
+        Unknown masses absorb the kicks along the normals, and small delays must not make those
+        masses look certain. So the prior is narrow. With one axis no part of a kick shows, and the
+        prior lies at the root mean square of the default.
+        """
+        _, median, spread = _DEFAULTS["model_error"][1]
+        usual = median * exp(spread**2) if axes == 1 else _USUAL_KICK
+        return self.with_kicks(max(usual, kick), _USUAL_DOUBT)
 
     def cautious(self, runs: Sequence[Run]) -> Array:
         """`sds` on the large side, at which a search is not led astray by small errors."""

@@ -26,7 +26,8 @@ def with_wobble(run: Run) -> Run:
     wobbling = _coasting(run) & (_CLEAR * usual < wobble) & (wobble < _MOST * run.radius)
     if not wobbling.any():
         return run
-    sd = np.where(wobbling, wobble, usual)[:, None]
+    # A wobble is much the same all through a stretch, whose frames must count as one.
+    sd = np.where(wobbling, wobble * np.sqrt(run.stride), usual)[:, None]
     return replace(
         run, position_sd=np.where(np.isnan(run.seen[..., run.scene.position]), np.nan, sd)
     )
