@@ -21,6 +21,7 @@ class Thing:
     spin: float = 0.0  # radians a frame
     mark: tuple | None = None  # the colour of a spot off its centre
     shaded: bool = False
+    stripe: tuple | None = None  # the colour of a band around a ball that rolls along x
 
     def draw(self, picture, moment):
         (x, y), reach = self.path(moment), self.radius * max(1.5 * self.aspect, 1) + 2
@@ -36,6 +37,10 @@ class Thing:
         colour = np.full((*own.shape, 3), self.colour, float)
         if self.mark:
             colour += self._cover(np.abs(own - 0.5) - 0.3) * (np.array(self.mark) - colour)
+        if self.stripe:
+            height, turn = np.sqrt((1 - np.abs(offset) ** 2).clip(0)), x / self.radius - 1
+            latitude = np.abs(offset.real * np.sin(turn) + height * np.cos(turn))
+            colour += self._cover(latitude - 0.55) * (np.array(self.stripe) - colour)
         if self.shaded:
             colour *= (1 - 0.2 * np.abs(offset + 0.4 + 0.4j) ** 2).clip(0.3)[..., None]
         part = np.ix_(rows, columns)

@@ -91,6 +91,12 @@ def test_bodies_of_other_looks(tmp_path, look):
     assert errors(tracked(tmp_path, things), things).max() < 1
 
 
+def test_a_striped_ball_is_followed_as_it_rolls(tmp_path):
+    things = [Thing(line((40, 120), (6.7, -11), (0, 0.9)), 12, stripe=RED)]  # both colours show
+    error = errors(tracked(tmp_path, things), things)
+    assert np.median(error) < 0.4 and error.max() < 1.5
+
+
 def test_a_blurred_body_is_placed_at_the_middle_of_its_smear(tmp_path):
     things, moments = [Thing(line((20, 140), (13, -18), (0, 2.2)), 6)], FRAMES[:15]
     assert errors(tracked(tmp_path, things, moments, shutter=0.5), things, moments).max() < 1
@@ -112,6 +118,25 @@ def test_a_ball_that_rests_on_a_plate_is_not_taken_for_a_mark_on_it(tmp_path, fr
     path = write(tmp_path / "clip.mp4", pictures(things, FRAMES))
     found = sd.track_video(path, {"ball": (80, 80)}, frame=frame)
     assert np.nanmax(errors(found, [ball])) < 1 and found.position.notnull().mean() > 0.8
+
+
+def test_a_shadow_is_no_part_of_its_body(tmp_path):
+    ball = Thing(line((40, 60), (6, 2)), 11, RED)
+    shadow = Thing(line((47, 67), (6, 2)), 11, (76, 72, 64))
+    frames = pictures([shadow, ball], FRAMES, backdrop(colour=(190, 180, 160)))
+    found = sd.track_video(write(tmp_path / "clip.mp4", frames), pointed([ball]))
+    assert errors(found, [ball]).max() < 0.6
+
+
+@pytest.mark.parametrize("named", [2, 4])
+def test_the_balls_of_a_newtons_cradle_are_told_apart(tmp_path, named):
+    things = [
+        Thing(lambda t: np.array([100.0 - 8 * max(10 - t, 0), 80])),
+        Thing(line((118, 80), (0, 0))),
+        Thing(line((136, 80), (0, 0))),
+        Thing(lambda t: np.array([154.0 + 5 * max(t - 10, 0), 80])),
+    ]
+    assert errors(tracked(tmp_path, things, named=named), things[:named]).max() < 1
 
 
 def test_a_hidden_body_is_nan_until_it_shows_again(tmp_path):
@@ -156,6 +181,13 @@ def test_repeated_frames_are_left_out_and_the_motion_stays_even(tmp_path, moment
     assert (found.position.notnull().all(("body", "axis")) == fresh).all()
     time = found.time.values[fresh]
     np.testing.assert_allclose(time / time[-1], moments[fresh] / moments[-1], atol=1e-6)
+
+
+def test_a_bounce_midway_between_two_frames_is_no_repeat(tmp_path):
+    things = [Thing(lambda t: np.array([200 - 6 * abs(t - 11.5), 80]))]
+    found = tracked(tmp_path, things)
+    assert errors(found, things).max() < 0.4
+    np.testing.assert_allclose(found.time, FRAMES / 30)
 
 
 def test_a_slanted_view_is_measured_in_its_plane(tmp_path):

@@ -147,7 +147,7 @@ def _weigh(name: str, weighed: str, world: sd.World) -> None:
     row["Inferred, with its 90% interval"] = f"{middle:.3f} ({low:.3f} to {high:.3f})"
     row["Unexplained spells"] = len(spells)
     row["The first"] = "".join(f"{s.start:.2f} to {s.end:.2f} s" for s in spells[:1].itertuples())
-    print(spells)
+    print(world.diagnostics)
     save("camera_masses", row | {"Flagged": "no" if world.diagnostics.ok else "yes"})
 
 

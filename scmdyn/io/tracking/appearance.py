@@ -44,6 +44,7 @@ class Sighting(NamedTuple):
     inside: Array  # the mean tone within it
     outside: Array  # and around it
     contrast: float
+    oddness: float = 0.0  # as the body that was sought
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ class Appearance:
 
     def mismatch(self, seen: Sighting) -> float:
         """How far its tone is from this body's, over the contrast. Blur mixes in the background."""
-        towards = seen.outside - self.tone
-        apart = seen.inside - self.tone
+        tone = self._tone_like(seen)
+        towards, apart = seen.outside - tone, seen.inside - tone
         faded = min(max(apart @ towards / (towards @ towards + 1), 0), 1 - _THINNEST)
         left = np.hypot.reduce(apart - faded * towards)
         return float(left / np.hypot(self.contrast, _FLICKER) + _BLUR_COST * faded)
@@ -99,7 +100,7 @@ class Appearance:
 
     def updated(self, seen: Sighting) -> "Appearance":
         rate = 1 / min(self.sightings + 1, _MEMORY)
-        shift = rate * (seen.inside - self.tone)
+        shift = rate * (seen.inside - self._tone_like(seen))
         change = np.abs(seen.shape - self.shape).max() / self.radius
         blur = self.blur or seen.blur
         return Appearance(
@@ -112,6 +113,15 @@ class Appearance:
             blur=blur + rate * (seen.blur - blur),
             sightings=self.sightings + 1,
         )
+
+    def _tone_like(self, seen: Sighting) -> Array:
+        """Its mean tone, turned to show more of whichever of its colours fits the sighting best."""
+        if len(self.palette) == 1:
+            return self.tone
+        towards, apart = self.palette - self.tone, seen.inside - self.tone
+        shares = np.clip(towards @ apart / (np.square(towards).sum(axis=1) + 1), 0, 1)
+        changes = shares[:, None] * towards
+        return self.tone + changes[np.square(changes - apart).sum(axis=1).argmin()]
 
 
 def _half_width(shape: Array) -> float:

@@ -30,23 +30,23 @@ def sighting_near(picture: Pyramid, look: Appearance, place: Array) -> Sighting 
     """The body, if it is within about half a radius of `place`."""
     if picture.margin(place) < -look.radius / 2:
         return None
-    seen = fit_outline(picture, look, place)
-    if seen is not None and _fits(look, seen, _LEAST_SUPPORT):
+    seen = _judged(look, fit_outline(picture, look, place))
+    if seen is not None and _fits(seen, _LEAST_SUPPORT):
         return seen
     # A body that is struck becomes a smear, with another shape but a whole outline.
-    seen = fit_outline(picture, look.loosened(), place)
+    seen = _judged(look, fit_outline(picture, look.loosened(), place))
     if seen is None or seen.shape[0] < _LEAST_SMEAR * look.radius:
         return None
-    return seen if _fits(look, seen, _SMEAR_SUPPORT) else None
+    return seen if _fits(seen, _SMEAR_SUPPORT) else None
 
 
 def is_whole(seen: Sighting) -> bool:
     return _evidence(seen) >= _CLEAR_SUPPORT
 
 
-def is_clear(look: Appearance, seen: Sighting) -> bool:
+def is_clear(seen: Sighting) -> bool:
     """Whether it would pass for the body even where that is not expected."""
-    return is_whole(seen) and look.oddness(seen) < _CLEAR_ODDNESS
+    return is_whole(seen) and seen.oddness < _CLEAR_ODDNESS
 
 
 def blobs(picture: Pyramid, look: Appearance, around: Array, reach: float) -> tuple[Array, Array]:
@@ -86,5 +86,9 @@ def _evidence(seen: Sighting) -> float:
     return seen.support - _CHANCE * seen.scatter
 
 
-def _fits(look: Appearance, seen: Sighting, support: float) -> bool:
-    return _evidence(seen) >= support and look.oddness(seen) < _MOST_ODDNESS
+def _judged(look: Appearance, seen: Sighting | None) -> Sighting | None:
+    return None if seen is None else seen._replace(oddness=look.oddness(seen))
+
+
+def _fits(seen: Sighting, support: float) -> bool:
+    return _evidence(seen) >= support and seen.oddness < _MOST_ODDNESS

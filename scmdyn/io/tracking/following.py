@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from scmdyn._arrays import Array
 from scmdyn.io.tracking.appearance import Appearance, Sighting
 from scmdyn.io.tracking.detection import is_whole
 from scmdyn.io.tracking.motion import Expectation, Motion, kept_apart
@@ -134,7 +135,9 @@ def _assigned(searches: list[Search], options: list[list[Sighting]]) -> list[Sig
                 offers[body, thing] = cost, seen
     gains = np.zeros((len(searches), len(things)))
     for (body, thing), (cost, _) in offers.items():
-        gains[body, thing] = np.logaddexp(_miss_cost(searches[body]) - cost, 0)
+        search = searches[body]
+        missing = miss_cost(search.picture, search.expected.place, search.body.named)
+        gains[body, thing] = np.logaddexp(missing - cost, 0)
     chosen: list[Sighting | None] = [None] * len(searches)
     for body, thing in zip(*linear_sum_assignment(gains, maximize=True), strict=True):
         if (body, thing) in offers:
@@ -148,12 +151,13 @@ def _same(first: Sighting, second: Sighting) -> bool:
     return bool(is_near and large < _SAME_SIZE * small)
 
 
-def _miss_cost(search: Search) -> float:
-    if search.picture.margin(search.expected.place) < 0:
+def miss_cost(picture: Pyramid, expected: Array, named: bool = True) -> float:
+    """Minus the log of the chance that a body which is `expected` there is not found."""
+    if picture.margin(expected) < 0:
         return _LEAVING_COST
-    return _MISS_COST if search.body.named else _LOOK_ALIKE_MISS_COST
+    return _MISS_COST if named else _LOOK_ALIKE_MISS_COST
 
 
 def _cost(search: Search, seen: Sighting) -> float:
     returning = _RETURN_COST * (search.body.missed > 0)
-    return search.expected.cost(seen.centre) + search.body.look.oddness(seen) + returning
+    return search.expected.cost(seen.centre) + seen.oddness + returning

@@ -27,15 +27,13 @@ class Motion:
     velocity: Array | None = None
     top_speed: float = 0.0
 
+    @classmethod
+    def starting(cls, place: Array, velocity: Array | None) -> "Motion":
+        return cls(place, 0.0, velocity, 0.0 if velocity is None else hypot(*velocity))
+
     def moved(self, place: Array, time: float) -> "Motion":
         velocity = (place - self.place) / (time - self.time)
         return Motion(place, time, velocity, max(self.top_speed, hypot(*velocity)))
-
-    def before(self, following: Array) -> "Motion":
-        """The same in a clip that runs backwards, given the body's place a frame later, or NaN."""
-        if np.isnan(following).any():
-            return self
-        return Motion(following, self.time - 1).moved(self.place, self.time)
 
     def expected(self, time: float, radius: float) -> "Expectation":
         if self.velocity is None:

@@ -32,6 +32,7 @@ _EACH_RAY = np.arange(len(RAYS))
 _STEP = 0.05  # between the samples of a ray, in radii
 _STEPS = np.arange(0, 2.3, _STEP)  # far enough for the smear of a fast body
 _INDICES = np.arange(len(_STEPS))
+_BEHIND, _AHEAD = (np.clip(_INDICES + side, 0, _INDICES[-1]) for side in (-4, 4))  # of an edge
 _CORE = np.where(_STEPS < 0.75, _STEPS, 0) / _STEPS[_STEPS < 0.75].sum()  # weights by area
 _DERIVATIVE = np.array([[-1, -4, -5, 0, 5, 4, 1]], np.float32) / 32  # of a Gaussian
 _SUM = np.ones((1, 3), np.float32)
@@ -68,6 +69,10 @@ class _Edges(NamedTuple):
 def spokes_of(shape: Array) -> Array:
     """`[ray, 2]`, from the centre to the outline."""
     return RAYS @ _stretch(shape) * (1 + _CORNERS @ shape[3:] / shape[0])[:, None]
+
+
+def encloses(seen: Sighting, place: Array) -> bool:
+    return hypot(*np.linalg.solve(_stretch(seen.shape), place - seen.centre)) < 1
 
 
 def fit_outline(picture: Pyramid, look: Appearance, near: Array) -> Sighting | None:
@@ -143,7 +148,7 @@ def _edges(
     slopes = _slopes(colours)
     steepness = np.sqrt(cv2.transform(slopes * slopes, _SUM))
     nearness = np.exp(-0.5 * np.square((_STEPS - 1) / reach))
-    peak = (steepness * nearness * (_slopes(unlikeness) > 0)).argmax(axis=1)
+    peak = (steepness * nearness * _is_leaving(unlikeness, look)).argmax(axis=1)
 
     # The edge lies at the centroid of the slope around that peak, however blurred it is.
     along = (slopes @ slopes[_EACH_RAY, peak, :, None])[..., 0]
@@ -159,6 +164,14 @@ def _edges(
     in_view = picture.margin(centre + spokes * middle[:, None]) > 1
     found = in_view & (rise > _FAINTEST * look.contrast)
     return _Edges(middle, width, rise, found, _CORE @ tones, tones[_EACH_RAY, outer])
+
+
+def _is_leaving(unlikeness: Array, look: Appearance) -> Array:
+    """Where a ray leaves the body's colours, and does not just pass from one of them to another."""
+    leaving = _slopes(unlikeness) > 0
+    if len(look.palette) > 1:
+        leaving &= unlikeness[:, _AHEAD] - unlikeness[:, _BEHIND] > _FAINTEST * look.contrast
+    return leaving
 
 
 def _slopes(samples: Array) -> Array:

@@ -16,7 +16,8 @@ from scmdyn.io.tracking.appearance import Appearance, Sighting
 from scmdyn.io.tracking.following import Follower
 from scmdyn.io.tracking.motion import Motion, unconfirmed
 from scmdyn.io.tracking.nesting import narrowed
-from scmdyn.io.tracking.opening import PICTURES, first_motion
+from scmdyn.io.tracking.opening import PICTURES, first_velocity
+from scmdyn.io.tracking.outline import encloses
 from scmdyn.io.tracking.pointing import Found, outlines_at
 from scmdyn.io.tracking.pyramid import Pyramid
 
@@ -35,33 +36,34 @@ class Measured(NamedTuple):
 def measured(
     clip: Clip, frame: int, points: Mapping[Hashable, Array], radii: Mapping[Hashable, float]
 ) -> Measured:
-    later_pictures = map(Pyramid, clip.forwards(frame))
-    opening = list(islice(later_pictures, PICTURES))
-    if not opening:
+    forwards = map(Pyramid, clip.forwards(frame))
+    if (start := next(forwards, None)) is None:
         raise InputError(
             f"frame={frame} is past the end of {clip.path}, whose frames are 0 to "
             f"{len(clip.stamps) - 1}."
         )
-    start = opening[0]
-    outlines = [_outlines(start, frame, name, points[name], radii.get(name)) for name in points]
+    outlines = [_outlines(start, frame, name, points, radii.get(name)) for name in points]
+    backwards = map(Pyramid, clip.backwards(frame))
+    after, before = list(islice(forwards, PICTURES)), list(islice(backwards, PICTURES))
     with tqdm(desc="Tracking", unit=" frames", delay=1, disable=None, leave=False) as bar:
-        again = map(Pyramid, clip.forwards(frame + PICTURES))
-        outlines = narrowed(start, outlines, chain(opening[1:], again))
-        outlines = narrowed(start, outlines, map(Pyramid, clip.backwards(frame)))
+        for near, far in (
+            (after, clip.forwards(frame + 1 + len(after))),
+            (before, clip.backwards(frame - len(before))),
+        ):
+            outlines = narrowed(start, outlines, chain(near, map(Pyramid, far)))
         bodies = [own[-1] for own in outlines]
         _check_apart(dict(zip(points, bodies, strict=True)), frame)
 
-        moving = [(body.look, first_motion(opening, body)) for body in bodies]
-        pictures = chain(opening[1:], later_pictures)
-        later, same_as_last = _followed(clip, pictures, frame, 1, start, moving, bar)
-        turned = [(look, Motion(seen.centre, 0.0)) for look, seen in bodies]
-        if len(later) and not same_as_last[0]:
-            turned = [
-                (look, motion.before(following[:2]))
-                for (look, motion), following in zip(turned, later[0], strict=True)
-            ]
-        backwards = map(Pyramid, clip.backwards(frame))
-        earlier, same_as_next = _followed(clip, backwards, frame, -1, start, turned, bar)
+        velocities = [first_velocity(body, start, after, before) for body in bodies]
+        moving = [_moving(*pair) for pair in zip(bodies, velocities, strict=True)]
+        later, same_as_last = _followed(clip, chain(after, forwards), frame, 1, start, moving, bar)
+        turned = []
+        for index, (body, velocity) in enumerate(zip(bodies, velocities, strict=True)):
+            if len(later) and not same_as_last[0] and np.isfinite(later[0, index, 0]):
+                velocity = later[0, index, :2] - body.seen.centre
+            turned.append(_moving(body, None if velocity is None else -velocity))
+        pictures = chain(before, backwards)
+        earlier, same_as_next = _followed(clip, pictures, frame, -1, start, turned, bar)
     own = np.array([[_numbers(seen) for _, seen in bodies]])
     table = np.concatenate([earlier[::-1], own, later])
     suspects = np.array([False, *same_as_next[::-1], *same_as_last])
@@ -70,8 +72,14 @@ def measured(
 
 
 def _outlines(
-    picture: Pyramid, frame: int, name: Hashable, point: Array, radius: float | None
+    picture: Pyramid,
+    frame: int,
+    name: Hashable,
+    points: Mapping[Hashable, Array],
+    radius: float | None,
 ) -> list[Found]:
+    """Those that could be the named body's. One that holds another point too is a last resort."""
+    point, others = points[name], [own for other, own in points.items() if other != name]
     where = f"The point ({point[0]:g}, {point[1]:g}) of {name!r}"
     if picture.margin(point) < -1 or (radius or 0) > picture.size.max() / 2:
         columns, rows = picture.size
@@ -86,7 +94,8 @@ def _outlines(
             "row) of the body's middle from the top left corner, and a frame= in which all of "
             "it shows."
         )
-    return outlines
+    alone = [own for own in outlines if not any(encloses(own.seen, other) for other in others)]
+    return alone or outlines
 
 
 def _check_apart(bodies: Mapping[Hashable, Found], frame: int) -> None:
@@ -96,6 +105,10 @@ def _check_apart(bodies: Mapping[Hashable, Found], frame: int) -> None:
                 f"{a!r} and {b!r} are on one body in frame {frame}. Point at the middle of each, "
                 "and give their radius= in pixels or a frame= in which they are apart."
             )
+
+
+def _moving(body: Found, velocity: Array | None) -> tuple[Appearance, Motion]:
+    return body.look, Motion.starting(body.seen.centre, velocity)
 
 
 def _followed(

@@ -53,7 +53,7 @@ def look_alikes(body: Body, frame: Frame) -> list[Sighting]:
     free = [place for place in strong if not frame.is_taken(place, 1.5 * look.radius)]
     for place in free[:_MOST_TRIED]:
         seen = sighting_near(frame.picture, look, place)
-        if seen and is_clear(look, seen) and not frame.is_taken(seen.centre, 1.5 * look.radius):
+        if seen and is_clear(seen) and not frame.is_taken(seen.centre, 1.5 * look.radius):
             found.append(seen)
             frame = Frame(frame.picture, [*frame.places, seen.centre])
     return found
@@ -72,7 +72,7 @@ class Search:
         """Those about where it is expected. In a crowd, the first may be another's."""
         look, expected = self.body.look, self.expected
         found = self._tried([expected.place], [])
-        if found and not crowded and is_clear(look, found[0]):
+        if found and not crowded and is_clear(found[0]):
             return found
         if self.body.missed > _BLINK:  # it may have stopped where it was covered
             return self._tried([expected.last], found)
@@ -111,7 +111,7 @@ class Search:
             return False
         if self.expected.admits(seen.centre) and self.body.missed <= _BLINK:
             return True
-        if not is_clear(self.body.look, seen):
+        if not is_clear(seen):
             return False
         return self._could_have_returned(seen.centre) and not self._came_from_nearer(seen, miss)
 
@@ -148,6 +148,6 @@ class Search:
                 continue
             is_near = hypot(*(other.centre - seen.centre)) < 2 * look.radius
             has_gone = has_changed(before.picture, self.picture, look, other.centre[None])[0]
-            if is_clear(look, other) and (is_near or has_gone):
+            if is_clear(other) and (is_near or has_gone):
                 return True
         return False

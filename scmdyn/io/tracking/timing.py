@@ -34,16 +34,23 @@ def frame_times(clip: Clip, fps: float | None) -> Array:
 
 
 def repeats_among(suspects: Array, pixels: Array) -> Array:
-    """Of the frames that look like the one before, those in which moving bodies stand still."""
+    """Of the frames that look like the one before, those in which moving bodies stand still.
+
+    A body that bounces between two frames may be at one place in both. So frames at which the
+    bodies turn back count only in a clip that has other repeats.
+    """
     repeated, fresh = np.zeros(len(suspects), bool), np.flatnonzero(~suspects)
-    steps = np.linalg.norm(np.diff(pixels[fresh], axis=0), axis=-1)
+    steps, is_proven = np.diff(pixels[fresh], axis=0), False
     for frame in np.flatnonzero(suspects):
         shown = np.searchsorted(fresh, frame) - 1
-        usual = steps[max(shown - 1, 0) : shown + 1].min(axis=0, initial=np.inf)
+        around = steps[max(shown - 1, 0) : shown + 1]  # [step, body, axis]
+        usual = np.linalg.norm(around, axis=-1).min(axis=0, initial=np.inf)
         own = np.linalg.norm(pixels[frame] - pixels[fresh[shown]], axis=-1)
         moving = (usual > _MOVING) & np.isfinite(own + usual)
-        repeated[frame] = moving.any() and (own < _STILL * usual)[moving].all()
-    return repeated
+        if moving.any() and (own < _STILL * usual)[moving].all():
+            repeated[frame] = True
+            is_proven |= (np.sum(around[0] * around[-1], axis=-1) > 0)[moving].any()
+    return repeated & is_proven
 
 
 def mended(time: Array, scores: Array, repeated: Array, fps: float | None) -> Array:
