@@ -62,6 +62,7 @@ nav:
       - how-to/lasting-learning.md
       - how-to/paired-runs.md
       - how-to/tables.md
+      - how-to/mechanisms.md
       - how-to/rigid-bodies.md
       - how-to/mujoco-models.md
       - how-to/cophy.md
@@ -82,6 +83,7 @@ nav:
       - reference/diagnostics.md
       - reference/questions.md
       - reference/missing-positions.md
+      - reference/combinations.md
       - reference/limits.md
       - reference/file-format.md
       - benchmarks.md

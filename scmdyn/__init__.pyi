@@ -7,6 +7,7 @@ from .graph.causal_priors import CausalPrior
 from .graph.changes import scale, shift
 from .graph.choices import OneOf
 from .graph.computed import Computed
+from .graph.curve import Curve
 from .graph.driven import Driven
 from .graph.maybe import Maybe
 from .graph.neural import NeuralContact, NeuralForce
@@ -48,6 +49,7 @@ __all__ = [
     "CoPhyNet",
     "Computed",
     "Contact",
+    "Curve",
     "Cylinder",
     "Derenderer",
     "Driven",

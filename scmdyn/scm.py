@@ -22,7 +22,6 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.tuning import Tuning
 from scmdyn.engines.pairs import simulate_pairs
 from scmdyn.engines.probing import probes_of
-from scmdyn.engines.rigid.limits import check_served
 from scmdyn.engines.simulation import axes_in, by_kind, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
@@ -72,8 +71,6 @@ class SCM:
         graph = checked_copy(graph)
         # A graph that holds no vector takes its number of axes from the data.
         scene = flatten(graph, declared_axes(graph) or 2, timing)
-        if scene.rigid:
-            check_served(scene)
         check_formulas(scene)
         self._start(scene)
 

@@ -9,7 +9,6 @@ import numpy as np
 import scmdyn as sd
 from scmdyn.engines.interface import Disturbance
 from scmdyn.engines.rigid.engine import RigidEngine
-from scmdyn.engines.rigid.limits import check_served
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.rotations import unwound
 from scmdyn.graph.structure import checked_copy
@@ -114,7 +113,6 @@ class InThreeAxes:
         gravity = padded(scene.known[scene.parameters["gravity"].columns[None]])
         nodes["box"] = sd.Box(1.0, 1.0)
         lifted = scene_of(nodes, edges, axes=3, gravity=gravity, timing=scene.timing)
-        check_served(lifted)
         cut = [lifted.edge_index(scene.edges[edge]) for edge in scene.cut]
         self._scene = lifted.without(bodies=scene.removed, edges=cut)
         self._freedoms = [*range(scene.axes), *range(6 - scene.spins, 6)]

@@ -189,8 +189,7 @@ REFUSED = [
     (lambda w, r: sd.Shared(dist.Uniform(0, 1), "bounce"), "name first"),
     (lambda w, r: sd.Driven((np.arange(2).astype("M8[s]"), [0, 1]), 0.1), "cannot be"),
     # No engine can run it
-    (lambda w, r: alone(sd.Box(1.0, 1.0), sd.Force(abs)), "holds a Force"),
-    (lambda w, r: alone(sd.Box(1.0, 1.0), sd.NeuralForce()), "holds a NeuralForce"),
+    (lambda w, r: alone(sd.Box(1.0, 1.0), sd.Table(0.3)), "holds a Table"),
 ]
 
 

@@ -11,7 +11,6 @@ from scipy.integrate import solve_ivp
 from test_engines import ENGINES, G, run
 
 import scmdyn as sd
-from scmdyn.engines.choice import engine_for
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.sinking import vanished
@@ -282,16 +281,3 @@ def test_gradients_on_a_table_match_differences():
     start = torch.tensor(state) + step[..., None] * torch.tensor(by_state)
     DifferentiableEngine(scene).rollout(moved, start, time)[:, -1, :, :2].sum().backward()
     assert_allclose(step.grad[:, 0], (ends(1e-7) - ends(-1e-7)) / 2e-7, rtol=1e-3)
-
-
-@pytest.mark.parametrize(
-    "part",
-    [
-        sd.Segment((0, 0, 0), (1, 0, 0)),
-        sd.Sink((0, 0, 0), 0.1),
-        sd.Driven(([0, 1], np.eye(3)[:2]), 0.1),
-    ],
-)
-def test_the_rigid_engine_says_what_it_cannot_serve(part):
-    with pytest.raises(sd.InputError, match=f"holds a {type(part).__name__}"):
-        engine_for(touching({0: sd.Box(0.1, 1.0), "it": part}, 0.5, axes=3))

@@ -186,11 +186,17 @@ class Counterfactual:
     def _warn_of_straying(self, strayed: Array) -> None:
         run, shares = self.draws.run, strayed.mean(axis=0)
         if shares.max() > _FEW:
+            event = (
+                "it leaves the scene. The forecast has it come back as it did in the run. If it "
+                "was only hidden, use NaN in place of present=False."
+                if run.returning[:, shares.argmax()].any()
+                else "something outside the graph acted on it (see world.diagnostics.unexplained). "
+                "There the forecast leaves that out. If it was a wall or a contact, add it to the "
+                "graph."
+            )
             warnings.warn(
                 f"{run.label}In {shares.max():.0%} of the draws, body "
-                f"{run.scene.bodies[shares.argmax()]!r} is off its factual path when something "
-                "outside the graph acted on it (see world.diagnostics.unexplained). There the "
-                "forecast leaves that out. If it was a wall or a contact, add it to the graph.",
+                f"{run.scene.bodies[shares.argmax()]!r} is off its factual path when {event}",
                 InferenceWarning,
                 stacklevel=5,
             )

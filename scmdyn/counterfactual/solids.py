@@ -41,11 +41,14 @@ def imbalance(draws: Draws, dynamics: SolidDynamics, rng: np.random.Generator) -
     return sds[..., None] * rng.standard_normal((*sds.shape, draws.run.scene.axes))
 
 
-def reach_times(scene: Scene, differs: Array, astray: Array, touched: Array) -> Array:
+def reach_times(
+    scene: Scene, factual: Scene, differs: Array, astray: Array, touched: Array
+) -> Array:
     """`[draw, body]`: the earliest time at which an intervention can have come along edges.
 
-    It starts from the masks of `scene`, the values that `differs[draw, column]` marks and the
-    bodies that are `astray`. A contact passes it on once it has `touched[draw, contact]`.
+    It starts from the masks of `scene`, its routes and inputs that are not the `factual` ones, the
+    values that `differs[draw, column]` marks and the bodies that are `astray`. A contact passes it
+    on once it has `touched[draw, contact]`.
     """
     nodes, bodies = len(scene.nodes), len(scene.bodies)
     changed = np.zeros((nodes + len(scene.edges), len(differs)), bool)  # nodes, and then edges
@@ -54,6 +57,10 @@ def reach_times(scene: Scene, differs: Array, astray: Array, touched: Array) -> 
         changed[p.ends[0] if p.edge is None else nodes + p.edge] |= differs[:, columns].any(axis=1)
     changed[:bodies] |= astray.T | differs[:, scene.parameters["gravity"].columns[None]].any(axis=1)
     changed[[*scene.removed, *(nodes + edge for edge in scene.cut)]] = True
+    changed[[n for n, route in scene.routes.items() if route is not factual.routes[n]]] = True
+    for link, (source, target) in enumerate(scene.links):
+        if link in scene.severed or scene.signals.get(source) is not factual.signals.get(source):
+            changed[scene.nodes.index(target)] = True
     reached, times = np.where(changed, -np.inf, np.inf), iter(touched.T)
     edges = [p for p in scene.placements if p.edge is not None]
     acting = [next(times) if p.part._touches else -np.inf for p in edges]

@@ -22,6 +22,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import sunk_in, vanished
 from scmdyn.model.draws import Draws
 from scmdyn.model.dynamics import Dynamics, persistence
+from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.run import Run
 from scmdyn.model.solids import SolidDynamics, Traced
 
@@ -117,6 +118,9 @@ def twin_rollout(
             impacts.append(motion.impacts[motion.impacts["time"] <= time[-1]])
             final = _left(setting, motion.states[:, -1:]) if vanish else motion.states[:, -1:]
             setting = setting._replace(state=final[:, 0])
+        if run.returning[stretch : stretch + 1].any():
+            strayed |= run.returning[stretch] & ~follows
+            setting = setting._replace(state=_put_back(draws, stretch, setting.state))
     setting = _acted(setting, acts, stops == grid[knots[-1]], min(knots[-1], len(run.time) - 1))
     states[:, time == grid[knots[-1]]] = _masked(setting.scene, setting.state[:, None])
     states[:, ~run.modelled[np.searchsorted(run.time, time, "right") - 1]] = np.nan
@@ -218,7 +222,8 @@ class _Twin:
         differs = setting.values != self.setting.values
         astray = (setting.state != foretold.states[:, 0]).any(axis=-1)
         touched = np.minimum(motion.touched, foretold.touched)
-        return time[:, None] <= solids.reach_times(setting.scene, differs, astray, touched)[:, None]
+        reached = solids.reach_times(setting.scene, self.setting.scene, differs, astray, touched)
+        return time[:, None] <= reached[:, None]
 
     def beside(
         self,
@@ -267,6 +272,16 @@ class _Twin:
         offsets = self._draws.states[:, stretch : stretch + 2] - track[[0, -1]]
         share = share / (len(frames) - 1)
         return seen + (1 - share) * offsets[:, :1] + share * offsets[:, 1:]
+
+
+def _put_back(draws: Draws, stretch: int, state: Array) -> Array:
+    """A body that comes back after that stretch does so as it did, wherever it left."""
+    run, frame = draws.run, draws.run.knots[stretch + 1]
+    if draws.states.shape[1] > 1:
+        factual = draws.states[:, frame if draws.tracked else stretch + 1]
+    else:
+        factual = state_on_line(run, frame)[0]
+    return np.where(run.returning[stretch, :, None] & ~np.isnan(state), factual, state)
 
 
 def _end_at(run: Run, states: Array, end: Array) -> None:

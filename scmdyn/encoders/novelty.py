@@ -90,7 +90,7 @@ def ranges_of(kinds: Sequence[Trait], values: Array) -> dict[str, list[float]]:
 def contents_of(scene: Scene) -> list[str]:
     """The kinds of part and of unknown that a scene has, in words."""
     parts = {f"a {type(p.part).__name__}" for p in scene.placements if p.edge is not None}
-    parts |= {f"a {type(part).__name__}" for part, _ in scene.shapes if scene.rigid}
+    parts |= {f"a {type(part).__name__}" for part, _ in scene.shapes if scene.cornered}
     parts |= {f"the variable {name!r}" for name in scene.variables}
     parts |= {f"the input {name!r}" for name in scene.inputs}
     unknown = {

@@ -62,7 +62,7 @@ class Lesson(NamedTuple):
 
 def example_of(run: Run) -> Example:
     scene, tracks = run.scene, Tracks.of([run])
-    if scene.rigid:  # the encoder reads its positions alone
+    if scene.cornered:  # the encoder reads its positions alone
         noise = np.where(np.arange(2 * scene.freedoms) < scene.axes, tracks.noise[0], 0.0)
         start = state_on_line(run, 0)[0]
         return Example(run.time, start, run.state_sizes, noise, np.isfinite(run.seen), run.present)

@@ -37,7 +37,7 @@ def relaxed(scene: Scene) -> Scene:
 
 def as_balls(scene: Scene, seen: Array) -> tuple[Scene, Array]:
     """Each body as a ball that does not spin, and that part of the states `seen[..., body, :]`."""
-    if not scene.rigid:
+    if not scene.cornered:
         return scene, seen
     prior = Prior(scene)
     halves = scene.halves(prior.values(np.zeros(len(prior))))

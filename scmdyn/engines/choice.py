@@ -5,7 +5,7 @@ import warnings
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.interface import Engine
 from scmdyn.engines.ode.engine import OdeEngine
-from scmdyn.engines.rigid.limits import check_installed, check_served
+from scmdyn.engines.rigid.limits import check_installed
 from scmdyn.engines.switching import switched
 from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.graph.learned import trained
@@ -22,14 +22,13 @@ def engine_for(scene: Scene) -> Engine:
         return MechanismEngine(scene)
     if not scene.tangible:
         return OdeEngine(scene)
+    if scene.networks:
+        trained(scene)
     if scene.rigid:
-        check_served(scene)
         check_installed()
         from scmdyn.engines.rigid.engine import RigidEngine
 
         return switched(RigidEngine(scene), scene)
-    if scene.networks:
-        trained(scene)
     if (engine := compiled_engine(scene)) is not None:
         return switched(engine, scene)
     from scmdyn.engines.differentiable.engine import DifferentiableEngine

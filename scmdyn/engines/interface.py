@@ -10,6 +10,9 @@ IMPACT = np.dtype([("draw", "i8"), ("time", "f8"), ("contact", "i8"), ("impulse"
 
 # Two things touch when their gap is below this share of the sum of their radii.
 TOUCH = 1e-6
+# Two that stick count as joined already if a call begins with their gap below this share. So the
+# state alone tells, even after a small nudge.
+JOINED = 1e-3
 # With timing="step", overlapping things are pushed apart over this many frames.
 PUSH_OUT_FRAMES = 8
 # On the ground, a slip or a roll that has less than this share of a radius to go is over.

@@ -216,11 +216,11 @@ def _first_bodies(
     stated = given.states or given.frame is not None
     if not (stated or scene.placed(Rod) or scene.start in ARRANGEMENTS):
         return draw_states(scene, values, drawing.rng, time=time)  # which leaves nothing to mend
-    poses = ("position", "orientation")
+    poses = ("position", "orientation", *["angle"] * scene.cornered)
     placing = [e for e in given.states if e.name in poses and type(e.value) is not Relative]
     blank = np.full((len(values), len(scene.bodies), 2 * scene.freedoms), np.nan)
     placed = Intervention(states=placing, frame=given.frame).new_state(blank, drawing)
-    turns = placed[..., scene.orientation] if scene.rigid else None
+    turns = placed[..., scene.orientation] if scene.cornered else None
     state = draw_states(scene, values, drawing.rng, placed[..., scene.position], turns, time)
     if np.isnan(placed[..., scene.position]).any():  # closed loops of rods are drawn open
         settled = Geometry(scene).settle(values, state)

@@ -1,6 +1,6 @@
 """Lets an engine serve a spring that may not be there. A `Force` is switched where it is called."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -47,3 +47,7 @@ class _SwitchedEngine:
 
     def advance(self, values: Array, *others: Any, **options: Any) -> Motion:
         return self._engine.advance(self._switches(values), *others, **options)
+
+    def trace(self, values: Array, *others: Any, **options: Any) -> tuple[Motion, Array]:
+        """That of the rigid engine."""
+        return cast(Any, self._engine).trace(self._switches(values), *others, **options)

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph import rectangles
 from scmdyn.graph.parts import Ball, Rod
+from scmdyn.graph.rectangles import Rectangle
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.separation import Placed, separation
 
 _SETTLED = 1e-11  # of a rod's length or a contact's reach
 _SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer
-_ROUNDS = 50
+_ROUNDS, _PROJECTIONS = 50, 24
 _POINT = Ball(0.0, 0.0)
 
 Time = Array | float | None
@@ -42,6 +44,9 @@ class Geometry:
         self._on_line, self._line_ends = self._with_role("end", scene.axes)
         self._on_round, self._radii = self._with_role("radius", 1)
         self._absorbed = np.isin(self._touching[:, 1], list(scene.sinks))
+        boxes = np.isin(self._touching, np.flatnonzero(scene.boxes)).any(axis=1)
+        self._boxed = np.flatnonzero(boxes & ~self._absorbed)
+        self._curved = np.flatnonzero(np.isin(self._touching[:, 1], list(scene.splines)))
         self._moving = np.isin(self._touching[:, 1], list(scene.routes))
 
     def _with_role(self, role: str, size: int) -> tuple[Array, Array]:
@@ -80,15 +85,72 @@ class Geometry:
             first = self._places[self._touching[self._on_line, 1] - len(self._scene.bodies)]
             line = values[:, self._line_ends] - values[:, first]
             span[:, self._on_line] = _off_line(span[:, self._on_line], line)
+        for index in self._curved:
+            spline, radius = self._scene.splines[self._touching[index, 1]], self.reaches(values)
+            span[:, index] = _pairs(spline.offsets(_complex(span[:, index]), radius[:, index]))
         normal = span.copy()
         normal[:, self._on_wall] = values[:, self._normals]
         normal = _unit(normal)
         along = np.einsum("dca,dca->dc", span, normal)
+        if orientation is not None and self._scene.rigid:
+            gaps = self._solid_gaps(values, position, orientation, span, along, normal)
+        else:
+            gaps = along - self.reaches(values)
+        if orientation is not None and len(self._boxed):
+            self._mend_for_boxes(
+                values, self.places(values, position, time), orientation, gaps, normal
+            )
         if time is None and self._scene.routes:
-            along[:, self._moving] = np.inf
-        if orientation is None or not self._scene.rigid:
-            return along - self.reaches(values), normal
+            gaps[:, self._moving] = np.inf
+        return gaps, normal
+
+    def _mend_for_boxes(
+        self, values: Array, places: Array, angle: Array, gaps: Array, normal: Array
+    ) -> None:
+        """Put the gaps and normals of boxes in a plane over those of the balls that fit in them."""
+        scene, halves, reaches = self._scene, self._scene.halves(values), self.reaches(values)
+        radii = halves.min(axis=-1)
+
+        def rectangle(node: int) -> Rectangle:
+            centre, roles = _complex(places[:, node, None]), {}
+            if node < len(scene.bodies) and scene.boxes[node]:
+                turn = np.exp(1j * angle[:, node, -1:])
+                return Rectangle(centre, turn, _complex(halves[:, node, None, :2]))
+            if node >= len(scene.bodies):
+                roles = scene.fixture(node).roles
+            line = 0 * centre
+            if "end" in roles:
+                line = _complex(values[:, None, roles["end"]]) - centre
+            return Rectangle(centre + line / 2, np.exp(1j * np.angle(line)), np.abs(line) / 2 + 0j)
+
+        for index in self._boxed:
+            ends = self._touching[index]
+            boxes = [end for end in ends if end < len(scene.bodies) and scene.boxes[end]]
+            skins = reaches[:, index] - radii[:, boxes].sum(axis=1)
+            if index in self._on_wall:
+                reach = rectangle(ends[0]).reach(_complex(normal[:, index, None]))[:, 0]
+                gaps[:, index] += radii[:, ends[0]] - reach
+            elif ends[1] in scene.splines:
+                box = rectangle(ends[0])
+                box = box._replace(centre=box.centre - _complex(places[:, ends[1], None]))
+                gaps[:, index], towards = rectangles.off_spline(box, scene.splines[ends[1]])
+                normal[:, index] = _pairs(towards)
+            else:
+                gap, towards = rectangles.separation(*map(rectangle, ends))
+                gaps[:, index], normal[:, index] = gap - skins, _pairs(towards)
+
+    def _solid_gaps(
+        self,
+        values: Array,
+        position: Array,
+        orientation: Array,
+        span: Array,
+        along: Array,
+        normal: Array,
+    ) -> Array:
+        """From what `gaps` finds for the centres. It puts the normals in place."""
         halves, matrices = self._scene.halves(values), matrix_of(orientation)
+        reaches = self.reaches(values)
         placed = [
             Placed(part, halves[:, i], position[:, i], matrices[:, i])
             for i, (part, _) in enumerate(self._scene.shapes)
@@ -97,11 +159,21 @@ class Geometry:
             if index in self._on_wall:
                 along[:, index] -= placed[a].reach(normal[:, index, None])[:, 0]
                 continue
+            if self._absorbed[index]:
+                along[:, index] -= reaches[:, index]
+                continue
             centre = position[:, a] - span[:, index]
+            if index in self._on_line:  # projecting onto each in turn finds their nearest points
+                start, end = (values[:, self._scene.fixture(b).roles[r]] for r in ("place", "end"))
+                for _ in range(_PROJECTIONS):
+                    nearest = placed[a].nearest(centre, 1.0)
+                    centre = nearest - _off_line(nearest - start, end - start)
             pivot = Placed(_POINT, 1e-9 * halves[:, a, [0] * 3], centre, matrices[:, a])
             other = placed[b] if b < len(placed) else pivot
             along[:, index], normal[:, index] = separation(placed[a], other)
-        return along, normal
+            if b >= len(placed):
+                along[:, index] -= reaches[:, index] - halves[:, a].min(axis=1)
+        return along
 
     def stretches(self, values: Array, position: Array) -> tuple[Array, Array]:
         """How much too far apart the ends of each of `rods` are, and its direction."""
@@ -126,7 +198,7 @@ class Geometry:
         rounding = 4 * np.spacing(np.nanmax(np.abs(position), initial=0.0))  # far from the origin
         for _ in range(_ROUNDS):
             stretch, along = self.stretches(values[unsettled], position[unsettled])
-            turns = state[unsettled, :, scene.orientation] if scene.rigid else None
+            turns = state[unsettled, :, scene.orientation] if scene.cornered else None
             gap, normal = self.gaps(values[unsettled], position[unsettled], turns, time)
             inside = (gap < 0) & (scene.timing == "event")
             error = np.concatenate([stretch, np.where(inside, gap, 0.0)], axis=1)
@@ -177,6 +249,14 @@ def _off_line(span: Array, line: Array) -> Array:
     squared = np.sum(line**2, axis=-1, keepdims=True)
     share = np.sum(span * line, axis=-1, keepdims=True) / np.where(squared > 0, squared, 1.0)
     return span - np.clip(share, 0.0, 1.0) * line
+
+
+def _complex(vectors: Array) -> Array:
+    return vectors[..., 0] + 1j * vectors[..., 1]
+
+
+def _pairs(points: Array) -> Array:
+    return np.stack([points.real, points.imag], axis=-1)
 
 
 def _unit(vectors: Array) -> Array:

@@ -1,7 +1,13 @@
-"""Where the engines serve absorbing and moving fixtures and the ground's resistance."""
+"""Every combination of parts that is refused. `docs/reference/combinations.md` lists them."""
 
+import numpy as np
+
+from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn.graph.parts import Rod
 from scmdyn.graph.scene import Placement, Scene
+
+_AMONG_SOLIDS = "which a scene with a Box or a Cylinder in three axes cannot have"
 
 
 def check_limits(scene: Scene) -> None:
@@ -13,8 +19,12 @@ def check_limits(scene: Scene) -> None:
             )
     if scene.has_equations and scene.timing != "event":
         raise InputError('Variables, inputs and deep networks need timing="event". Use that.')
-    if scene.variables and scene.rigid:
-        raise InputError("A scene with a Box or a Cylinder cannot have a Variable. Use balls.")
+    if scene.rigid:
+        _check_solids(scene)
+    for placement in _outlined(scene) if scene.timing != "event" else ():
+        raise InputError(
+            f'{_holds(scene, placement)}, which timing="{scene.timing}" lacks. Use timing="event".'
+        )
     for placement in scene.perceptron_forces:
         if any(getattr(placement.part, name) for name in ("conservative", "latent", "priors")):
             raise InputError(
@@ -57,6 +67,42 @@ def check_steady_parents(scene: Scene) -> None:
         )
 
 
+def check_differentiable(scene: Scene) -> None:
+    for placement in _outlined(scene):
+        raise InputError(
+            f"{_holds(scene, placement)}, which the differentiable engine lacks. Leave out solver= "
+            "and device=, and use abduct and fit, which need no gradients from it."
+        )
+
+
+def check_rod_masses(scene: Scene, values: Array) -> None:
+    """Of a scene with solids. NaN stands for an unknown."""
+    for rod in scene.placed(Rod):
+        if np.any(values[..., rod.columns["rod_mass"]] != 0):
+            raise InputError(
+                f"{_holds(scene, rod)} with a rod_mass, {_AMONG_SOLIDS}. Leave it at 0, or make "
+                "the rod's ends heavier."
+            )
+
+
+def _outlined(scene: Scene) -> list[Placement]:
+    """The boxes, cylinders, curves and contacts that stick."""
+    bodies = [placement for part, placement in scene.shapes if part._axes]
+    return [*bodies, *map(scene.fixture, scene.splines), *_sticky(scene)]
+
+
+def _sticky(scene: Scene) -> list[Placement]:
+    return [contact for contact in scene.contacts if "stick" in contact.columns]
+
+
+def _check_solids(scene: Scene) -> None:
+    if scene.variables:
+        raise InputError(f"The graph has a Variable, {_AMONG_SOLIDS}. Use balls, or two axes.")
+    for contact in _sticky(scene):
+        raise InputError(f"{_holds(scene, contact)}, {_AMONG_SOLIDS}. Use balls, or two axes.")
+    check_rod_masses(scene, scene.known)
+
+
 def _check_ground(scene: Scene, ground: Placement) -> None:
     body, holds = ground.ends[0], _holds(scene, ground)
     if scene.axes == 3:
@@ -66,6 +112,8 @@ def _check_ground(scene: Scene, ground: Placement) -> None:
         )
     if "rolling" in ground.roles and scene.axes == 1:
         raise InputError(f"{holds} on which it rolls, which needs two axes. Use rolling=None.")
+    if "rolling" in ground.roles and scene.boxes[body]:
+        raise InputError(f"{holds} on which it rolls, but it is a Box. Use rolling=None.")
     if "rolling" in ground.roles and not scene.spinning[body]:
         raise InputError(
             f"{holds} on which it rolls, but it does not spin. Give its Ball an inertia (0.4 for "
@@ -74,4 +122,7 @@ def _check_ground(scene: Scene, ground: Placement) -> None:
 
 
 def _holds(scene: Scene, placement: Placement) -> str:
-    return f"Node {scene.nodes[placement.ends[0]]!r} holds a {type(placement.part).__name__}"
+    ends = tuple(scene.nodes[end] for end in placement.ends)
+    where = f"Node {ends[0]!r}" if placement.edge is None else f"Edge {ends!r}"
+    sticks = " that sticks" * ("stick" in placement.columns)
+    return f"{where} holds a {type(placement.part).__name__}{sticks}"

@@ -11,9 +11,21 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
+from scmdyn._plain import is_flag
 from scmdyn.graph.computed import Computed
-from scmdyn.graph.domains import LENGTH, MASS, NOT_NEGATIVE, PLACE, POSITIVE, REAL, SHARE, Domain
+from scmdyn.graph.domains import (
+    FLAG,
+    LENGTH,
+    MASS,
+    NOT_NEGATIVE,
+    PLACE,
+    POSITIVE,
+    REAL,
+    SHARE,
+    Domain,
+)
 from scmdyn.graph.routes import Route
+from scmdyn.graph.splines import Spline
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,11 @@ class Body(Part):
     _shape: ClassVar[str]  # MuJoCo's name for it
 
     @property
+    def _axes(self) -> int | None:
+        """The number of axes that it needs, if it is not at home in any."""
+        return 3
+
+    @property
     def _long_axis(self) -> int:
         """The body's axis that lies along the z of MuJoCo's shape."""
         return 2
@@ -105,7 +122,8 @@ class Fixture(Part):
 
     With a "place" and a "normal" it is a half-space. Otherwise it is every point within "radius"
     of its "place", or of the line from there to its "end". With a `_route` it moves: "place" is
-    then added to the route, which begins "delay" later and runs "pace" times as fast.
+    then added to the route, which begins "delay" later and runs "pace" times as fast. With a
+    `_spline` it is that line, moved by its "place".
     """
 
     # Whether it is round and at rest, and takes a ball whose centre reaches it out of play.
@@ -115,6 +133,9 @@ class Fixture(Part):
 
     def _route(self, other: Route | None = None) -> Route | None:
         """The route that it follows as declared, or when `do` gives it the `other`."""
+        return None
+
+    def _spline(self) -> Spline | None:
         return None
 
 
@@ -132,6 +153,10 @@ class Ball(Body):
     drag: Value = 0.0
     inertia: Value | None = None
     _shape = "sphere"
+
+    @property
+    def _axes(self) -> None:
+        return None
 
     def _declared(self) -> Iterator[Declared]:
         yield Declared("radius", self.radius, LENGTH)
@@ -197,16 +222,31 @@ class Joint(Part):
 
 @dataclass(frozen=True)
 class Contact(Part):
-    """Lets a body touch a body, a wall or a pivot, with restitution and Coulomb friction."""
+    """Lets a body touch a body or a fixture, with restitution and Coulomb friction.
+
+    With `stick=True` the two stay joined where they first touch, and `do(stick=False)` asks what
+    would have happened had they not.
+    """
 
     restitution: Value
     friction: Value = 0.0
+    _: KW_ONLY
+    stick: bool = False
     _places = ("edge",)
     _touches = True
+
+    def __post_init__(self) -> None:
+        if not is_flag(self.stick):
+            raise InputError(
+                f"stick must be True or False, not {self.stick!r}. It cannot be unknown: the "
+                "tracks show whether the two part."
+            )
 
     def _declared(self) -> Iterator[Declared]:
         yield Declared("restitution", self.restitution, SHARE)
         yield Declared("friction", self.friction, NOT_NEGATIVE)
+        if self.stick:
+            yield Declared("stick", 1.0, FLAG)
 
 
 @dataclass(frozen=True)

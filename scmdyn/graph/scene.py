@@ -19,6 +19,7 @@ from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training, W
 from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
 from scmdyn.graph.routes import Route
 from scmdyn.graph.signals import Signal
+from scmdyn.graph.splines import Spline
 from scmdyn.graph.variables import Input, Variable
 
 AXIS_NAMES = ("x", "y", "z")
@@ -218,8 +219,30 @@ class Scene:
 
     @cached_property
     def rigid(self) -> bool:
+        """Whether some body is a solid in three axes, and not a ball."""
+        return any(part._axes == 3 for part, _ in self.shapes)
+
+    @cached_property
+    def boxes(self) -> Array:
+        """Whether each body is a box in a plane."""
+        flat = [part._axes == 2 for part, _ in self.shapes]
+        return np.array(flat + [False] * len(self.variables), bool)
+
+    @cached_property
+    def cornered(self) -> bool:
         """Whether some body is not a ball."""
-        return not all(isinstance(part, Ball) for part, _ in self.shapes)
+        return self.rigid or bool(self.boxes.any())
+
+    @cached_property
+    def splines(self) -> dict[int, Spline]:
+        """Of the nodes that are curves."""
+        found = {p.ends[0]: p.part._spline() for p in self.fixtures if isinstance(p.part, Fixture)}
+        return {node: spline for node, spline in found.items() if spline is not None}
+
+    @cached_property
+    def shaped(self) -> bool:
+        """Whether it has a box in a plane, a curve, or a contact that may stick."""
+        return bool(self.boxes.any() or self.splines or "stick" in self.parameters)
 
     @cached_property
     def spinning(self) -> Array:
@@ -234,7 +257,7 @@ class Scene:
 
     def radii(self, values: Array) -> Array:
         """`[..., body]`: the radius of the largest ball that fits in each body."""
-        if self.rigid or self.variables:
+        if self.cornered or self.variables:
             return self.halves(values).min(axis=-1)
         return values[..., self.of_bodies("radius")]
 

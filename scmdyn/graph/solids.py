@@ -1,4 +1,4 @@
-"""Bodies in three axes whose orientation matters. The rigid engine moves them."""
+"""Bodies whose orientation matters. In three axes, the rigid engine moves them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -14,10 +14,13 @@ from scmdyn.graph.parts import AXES, Body, Declared, Value, Vector, size_of
 
 @dataclass(frozen=True)
 class Box(Body):
-    """A rigid cuboid.
+    """A rigid cuboid, or a rectangle.
 
     `size` is the full sides along the body's own x, y and z; one number or `Shared` is a cube.
     `inertia` is the principal moments over the mass, and None a uniform solid.
+
+    With two sides it is a rectangle in a scene of two axes. It then has an `angle`, and its
+    `inertia` is one number.
     """
 
     size: Vector | Value
@@ -26,14 +29,23 @@ class Box(Body):
     inertia: Vector | Value | None = None
     _shape = "box"
 
+    @property
+    def _axes(self) -> int:
+        return 2 if size_of(self.size) == 2 else 3
+
     def _declared(self) -> Iterator[Declared]:
         yield Declared("box_size", _for_each_axis(self.size), LENGTH, AXES)
         yield Declared("mass", self.mass, MASS)
-        if self.inertia is not None:
+        if self.inertia is not None and self._axes == 2:
+            yield Declared("box_inertia", self.inertia, POSITIVE)
+        elif self.inertia is not None:
             yield Declared("box_inertia", _for_each_axis(self.inertia), POSITIVE, AXES)
 
     def _half(self, own: Mapping[str, Array]) -> Array:
-        return own["box_size"] / 2
+        half = own["box_size"] / 2
+        if self._axes == 2:  # as thick as it is narrow, which changes neither extreme
+            return np.concatenate([half, half.min(axis=-1, keepdims=True)], axis=-1)
+        return half
 
     def _moments(self, own: Mapping[str, Array]) -> Array:
         squares = own["box_size"] ** 2

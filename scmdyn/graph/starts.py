@@ -91,7 +91,7 @@ def _overlap_test(
     def in_general(rows: Array, places: Array) -> Array:
         return geometry.gaps(values[rows], places[:, :bodies], turns[rows], time)[0] < 0
 
-    if scene.rigid or (b[~flat] >= bodies).any():
+    if scene.cornered or (b[~flat] >= bodies).any():
         return in_general
 
     # Balls between walls need few sums. With the draws last, numpy does them much faster.

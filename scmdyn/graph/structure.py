@@ -8,7 +8,7 @@ import networkx as nx
 from scmdyn._arguments import MOST_EDGES, check_bodies, check_limit
 from scmdyn._errors import InputError
 from scmdyn.graph.mechanism import equations_of
-from scmdyn.graph.parts import AXES, Ball, Body, Fixture, Joint, Part, size_of
+from scmdyn.graph.parts import AXES, Body, Fixture, Joint, Part, size_of
 from scmdyn.graph.variables import Input, NeuralRate, Variable
 
 
@@ -79,8 +79,9 @@ def declared_axes(graph: nx.Graph) -> int | None:
     ]
     for node, attributes in graph.nodes(data=True):
         for part in parts_of(attributes):
-            if isinstance(part, Body) and not isinstance(part, Ball):
-                vectors.insert(0, (f"the {type(part).__name__} of node {node!r}", (0, 0, 0)))
+            if isinstance(part, Body) and part._axes:
+                what = f"the {type(part).__name__} of node {node!r}"
+                vectors.insert(0, (what, (0,) * part._axes))
     if graph.graph.get("gravity") is not None:
         vectors.append(("the graph's gravity", graph.graph["gravity"]))
     for what, value in vectors:
@@ -92,6 +93,8 @@ def declared_axes(graph: nx.Graph) -> int | None:
             raise InputError(
                 f"The axes disagree: {what} has {size_of(value)} and {vectors[0][0]} has "
                 f"{size_of(vectors[0][1])}. Give every vector the same number of components."
+                + " A Box in two axes takes both its sides."
+                * ("Box" in vectors[0][0])
             )
     return size_of(vectors[0][1]) if vectors else None
 

@@ -9,11 +9,12 @@ from scmdyn.graph.parts import Declared, Part, Value
 
 @dataclass(frozen=True)
 class Table(Part):
-    """The table under a ball, seen from above. It goes beside the ball, on the same node.
+    """The table under a ball or a box, seen from above. It goes beside the body, on the same node.
 
     While the ball slips, friction of `sliding` × `gravity` opposes the slip and spins the ball up.
     Once it rolls, it slows by `rolling` × `gravity`, until it stops. A ball that rolls needs an
-    `inertia`. With `rolling=None` it is a puck, which slides until it stops.
+    `inertia`. With `rolling=None` it is a puck, which slides until it stops. A box slides and
+    turns until it stops.
 
     `gravity` presses the ball on the table, and is in the units of the data. The graph's own
     `gravity` lies along the table, as on a slope.

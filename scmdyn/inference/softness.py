@@ -1,7 +1,8 @@
 """Finds impacts that last several frames, as those of springs and rubber do.
 
 An instantaneous impact gives the right motion before and after one, but not during it. With
-precise tracks those few frames would outweigh all the rest, so the likelihood skips them.
+precise tracks those few frames would outweigh all the rest, so the likelihood skips them. So it
+does those in which a joint still rings, after two bodies have stuck together.
 """
 
 from collections.abc import Iterator
@@ -9,18 +10,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.model.run import Run
+from scmdyn.model.run import MAD, Run
 
 _HALVES = 1.5 ** np.arange(1, 10)  # the half-durations that are tried, in frames
 _WINDOW, _SKIPPED = 2.5, 1.4  # in half-durations, to each side
 _BETTER = 0.3  # the most that a rounded corner may leave of a sharp one's squared error
 _VISIBLE = 3.0  # sd of noise by which the two corners must differ
+_MOST_RINGING = 1 / 3  # of what is left of the run
 
 
 def soft_impacts(run: Run, events: Array) -> Array | None:
     """Whether each `[time, body]` lies within such an impact, or None if there is none."""
     scene, skipped = run.scene, np.zeros(run.present.shape, bool)
-    ends = np.array([scene.contacts[kind].ends for kind in events["kind"]])
+    ends_of = np.array([contact.ends for contact in scene.contacts])
+    ends = ends_of[events["kind"]]
     for body in range(len(scene.bodies)) if scene.timing == "event" else ():
         own = events[(ends == body).any(axis=1)]
         for time, _, strength in own:
@@ -30,7 +33,24 @@ def soft_impacts(run: Run, events: Array) -> Array | None:
             error, half = min(tried, default=(1.0, 0.0))
             if error < _BETTER:
                 skipped[1:, body] |= np.abs(run.time[1:] - time) < _SKIPPED * half
+    for time, kind, _ in events:
+        if "stick" in scene.contacts[kind].columns and ends_of[kind].max() < len(scene.bodies):
+            skipped[:, ends_of[kind]] |= _ringing(run, time, *ends_of[kind])[:, None]
     return skipped if skipped.any() else None
+
+
+def _ringing(run: Run, time: float, first: int, second: int) -> Array:
+    """The frames from `time` on, until the distance between two bodies has settled."""
+    position = run.seen[..., run.scene.position]
+    distance = np.linalg.norm(position[:, first] - position[:, second], axis=-1)
+    frames = np.flatnonzero((run.time > time) & np.isfinite(distance))
+    if not len(frames):
+        return run.time < -np.inf
+    off = np.abs(distance[frames] - np.median(distance[frames]))
+    usual = max(np.median(off) / MAD, np.sqrt(2) * run.noise_guess("position"))
+    early = slice(int(_MOST_RINGING * len(frames)))
+    ringing = frames[early][off[early] > _VISIBLE * usual]
+    return (time < run.time) & (run.time <= run.time[ringing].max(initial=time))
 
 
 def _corners(

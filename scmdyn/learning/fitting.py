@@ -52,14 +52,17 @@ def fit(
     window, steps, validation = checked_options(window, steps, validation)
     options: dict[str, Any] = {"pool": pool, "seed": seed, "window": window, "steps": steps}
     options["validation"], fitted = validation, None
-    in_equations = scene.has_equations or has_weights(scene)
+    # The contacts of solids give least squares false minima, so their unknowns are sampled.
+    sampled = scene.rigid and not scene.networks
+    in_equations = scene.has_equations or has_weights(scene) or sampled
     if not in_equations or (scene.networks and not scene.has_equations):
         more = {"solver": solver, "device": device, "memory": memory, "rehearsals": rehearsals}
         scene, fitted, memory = _fit_parts(scene, runs, **options, **more)
     elif memory.size or solver is not None or device is not None:
         raise InputError(
             "memory=, solver= and device= are for a NeuralForce or a NeuralContact among balls. "
-            "Variables, modules and deeper networks train in the compiled engine. Leave those out."
+            "Variables, solids, modules and deeper networks are fitted in another way. Leave "
+            "those out."
         )
     if in_equations or fitted is None:
         scene, fitted = fit_equations(scene, runs, **options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.neural import Network
+from scmdyn.graph.rotations import turn_between
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.unknowns import Unknowns
@@ -108,8 +109,10 @@ class Problem:
     def residuals(self, windows: Windows, variants: Estimate) -> Array:
         """`[variant, window, residual]`, and zero where nothing was seen."""
         seen = windows.seen[..., self.measured]
-        errors = self.states(windows, variants)[..., self.measured]
-        errors -= seen
+        states = self.states(windows, variants)
+        errors = states[..., self.measured] - seen
+        if self.scene.rigid and (turn := self.scene.orientation).start in self.measured:
+            errors[..., turn] = turn_between(windows.seen[..., turn], states[..., turn])
         if self.scene.spins and self.scene.axes == 2 and self.scene.freedoms - 1 in self.measured:
             angle = errors[..., self.scene.axes]
             angle -= 2 * np.pi * np.round(angle / (2 * np.pi))

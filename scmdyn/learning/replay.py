@@ -130,7 +130,7 @@ def _tried(
     start += _SHIFT * rng.random((count, 1, 1)) * spread * rng.standard_normal(start.shape)
     start[:, ~scene.spinning, scene.angular_velocity] = 0.0
     geometry = Geometry(acting)
-    gaps = geometry.gaps(values, start[..., scene.position])[0]
+    gaps = geometry.gaps(values, start[..., scene.position], start[..., scene.orientation])[0]
     possible = (gaps > -_INSIDE * geometry.reaches(values)).all(axis=1)
     if not possible.any():
         return

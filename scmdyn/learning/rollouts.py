@@ -9,10 +9,9 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._threads import in_threads
-from scmdyn.engines.choice import compiled_engine
-from scmdyn.engines.compiled.engine import CompiledEngine
+from scmdyn.engines.choice import engine_for
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
-from scmdyn.engines.switching import Switches
+from scmdyn.engines.interface import Engine
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
 
@@ -20,21 +19,15 @@ _BATCH = 4096  # draws in one call of the differentiable engine
 
 
 class Rollouts:
-    """The compiled engine, unless a `Force` is untraceable or a `solver` or `device` is named."""
+    """The scene's usual engine, or the differentiable one if a `solver` or `device` is named."""
 
     def __init__(self, scene: Scene, solver: str | None, device: Any) -> None:
-        if scene.rigid:
-            raise InputError(
-                "Learning from runs is for scenes of balls, and this one has a Box or a Cylinder. "
-                "Use scm.abduct(runs, pool=True) for what its runs share."
-            )
         self.scene = scene
-        self._switches = Switches(scene)
         self._compiled = solver is None and device is None
         self._traced = replace(scene, traces={})  # so that all masks share one trace of a `Force`
         self._solver = "fast" if solver is None else solver
         self._device = checked_device(device)
-        self._engines: dict[bytes, tuple[CompiledEngine | DifferentiableEngine, Geometry]] = {}
+        self._engines: dict[bytes, tuple[Engine, Geometry]] = {}
 
     def __call__(
         self, values: Array, starts: Array, weights: Array, time: Array, present: Array
@@ -52,22 +45,21 @@ class Rollouts:
             if geometry.rods:
                 flat = own.reshape(-1, own.shape[-1]), start.reshape(-1, *start.shape[2:])
                 start = geometry.settle(*flat).reshape(start.shape)
-            if isinstance(engine, CompiledEngine):
-                _roll_compiled(
-                    engine, self._switches(own), start, weights, time[rows], states, rows
-                )
-            else:
+            if isinstance(engine, DifferentiableEngine):
                 states[:, rows] = self._roll_in_torch(engine, own, start, weights, time[rows])
+            else:
+                _roll_compiled(engine, own, start, weights, time[rows], states, rows)
         return states
 
-    def _engine(self, present: Array) -> tuple[CompiledEngine | DifferentiableEngine, Geometry]:
+    def _engine(self, present: Array) -> tuple[Engine, Geometry]:
         if present.tobytes() not in self._engines:
             scene = self._traced.without(bodies=np.flatnonzero(~present).tolist())
-            compiled = compiled_engine(scene) if self._compiled else None
-            self._engines[present.tobytes()] = (
-                compiled or DifferentiableEngine(scene, solver=self._solver),
-                Geometry(scene),
+            engine = (
+                engine_for(scene)
+                if self._compiled
+                else DifferentiableEngine(scene, solver=self._solver)
             )
+            self._engines[present.tobytes()] = engine, Geometry(scene)
         return self._engines[present.tobytes()]
 
     @torch.no_grad()
@@ -95,7 +87,7 @@ class Rollouts:
 
 
 def _roll_compiled(
-    engine: CompiledEngine,
+    engine: Any,
     values: Array,
     starts: Array,
     weights: Array,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph.rotations import turned, unwound
 from scmdyn.graph.tracks import field_slices
 from scmdyn.model.run import Run
 
@@ -88,11 +89,13 @@ def filled_in(values: Array, known: Array) -> Array:
 def rough_path(stretch: Stretch) -> Array:
     """`state[frame, body, :]` from the data alone, looking a few frames ahead for velocities."""
     run, scene = stretch.run, stretch.run.scene
-    path, seen = np.zeros(run.seen.shape), np.isfinite(run.seen)
+    path, seen, tracks = np.zeros(run.seen.shape), np.isfinite(run.seen), run.seen.copy()
+    if scene.rigid:
+        tracks[..., scene.orientation] = unwound(run.seen[..., scene.orientation])
     for body, entry in np.argwhere(seen.any(axis=0)):
         relative = np.where(seen[:, body, entry], run.relative_noise[:, body, entry], np.nan)
         kept = relative <= _DOUBTFUL * np.nanmedian(relative)
-        track = run.seen[kept, body, entry]
+        track = tracks[kept, body, entry]
         track = np.unwrap(track) if scene.axes <= entry < scene.freedoms else track
         path[:, body, entry] = np.interp(run.time, run.time[kept], track)
     lag = min(_LOOK_AHEAD, len(path) - 1)
@@ -101,6 +104,12 @@ def rough_path(stretch: Stretch) -> Array:
     rate = rise / (run.time[early + lag] - run.time[early])[:, None, None]
     measured = seen[..., scene.freedoms :]
     path[..., scene.freedoms :] = np.where(measured, path[..., scene.freedoms :], rate)
+    if scene.rigid:  # the sum of the turns gives the spin, but is no orientation
+        for body in np.flatnonzero(seen[..., scene.orientation].any(axis=(0, 2))):
+            frames = np.flatnonzero(seen[:, body, scene.orientation.start])
+            near = frames[np.searchsorted(frames, np.arange(len(path))).clip(max=len(frames) - 1)]
+            own, since = path[:, body, scene.orientation], tracks[near, body, scene.orientation]
+            own[...] = turned(run.seen[near, body, scene.orientation], own - since)
     if scene.rolls:  # which a ball does for most of its way
         rolls = path[..., scene.velocity] / scene.radii(run.typical_values)[:, None]
         path[..., field_slices(scene)["roll"]] = rolls * scene.rolling[:, None]

@@ -10,7 +10,7 @@ from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.parts import Force, Rod
-from scmdyn.graph.scene import Scene
+from scmdyn.graph.scene import Placement, Scene
 from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.initial_state import InitialState
 from scmdyn.model.run import Run
@@ -128,6 +128,8 @@ class Dynamics:
         record: bool = False,
     ) -> Motion:
         """A masked body keeps its state, so that a late one starts where it enters."""
+        if forcing is not None and self._boxes_on_tables:
+            forcing = forcing._replace(drift=self._with_friction(values, forcing.drift))
         motion = self.engine(scene).advance(values, state, engine_time, forcing, record=record)
         if scene.removed:
             waiting = sorted(scene.removed)
@@ -135,9 +137,27 @@ class Dynamics:
         return motion
 
     @cached_property
+    def _boxes_on_tables(self) -> list[Placement]:
+        scene = self.run.scene
+        return [ground for ground in scene.grounds if scene.boxes[ground.ends[0]]]
+
+    def _with_friction(self, values: Array, drift: Array) -> Array:
+        """No box presses on a table quite evenly, and in a slow push friction dwarfs inertia. So
+        its drift is measured against the speed that friction would take over the whole run.
+        """
+        run, drift = self.run, drift.copy()
+        for ground in self._boxes_on_tables:
+            body, roles = ground.ends[0], ground.roles
+            taken = values[:, roles["sliding"]] * values[:, roles["pressing"]] * run.duration
+            levers = np.where(np.arange(len(self._rates)) < run.scene.axes, 1.0, run.radius)
+            drift[:, body] *= np.hypot(1.0, taken / (levers * self._rates))
+        return drift
+
+    @cached_property
     def free(self) -> Array:
-        """Whether no rod holds each body."""
-        held = [end for rod in self.run.scene.placed(Rod) for end in rod.ends]
+        """Whether no rod holds each body, and nothing sticks to it."""
+        sticky = [contact for contact in self.run.scene.contacts if "stick" in contact.columns]
+        held = [end for tie in (*self.run.scene.placed(Rod), *sticky) for end in tie.ends]
         return ~np.isin(np.arange(len(self.run.scene.bodies)), held)
 
     def advance(

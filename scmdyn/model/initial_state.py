@@ -119,13 +119,14 @@ class InitialState:
 
     @cached_property
     def _known_shapes(self) -> bool:
-        """Whether gaps follow from the positions alone, and from no unknown size, place or turn."""
+        """Whether gaps are convex in the positions, and follow from no unknown size or turn."""
         scene = self._scene
         shaping = [
             scene.of_bodies("radius")[: len(scene.tangible)],
             *(c for p in scene.fixtures for c in p.roles.values()),
         ]
-        return not (scene.rigid or scene.uncertain[np.concatenate(shaping)].any())
+        unknown = scene.uncertain[np.concatenate(shaping)].any()
+        return not (scene.cornered or scene.splines or unknown)
 
     @cached_property
     def _tangents(self) -> tuple[Geometry, Array, Array]:
@@ -158,6 +159,7 @@ class InitialState:
         moving = free[speeds > 0] * speeds[speeds > 0, None, None]
 
         tracked = np.isfinite(run.seen[..., scene.angle]).any(axis=0)
+        placed = tracked | scene.boxes[:, None] & scene.free_spins
         turns = tracked | np.isfinite(run.seen[..., scene.angular_velocity]).any(axis=0)
         spins = scene.free_spins & (~still[:, None] | turns)  # it may turn on the spot
         # A spin that is not measured is taken to be about as fast as rolling, at most.
@@ -175,8 +177,8 @@ class InitialState:
         return np.concatenate(
             [
                 self._placed(free * (_BREADTH * run.extent), scene.position),
-                # An angle that is not measured starts at zero.
-                self._placed(np.pi * _each(tracked & own[:, None]), scene.angle),
+                # An angle that is not measured starts at zero, unless it is a box's.
+                self._placed(np.pi * _each(placed & own[:, None]), scene.angle),
                 velocities,
                 self._placed(spin_sds * _each(spins & own[:, None]), scene.angular_velocity),
             ]
@@ -241,8 +243,9 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
     """
     scene, time = run.scene, run.taken(run.time)
     state, errors = np.zeros(run.seen.shape[1:]), np.full(run.seen.shape[1:], np.inf)
+    visit = run.visits == np.minimum(run.visits[frame] + ~run.present[frame], run.visits[-1])
     for body, freedom in np.ndindex(len(scene.bodies), scene.freedoms):
-        frames = np.flatnonzero(np.isfinite(run.seen[:, body, freedom]))
+        frames = np.flatnonzero(np.isfinite(run.seen[:, body, freedom]) & visit[:, body])
         frames = frames[max(min(np.searchsorted(frames, frame), len(frames) - LINE), 0) :][:LINE]
         if not len(frames):
             continue
@@ -252,7 +255,7 @@ def state_on_line(run: Run, frame: int) -> tuple[Array, Array]:
             name = "orientation"
         elif freedom >= scene.axes:
             track, name = np.unwrap(track), "angle"
-        since = time[frames] - time[max(frame, int(run.present[:, body].argmax()))]
+        since = time[frames] - time[max(frame, int(visit[:, body].argmax()))]
         weights = _line_weights(since)
         entries = [freedom, freedom + scene.freedoms][: len(weights)]
         state[body, entries] = weights @ (track - track[0])

@@ -111,17 +111,17 @@ def _checked(run: Run) -> Run:
     located: Any = np.isfinite(run.seen[..., run.scene.position]).all(axis=-1)
     if located.any(axis=1).sum() < 3:
         raise InputError("Fewer than three frames hold a position. Give at least three.")
-    entries = (np.diff(run.present, axis=0, prepend=False) & run.present).sum(axis=0)
-    for body, count, entered in zip(run.scene.tangible, located.sum(0), entries, strict=False):
-        if entered and not count:
+    for index, body in enumerate(run.scene.tangible):
+        visits = run.visits[:, index]
+        if visits.any() and not located[:, index].any():
             raise InputError(
                 f"Body {body!r} is not seen in any frame. Add its track, or mark it as absent "
                 "with present=False, or remove its node."
             )
-        if entered > 1:
+        for unseen in np.setdiff1d(visits[visits > 0], visits[located[:, index]]):
             raise InputError(
-                f"Body {body!r} leaves the scene and comes back. If it was only hidden, use NaN "
-                "in place of present=False. If not, give it a second node."
+                f"Body {body!r} enters the scene at t = {moment(run.time[visits == unseen][0])} "
+                "and is not seen while it stays. Mark it as absent there, with present=False."
             )
     _check_walls(run)
     return run

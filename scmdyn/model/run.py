@@ -258,6 +258,17 @@ class Run:
         """`[stretch, body]`."""
         return self.mask("unexplained") | self.mask("tangled")
 
+    @cached_property
+    def visits(self) -> Array:
+        """`[time, body]`: how many times each has entered the scene so far."""
+        return (np.diff(self.present, axis=0, prepend=False) & self.present).cumsum(axis=0)
+
+    @cached_property
+    def returning(self) -> Array:
+        """`[stretch, body]`: whether it left, and comes back at the end, in a state of its own."""
+        visits = self.visits[self.knots]
+        return (visits[1:] > visits[:-1]) & (visits[:-1] > 0)
+
     def mask(self, name: str) -> Array:
         """One of the masks over `[stretch, body]`, with nothing marked if the run lacks it."""
         own = getattr(self, name)

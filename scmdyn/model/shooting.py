@@ -112,6 +112,10 @@ class Shot(Transition):
         return 0
 
     @cached_property
+    def released(self) -> None:
+        """The track tells the state in which a body comes back."""
+
+    @cached_property
     def measurement(self) -> Measurement:
         return _unmeasured(self.run, self.scales)
 

@@ -69,7 +69,8 @@ def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
             mean[:, body], sd[:, body] = 0.0, 0.0
             continue
         time, seen = run.taken(run.time[frames]), run.seen[frames, body]
-        legs = struck[frames, body].cumsum()
+        visits = run.visits[frames, body]
+        legs = struck[frames, body].cumsum() + visits
         own, error = np.full((2, *seen.shape), np.nan)
         for pose, rate in (("position", "velocity"), ("orientation", "angular_velocity")):
             place, pace = getattr(scene, pose), getattr(scene, rate)
@@ -85,14 +86,14 @@ def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
                 if pose == "orientation":
                     near = _nearest(time, track)
                     own[:, place] = turned(seen[near, place], own[:, place] - track[near])
-            if rate in run.fields and (fit := _fitted(time, seen[:, pace], noise[rate])):
+            if rate in run.fields and (fit := _fitted(time, seen[:, pace], noise[rate], visits)):
                 better = np.isfinite(seen[:, pace]).all(axis=1)
                 better &= ~(error[:, pace.start] < fit.sd[:, 0])
                 own[better, pace], error[better, pace] = fit.estimate[better, 0], fit.sd[better, :1]
         if not scene.spinning[body]:
             for entries in (scene.angle, scene.angular_velocity):
                 own[:, entries], error[:, entries] = 0.0, 0.0
-        held = np.clip(np.arange(len(run.time)) - frames[0], 0, len(frames) - 1)
+        held = np.minimum(np.searchsorted(frames, np.arange(len(run.time))), len(frames) - 1)
         mean[:, body], sd[:, body] = own[held], error[held]
     return Smoothed(mean, sd)
 

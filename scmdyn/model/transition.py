@@ -74,8 +74,8 @@ class Transition:
 
     @cached_property
     def outside(self) -> Array:
-        """Whether each body is left to an outside cause."""
-        return self.run.outside[self.stretch]
+        """Whether each body is left to an outside cause, as one is that is put back."""
+        return self.run.outside[self.stretch] | self.run.returning[self.stretch]
 
     @cached_property
     def released(self) -> InitialState | None:
@@ -251,7 +251,8 @@ class Transition:
         """
         geometry, count = self.dynamics.geometry(self.scene), len(states)
         position, time = states[..., self.scene.position], self.run.time[self.first :][:count]
-        gaps, _ = geometry.gaps(np.broadcast_to(values, (count, len(values))), position, time=time)
+        rows = np.broadcast_to(values, (count, len(values)))
+        gaps, _ = geometry.gaps(rows, position, states[..., self.scene.angle], time)
         guards = np.full((count, len(self.layout.event_owners)), np.inf)
         guards[:, geometry.indices] = gaps / geometry.reaches(values[None])
         return np.nan_to_num(guards, nan=np.inf, posinf=np.inf)
@@ -259,14 +260,11 @@ class Transition:
     def guard(self, step: Step, frames: Array, event: int) -> Array:
         """`[draw, frame]`: one of `guards`, at some frames of a step."""
         geometry, values = self.dynamics.geometry(self.scene, event), step.values
-        position = step.states[:, frames][..., self.scene.position].reshape(-1, *self._places)
+        states = step.states[:, frames].reshape(-1, *step.states.shape[2:])
+        pose = states[..., self.scene.position], states[..., self.scene.angle]
         time = np.tile(self.time[frames], len(values))
-        gaps, _ = geometry.gaps(values.repeat(len(frames), axis=0), position, time=time)
+        gaps, _ = geometry.gaps(values.repeat(len(frames), axis=0), *pose, time)
         return gaps.reshape(len(values), -1) / geometry.reaches(values[-1:])
-
-    @property
-    def _places(self) -> tuple[int, int]:
-        return len(self.scene.bodies), self.scene.axes
 
     def possible_events(self, end: int) -> Array:
         """Whether the data leave room for each event, between `first` and the frame `end`."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Ball, Contact
+from scmdyn.graph.parts import Body, Contact
 from scmdyn.graph.table import Table
 from scmdyn.model.run import MAD, Run
 
@@ -44,6 +44,6 @@ def _wobble(run: Run) -> Array:
 
 def _coasting(run: Run) -> Array:
     """Whether each body has a nearly steady acceleration between its impacts."""
-    steady = Ball, Contact, Table
+    steady = Body, Contact, Table
     driven = [end for p in run.scene.placements if not isinstance(p.part, steady) for end in p.ends]
     return ~np.isin(np.arange(len(run.scene.bodies)), driven)

@@ -48,7 +48,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
     ax.add_collection(rods, False)
     clock = ax.text(0.02, 0.98, "", transform=ax.transAxes, va="top", zorder=6)
     actors = {body: _actor(picture, ax, body) for body in picture.shown}
-    outline = _outlines(picture, ax) if picture.scene.rigid and picture.view[1] else None
+    outline = _outlines(picture, ax) if picture.scene.cornered and picture.view[1] else None
     move = movers(picture, ax)
 
     def show(frame: int) -> list[Artist]:
@@ -64,7 +64,7 @@ def animate(picture: Picture, ax: Axes | None) -> FuncAnimation:
             for artist in (band, ball, name):
                 artist.set_visible(bool(np.isfinite(picture.median[frame, body]).all()))
             ghost.set_visible(bool(np.isfinite(was[body]).all()))
-            if outline is not None:
+            if outline is not None and (picture.scene.rigid or picture.scene.boxes[body]):
                 outline(body, frame, int(nearest), ball, ghost)
         move(time)
         rods.set_segments(list(links(picture, picture.median[frame], time)))

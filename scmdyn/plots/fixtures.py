@@ -1,4 +1,4 @@
-"""Draws the fixtures that have a radius, from the roles of their parameters."""
+"""Draws curves and the fixtures that have a radius, from the roles of their parameters."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Shown(NamedTuple):
     absorbs: bool
     moves: bool
     removed: bool
+    curved: bool = False  # whether `points` run along a curve
 
 
 def shown_fixtures(picture: Picture, *, factual: bool = False) -> Iterator[Shown]:
@@ -38,6 +39,13 @@ def shown_fixtures(picture: Picture, *, factual: bool = False) -> Iterator[Shown
         removed = not factual and bool(edges) and edges <= scene.cut
         traits = node in scene.sinks, node in scene.routes, removed
         yield Shown(str(scene.nodes[node]), points, values[p.roles["radius"][0]], *traits)
+    for node, spline in scene.splines.items():
+        points, edges = (
+            spline.outline() + values[scene.fixture(node).roles["place"]],
+            scene.edges_of(node),
+        )
+        removed = not factual and bool(edges) and edges <= scene.cut
+        yield Shown(str(scene.nodes[node]), points, 0.0, False, False, removed, curved=True)
 
 
 def corners_of(picture: Picture) -> Iterator[Array]:
@@ -135,6 +143,10 @@ def _draw(picture: Picture, ax: Axes, own: Shown, **style: Any) -> None:
         ax.axhspan(
             own.points.min() - own.radius, own.points.max() + own.radius, zorder=0.6, **style
         )
+        return
+    if own.curved:
+        line = _viewed(picture, own.points, 0.0)
+        ax.add_patch(Polygon(line, closed=False, zorder=0.7, **style | {"fill": False}))
         return
     start, end = _viewed(picture, own.points, 0.0)
     turns = np.arctan2(*(end - start)[::-1]) + _HALF_TURN

@@ -49,7 +49,7 @@ def plot_paths(picture: Picture, ax: Axes | None) -> Axes:
                 path_effects=[withStroke(linewidth=2.5, foreground="white")],
                 zorder=6,
             )
-        if picture.spatial and picture.scene.rigid and picture.poses:
+        if picture.spatial and picture.poses and (picture.scene.rigid or picture.scene.boxes[body]):
             both = picture.poses.seen[:, body], picture.poses.draws[0, :, body]
             for poses, values, style in zip(both, picture.values, (DASHED, "-"), strict=True):
                 for pose in poses[np.isfinite(poses).all(axis=1)][-1:]:

@@ -109,6 +109,8 @@ def picture_of(
     if not shown:
         raise InputError("bodies is empty. Name some, or leave it out to show all.")
 
+    posed = scene.axes == 3 or scene.cornered
+
     def viewed(times: Array, position: Array) -> Array:
         clock = np.where(np.isnan(position[..., :1]), np.nan, times[:, None, None])
         return np.concatenate([clock, position], axis=-1)[..., columns]
@@ -125,8 +127,15 @@ def picture_of(
         viewed(time, band.values),
         level,
         title,
-        _poses(run, draws, median, level) if draws is not None and scene.axes == 3 else None,
+        _poses(run, draws, median, level) if draws is not None and posed else None,
         solid,
+    )
+
+
+def flat_pose(position: Array, angle: Array) -> Array:
+    """A pose in the plane as one in space. An angle that was not seen is zero."""
+    return np.concatenate(
+        [position, np.zeros((*angle.shape, 3)), np.nan_to_num(angle)[..., None]], -1
     )
 
 
@@ -137,6 +146,9 @@ def _poses(run: Run, draws: xr.Dataset, median: xr.DataArray, level: float) -> P
     within = order[: max(round(level * np.sum(~failed)), 1)]
     draws = draws.isel(draw=within[:: -(-len(within) // _DRAWN)])
     position = draws["position"].values
+    if run.scene.axes == 2:
+        seen = run.seen[..., run.scene.position], run.seen[..., run.scene.freedoms - 1]
+        return Poses(flat_pose(*seen), flat_pose(position, draws["angle"].values))
     if not run.scene.rigid:
         return Poses(*(np.concatenate([x, 0 * x], -1) for x in (run.seen[..., :3], position)))
     poses = np.concatenate([position, vector_of(draws["orientation"].values)], axis=-1)

@@ -29,7 +29,7 @@ def stage(picture: Picture, ax: Axes | None, key: Sequence[Artist]) -> Axes:
     paths = [p[..., picture.shown, :].reshape(-1, 2) for p in (picture.seen, picture.band)]
     points = np.concatenate([*paths, *(place[None] for place in _pivots(picture).values())])
     widest = picture.scene.halves(picture.values)[:, picture.shown].max()
-    reach = widest * (1.4 if picture.scene.rigid else 1.0) * np.array([picture.spatial, True])
+    reach = widest * (1.4 if picture.scene.cornered else 1.0) * np.array([picture.spatial, True])
     low, high = np.nanmin(points, axis=0) - reach, np.nanmax(points, axis=0) + reach
     for corner in corners_of(picture):
         low, high = np.fmin(low, corner), np.fmax(high, corner)

@@ -24,7 +24,7 @@ from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import checked_time, without_routed
 from scmdyn.model.run import Run
 from scmdyn.plots.fixtures import draw_routes
-from scmdyn.plots.picture import Picture, picture_of
+from scmdyn.plots.picture import Picture, flat_pose, picture_of
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage
 from scmdyn.plots.shapes import Shape
 
@@ -55,6 +55,8 @@ def plot_tracks(
     seen[..., scene.position] = tracks[:, : len(scene.bodies)]
     if scene.rigid and "orientation" in data and data["orientation"].sizes.get("quaternion") == 4:
         seen[..., scene.orientation] = _turns(data, episode)[:, names[: len(scene.bodies)]]
+    if scene.boxes.any() and "angle" in data:
+        seen[..., scene.freedoms - 1] = _angles(data, episode)[:, names[: len(scene.bodies)]]
     run = Run(scene, time, seen, np.ones(seen.shape[:2], bool))
 
     picture = _picture(run, tracks, view)
@@ -93,6 +95,13 @@ def _positions(data: xr.Dataset, episode: Any) -> tuple[Array, list[Hashable], A
     every = slice(None, None, 1 + position.sizes["time"] // _MOST_FRAMES)
     values = position.transpose("time", "body", "axis").values[every].astype(float)
     return checked_time(data["time"].values, 1)[every], data["body"].values.tolist(), values
+
+
+def _angles(data: xr.Dataset, episode: Any) -> Array:
+    """`[time, track]`, with a last track of NaN for bodies that have none."""
+    frames = xr.Dataset({"position": data["angle"].expand_dims({"axis": ["x"]})})
+    angles = _positions(frames, episode)[2][..., 0]
+    return np.pad(angles, [(0, 0), (0, 1)], constant_values=np.nan)
 
 
 def _turns(data: xr.Dataset, episode: Any) -> Array:
@@ -186,6 +195,7 @@ def _draw_bodies(ax: Axes, picture: Picture, run: Run) -> None:
                 shown.append((own.min(axis=1).argmin(), {"fill": False, "linestyle": DASHED}))
             for frame, style in shown:
                 pose = np.nan_to_num(run.seen[frame, body, : scene.freedoms])
+                pose = pose if scene.rigid else flat_pose(pose[scene.position], pose[-1, ...])
                 outline = shape.outline(pose, picture.view)
                 ax.add_patch(Polygon(outline, color=colour(body), zorder=2, **style))
     ax.add_collection(LineCollection(list(links(picture, starts)), colors=INK), False)
@@ -237,6 +247,8 @@ def _gaps(run: Run, values: Array) -> tuple[Array, Array]:
     """`[time, contact]`, and the sum of the radii at each contact."""
     geometry, rows = Geometry(run.scene), np.tile(values, (len(run.time), 1))
     turns = run.seen[..., run.scene.orientation] if "orientation" in run.fields else None
+    if run.scene.boxes.any() and "angle" in run.fields:
+        turns = np.nan_to_num(run.seen[..., run.scene.angle])
     gaps, _ = geometry.gaps(rows, run.seen[..., run.scene.position], turns, run.time)
     return gaps, geometry.reaches(rows[:1])[0]
 

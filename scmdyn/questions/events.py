@@ -88,6 +88,8 @@ def resting(record: Touching, draws: xr.Dataset) -> Array:
     turns = None
     if "orientation" in frame:
         turns = vector_of(frame["orientation"].fillna(0.5).values)
+    elif "angle" in frame:
+        turns = frame["angle"].values[..., None]
     return record.resting(frame["position"].where(~sunk_in(frame)).values, turns)
 
 

@@ -3,9 +3,9 @@
 from math import isnan
 
 from scmdyn.engines.compiled.impacts import log_impact
-from scmdyn.engines.compiled.impulses import separation
 from scmdyn.engines.compiled.jit import kernel
 from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.rows import separation
 from scmdyn.engines.compiled.vectors import ZERO, add, get, less, norm, put, times
 from scmdyn.engines.interface import TOUCH
 from scmdyn.graph.sinking import DEPTH
@@ -49,4 +49,4 @@ def _leave_out(world: World, index: int) -> None:
     put(body.drift, times(-1.0, get(world.settings[0].gravity)))
     for contact in world.contacts:
         if contact.a == index or contact.b == index:
-            contact.acts, contact.resting = False, False
+            contact.acts, contact.resting, contact.holds = False, False, False

@@ -10,11 +10,11 @@ from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.impacts import kick, log_impact
-from scmdyn.engines.compiled.impulses import off_line, separation, surface_velocity
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.loading import load_contact, reach_of, store_turning
 from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.records import Draw, Extras, World
+from scmdyn.engines.compiled.rows import off_line, separation, surface_velocity
 from scmdyn.engines.compiled.stepping import closing_time
 from scmdyn.engines.compiled.vectors import (
     ZERO,

@@ -14,18 +14,18 @@ from scmdyn.engines.compiled.loading import (
     load_contacts,
     load_disturbance,
     load_extras,
+    load_holding,
     load_state,
     load_values,
     store_state,
 )
 from scmdyn.engines.compiled.networks import load_networks
-from scmdyn.engines.compiled.records import Draw, Extras, Tables, World, tables
+from scmdyn.engines.compiled.records import Draw, Extras, Tables, World
+from scmdyn.engines.compiled.sources import Sources
 from scmdyn.engines.compiled.stepping import flow_frame, step_frame
 from scmdyn.engines.compiled.traced import load_arguments
 from scmdyn.engines.compiled.vectors import VECTOR
-from scmdyn.engines.equations.code import Feed
-from scmdyn.engines.interface import IMPACT, Disturbance, Motion
-from scmdyn.engines.traced_forces import gave_nan, traced_forces
+from scmdyn.engines.interface import IMPACT, JOINED, Disturbance, Motion
 from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 100_000  # body-frames, a millisecond or two
@@ -36,19 +36,12 @@ _IMPACTS = 4  # the first guess of how many a body has
 class CompiledEngine:
     """The `Engine` behind simulation, inference and bands.
 
-    Making one raises `Untraceable` if the function of a `Force` cannot be compiled.
+    Making one may raise `Untraceable`: see `Sources`.
     """
 
     def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._forces = traced_forces(scene)  # they own the code that the tables point to
-        self._feed = Feed(scene) if scene.has_equations else None
-        self._tables = tables(scene, self._forces, getattr(self._feed, "code", None))
+        self._scene, self._sources = scene, Sources(scene)
         self._idle: list[Tables] = []  # copies that no thread is working in
-        self._modes = np.zeros((1, 0))
-        if (training := scene.training) is not None:
-            modes = [training.weights, *(training.deviations if training.deviations.any() else [])]
-            self._modes = np.reshape(modes, (len(modes), -1))
 
     def __reduce__(self) -> tuple[type, tuple[Scene]]:
         return CompiledEngine, (self._scene,)
@@ -67,19 +60,19 @@ class CompiledEngine:
         if disturbance is None:
             still = np.zeros((*state.shape[:2], self._scene.freedoms))
             disturbance = Disturbance(still, still)
-        if self._feed is None:
+        if (feed := self._sources.feed) is None:
             time = _plain(time).reshape(-1, np.shape(time)[-1])
             clock = _Clock(time[:, 0].copy(), time - time[:, :1], np.zeros((0, 0)))
             return self._advance(values, state, clock, disturbance, record, weights)
-        frames, drive, kept = self._feed.plan(time)
+        frames, drive, kept = feed.plan(time)
         rows, drift = self._scene.variable_rows, disturbance.drift.copy()
-        values = np.hstack([values, self._feed.constants(values, drift)])
+        values = np.hstack([values, feed.constants(values, drift)])
         drift[:, rows] = 0.0  # the equations add it
         clock = _Clock(np.array([time[0]], float), frames[None], drive)
         motion = self._advance(
             values, state, clock, disturbance._replace(drift=drift), record, weights
         )
-        self._feed.code.raise_errors()
+        feed.code.raise_errors()
         motion.states[:, :, rows, self._scene.position] *= 0.0  # a variable has no place
         return motion._replace(states=motion.states[:, kept])
 
@@ -97,9 +90,9 @@ class CompiledEngine:
         kick = _plain(kick)
         fresh = kick if fresh is None else _plain(fresh)
         seen = np.empty((draws, 0), bool) if seen is None else _plain(seen, bool)
-        modes = self._modes if weights is None else _plain(weights.reshape(1, -1))
+        modes = self._sources.modes if weights is None else _plain(weights.reshape(1, -1))
         states = np.empty((draws, frames, bodies, size))
-        hits = np.zeros((draws, len(self._tables.contacts)), np.int64)
+        hits = np.zeros((draws, len(self._scene.contacts)), np.int64)
         by_draw = _plain(values), _plain(state), _plain(drift), kick, fresh, seen, states, hits
 
         def run(piece: slice) -> Array:
@@ -125,7 +118,7 @@ class CompiledEngine:
         try:
             own = self._idle.pop()
         except IndexError:
-            own = Tables(*(table.copy() for table in self._tables))
+            own = Tables(*(table.copy() for table in self._sources.tables))
         hits = by_draw[-1]
         # This is too large to keep for a crowd, but only what is used of it takes memory.
         delassus = np.empty((len(own.touching), 3, len(own.touching)), VECTOR)
@@ -133,8 +126,7 @@ class CompiledEngine:
         while True:
             impacts = np.zeros(room, IMPACT)
             count = _roll(*own, delassus, impacts, modes, *clock, *by_draw)
-            if (fault := own.settings["fault"][0]) >= 0:
-                raise gave_nan(self._scene, self._forces[fault].placement, own.memory)
+            self._sources.raise_fault(own.settings, own.memory)
             if not record or count <= room:
                 break
             room, hits[...] = count, 0
@@ -183,6 +175,7 @@ def _roll(
     traced: Array,
     memory: Array,
     sources: Array,
+    arcs: Array,
     delassus: Array,
     impacts: Array,
     modes: Array,
@@ -215,6 +208,7 @@ def _roll(
         hits,
         traced,
         memory,
+        arcs,
     )
     extras, now = Extras(grounds, movers, pieces, paths, contact_of), settings[0]
     now.recorded, now.fault = 0, -1
@@ -227,6 +221,7 @@ def _roll(
         if len(layers):
             load_networks(world, values[draw], modes, weights)
         load_disturbance(world, drift[draw], kick[draw], fresh[draw])
+        now.grip, now.capture, now.assembled = 0.0, JOINED, False
         if len(grounds) + len(movers):
             load_extras(world, extras, values[draw])
         if now.absorbing:
@@ -246,8 +241,11 @@ def _move(
 ) -> None:
     settings, frame = world.settings[0], 1
     coasts = settings.ballistic and not (settings.grounded or settings.moving or settings.stepped)
+    coasts = coasts and not settings.shaped
     if not coasts:
         load_contacts(world.nodes, world.contacts, draw)
+    if settings.shaped:
+        load_holding(world, draw.values)
     while frame < len(time):
         clock = time[frame - 1]
         if coasts and (frame == 1 or not settings.near):

@@ -47,7 +47,7 @@ def accelerate(world: World, elapsed: float) -> None:
                 add(node.push, 1.0, get(node.rub))
         for hinge in world.hinges:
             if hinge.damping != 0:
-                _damp(nodes, world.rods, hinge)
+                damp(nodes, world.rods, hinge)
     yield_freely(world)
     for i in range(settings.bodies):
         add(nodes[i].gain, 1.0, get(nodes[i].drift))
@@ -84,7 +84,7 @@ def _turn(nodes: Array, rod: Record, k: float, torque: Vec) -> None:
 
 
 @inline
-def _damp(nodes: Array, rods: Array, hinge: Record) -> None:
+def damp(nodes: Array, rods: Array, hinge: Record) -> None:
     turning = _turning(nodes, rods[hinge.rod])
     if hinge.other >= 0:
         turning = plus(turning, -1.0, _turning(nodes, rods[hinge.other]))

@@ -8,11 +8,12 @@ the step (Moreau's time stepping), by projected Gauss–Seidel sweeps from the l
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.forces import begin_step, has_varying_forces, integrate, rewind
 from scmdyn.engines.compiled.ground import set_roll, slip_of
-from scmdyn.engines.compiled.impulses import apply_pushes, assemble, deliver, revise, solve
+from scmdyn.engines.compiled.impulses import apply_pushes, deliver, revise, solve
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.linkage import clear_pushes, restore_rods
 from scmdyn.engines.compiled.movers import carry
 from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.rows import assemble
 from scmdyn.engines.compiled.vectors import ZERO, Record, Vec, add, dot, get, norm, plus, put, times
 from scmdyn.engines.interface import SPENT, STUCK
 
@@ -104,6 +105,7 @@ def _find_friction(world: World, grounds: Array, h: float) -> None:
             sweeps = sweeps if ground.rests else _SWEEPS
     apply_pushes(world, 1.0, 0.0)
     if settings.touching:
+        settings.span = h
         assemble(world)
         solve(world)
         deliver(world, 1.0, 0.0)

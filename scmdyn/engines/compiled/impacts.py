@@ -2,18 +2,12 @@
 
 from math import sqrt
 
-from scmdyn.engines.compiled.impulses import (
-    apply_pushes,
-    assemble,
-    deliver,
-    enlist,
-    gap_and_rate,
-    shift_velocities,
-    solve,
-)
+from scmdyn.engines.compiled.flush import enlist_flush, give_leads, take_leads
+from scmdyn.engines.compiled.impulses import apply_pushes, deliver, shift_velocities, solve
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding, gap_and_rate
 from scmdyn.engines.compiled.vectors import Record, add, dot, get, norm
 from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH, kick_share
 
@@ -30,17 +24,19 @@ def collide(world: World, time: float, plastic: bool) -> bool:
     settings = world.settings[0]
     pressing, speed = settings.grip, 0.0
     for i in range(settings.bodies):
-        pressing = max(pressing, norm(get(world.nodes[i].a0)))
-        speed = max(speed, norm(get(world.nodes[i].v)))
+        body = world.nodes[i]
+        rim = body.corner * abs(body.spin.z)
+        pressing = max(pressing, norm(get(body.a0)) + rim * abs(body.spin.z))
+        speed = max(speed, norm(get(body.v)) + rim)
     for contact in world.contacts:
-        contact.logged = -1
+        contact.logged, contact.kicked = -1, False
     for turn in range(_ROUNDS + 1):
         settings.touching = 0
         for index in range(len(world.contacts)):
             contact = world.contacts[index]
             contact.resting = False
             if contact.acts and contact.clearance <= TOUCH * contact.reach:
-                contact.clearance, rate = gap_and_rate(world.nodes, contact)
+                contact.clearance, rate = gap_and_rate(world, index)
                 if contact.clearance <= TOUCH * contact.reach:
                     # The speed of a bounce that just leaves the band in which things touch.
                     calm = sqrt(2 * pressing * TOUCH * contact.reach) + _ROUNDING * speed
@@ -49,6 +45,10 @@ def collide(world: World, time: float, plastic: bool) -> bool:
                         enlist(world, index)
         if settings.touching == 0 or turn == _ROUNDS or (plastic and turn > 0):
             return turn > 0
+        if settings.shaped and not plastic:
+            enlist_flush(world)
+        if settings.sticky:
+            enlist_holding(world, False)
         if plastic:
             assemble(world)
             solve(world)
@@ -64,8 +64,8 @@ def collide_overlaps(world: World, time: float, h: float) -> None:
     world.settings[0].touching = 0
     for index in range(len(world.contacts)):
         contact = world.contacts[index]
-        contact.logged = -1
-        if contact.acts and gap_and_rate(world.nodes, contact)[0] < 0:
+        contact.logged, contact.kicked = -1, False
+        if contact.acts and gap_and_rate(world, index)[0] < 0:
             enlist(world, index)
     if world.settings[0].touching:
         _bounce(world, time, 1 / (PUSH_OUT_FRAMES * h))
@@ -75,11 +75,13 @@ def collide_overlaps(world: World, time: float, h: float) -> None:
 def _bounce(world: World, time: float, push_out: float) -> None:
     rows, count = world.touching, world.settings[0].touching
     assemble(world)
+    give_leads(world)
     solve(world)
+    growth = take_leads(world)
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
         a, b = world.nodes[contact.a], world.nodes[contact.b]
-        row.least = row.restitution * row.impulse.x
+        row.least = (row.restitution + growth * (1 + row.restitution)) * row.impulse.x
         if a.linked or b.linked:
             wanted = push_out * row.gap / (a.mobility + b.mobility)
             shift_velocities(world, i, (wanted, 0.0, 0.0))
@@ -90,11 +92,14 @@ def _bounce(world: World, time: float, push_out: float) -> None:
     clear_pushes(world)
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
-        if contact.logged < 0 and row.total.x > 0:
+        if contact.holds:
+            continue
+        if not contact.kicked and row.total.x > 0:
+            contact.kicked = True
             for end in (contact.a, contact.b):
                 if end < world.settings[0].bodies:
                     kick(world.nodes[end], norm(get(row.total)), contact.seen)
-        log_impact(world, row.contact, row.total.x, time)
+        log_impact(world, contact.edge, row.total.x, time)
     apply_pushes(world, 1.0, 0.0)
 
 

@@ -1,18 +1,20 @@
-"""The contacts that touch now, as one problem in their own frames, and its two solvers."""
+"""Solves for the impulses at the rows of a problem, by projected Gauss–Seidel sweeps."""
 
 from math import sqrt
 
+import numpy as np
+
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.linkage import clear_pushes, factor_rods, respond
-from scmdyn.engines.compiled.networks import neural_law
-from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.linkage import clear_pushes, respond, respond_alone
+from scmdyn.engines.compiled.records import Problem, World
+from scmdyn.engines.compiled.rows import strike, velocity_of
+from scmdyn.engines.compiled.splitting import GROUND_UNDER
 from scmdyn.engines.compiled.vectors import (
     ZERO,
     Record,
     Vec,
     add,
-    cross,
     dot,
     get,
     less,
@@ -32,108 +34,9 @@ _JAMMED = 1e-10
 
 
 @inline
-def off_line(b: Record, span: Vec) -> Vec:
-    """`span` from the place of node `b`, as the span from the nearest point of its line."""
-    if not b.long:
-        return span
-    along, squared = dot(span, get(b.line)), dot(get(b.line), get(b.line))
-    return plus(span, -min(along / squared, 1.0), get(b.line)) if along > 0 else span
-
-
-@inline
-def separation(b: Record, reach: float, span: Vec) -> tuple[float, Vec]:
-    """The gap, and the normal from `b`, for a ball whose centre is `span` from node `b`."""
-    if b.wall:
-        return dot(span, get(b.normal)) - reach, get(b.normal)
-    span = off_line(b, span)
-    distance = norm(span)
-    return distance - reach, times(1 / distance, span) if distance > 0 else (1.0, 0.0, 0.0)
-
-
-@inline
-def gap_and_rate(nodes: Array, contact: Record) -> tuple[float, float]:
-    a, b = nodes[contact.a], nodes[contact.b]
-    gap, normal = separation(b, contact.reach, less(a.x, b.x))
-    return gap, dot(normal, less(a.v, b.v))
-
-
-@inline
-def surface_velocity(a: Record, b: Record, normal: Vec, linear: Vec, at_a: Vec, at_b: Vec) -> Vec:
-    """The velocity of a's surface past b's, from that of the centres and the two spins."""
-    return plus(linear, 1.0, cross(normal, plus(times(a.radius, at_a), b.radius, at_b)))
-
-
-@inline
-def _in_frame(row: Record, a: Vec) -> Vec:
-    return dot(a, get(row.normal)), dot(a, get(row.across)), dot(a, get(row.along))
-
-
-@inline
-def from_frame(row: Record, a: Vec) -> Vec:
-    return plus(plus(times(a[0], get(row.normal)), a[1], get(row.across)), a[2], get(row.along))
-
-
-@inline
-def enlist(world: World, index: int) -> None:
-    """Add a contact to the problem. Room is short only where dozens of balls coincide."""
-    settings = world.settings[0]
-    if settings.touching < len(world.touching):
-        world.touching[settings.touching].contact = index
-        settings.touching += 1
-
-
-@inline
-def _strike(nodes: Array, contact: Record, row: Record, impulse: Vec) -> None:
-    a, b, push = nodes[contact.a], nodes[contact.b], from_frame(row, impulse)
-    add(a.push, 1.0, push)
-    add(b.push, -1.0, push)
-    twist = cross(push, get(row.normal))
-    add(a.twist, a.radius, twist)
-    add(b.twist, b.radius, twist)
-
-
-@kernel
-def assemble(world: World) -> None:
-    """Set each enlisted contact's frame and velocity, and their mobility `delassus`."""
-    settings, nodes, rows = world.settings[0], world.nodes, world.touching
-    if len(world.rods):
-        factor_rods(world)
-    settings.width = settings.axes if settings.stepped else 1
-    for i in range(settings.touching):
-        row, contact = rows[i], world.contacts[rows[i].contact]
-        a, b = nodes[contact.a], nodes[contact.b]
-        row.gap, normal = separation(b, contact.reach, less(a.x, b.x))
-        across = cross((0.0, 0.0, 1.0) if abs(normal[2]) < 0.9 else (1.0, 0.0, 0.0), normal)
-        put(row.normal, normal)
-        put(row.across, times(1 / norm(across), across))
-        put(row.along, cross(normal, get(row.across)))
-        velocity = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
-        put(row.velocity, _in_frame(row, velocity))
-        put(row.total, ZERO)
-        row.restitution, row.friction, row.least = contact.restitution, contact.friction, 0.0
-        if contact.layer >= 0:
-            approach = max(-row.velocity.x, 0.0)
-            row.restitution, row.friction = neural_law(world.layers[contact.layer], approach)
-        if row.friction > 0:  # a ball that rolls also rubs up or down what it touches
-            settings.width = 3 if settings.rolls else settings.axes
-    for i in range(settings.touching):
-        for k in range(settings.width):
-            clear_pushes(world)
-            unit = (1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2))
-            _strike(nodes, world.contacts[rows[i].contact], rows[i], unit)
-            respond(world)
-            for j in range(settings.touching):
-                contact = world.contacts[rows[j].contact]
-                a, b, normal = nodes[contact.a], nodes[contact.b], get(rows[j].normal)
-                gain = less(a.gain, b.gain)
-                gain = surface_velocity(a, b, normal, gain, get(a.spin_gain), get(b.spin_gain))
-                put(world.delassus[i, k, j], _in_frame(rows[j], gain))
-
-
-@inline
-def shift_velocities(world: World, i: int, impulse: Vec) -> None:
+def shift_velocities(world: World | Problem, i: int, impulse: Vec) -> None:
     """Update every contact's velocity for an impulse at contact `i`."""
-    for k in range(world.settings[0].width):
+    for k in range(world.touching[i].width):
         if impulse[k] != 0:
             for j in range(world.settings[0].touching):
                 add(world.touching[j].velocity, impulse[k], get(world.delassus[i, k, j]))
@@ -159,37 +62,86 @@ def _coulomb(row: Record, own: Block, width: int) -> Vec:
 
 
 @inline
+def _descended(row: Record, own: Block, width: int) -> Vec:
+    """A row's impulse after a gradient step that cannot overshoot, by Gershgorin's bound."""
+    mobility = 0.0
+    for k in range(width):
+        mobility = max(mobility, abs(own[k][0]) + abs(own[k][1]) + abs(own[k][2]))
+    return plus(get(row.impulse), -1 / mobility, get(row.velocity))
+
+
+@inline
 def _convex(row: Record, own: Block, width: int) -> Vec:
     """A projected gradient step on the convex relaxation."""
     if row.friction == 0 or width == 1:
         return _coulomb(row, own, width)
-    mobility = 0.0
-    for k in range(width):
-        mobility = max(mobility, abs(own[k][0]) + abs(own[k][1]) + abs(own[k][2]))
-    free = plus(get(row.impulse), -1 / mobility, get(row.velocity))
+    free = _descended(row, own, width)
     slide = sqrt(free[1] ** 2 + free[2] ** 2)
     on_cone = (free[0] + row.friction * slide) / (1 + row.friction**2)
     return _within(max(row.least, free[0], on_cone), free, row.friction)
 
 
 @inline
-def _sweep(world: World) -> float:
+def _joined(row: Record, own: Block, least: float) -> Vec:
+    """A joint takes any impulse, in each direction whose mobility is above the `least`."""
+    impulse, velocity = get(row.impulse), get(row.velocity)
+    for k in range(row.width):
+        if own[k][k] > least:
+            change = -velocity[k] / own[k][k]
+            impulse = plus(impulse, change, (1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2)))
+            velocity = plus(velocity, change, own[k])
+    return impulse
+
+
+@inline
+def _dragged(row: Record, own: Block, most: float) -> Vec:
+    """In the frame that `footing` gives, a table's impulse on a box lies within a sphere."""
+    wanted = _descended(row, own, 3)
+    size = norm(wanted)
+    return times(most / size, wanted) if size > most else wanted
+
+
+@inline
+def _sweep(world: Problem) -> float:
     """Give each contact its turn. Returns the share by which the impulses changed, or NaN."""
     settings, rows, change, size = world.settings[0], world.touching, 0.0, 0.0
     for i in range(settings.touching):
         row, contact, mobility = rows[i], world.contacts[rows[i].contact], world.delassus
         own = get(mobility[i, 0, i]), get(mobility[i, 1, i]), get(mobility[i, 2, i])
         free = world.nodes[contact.a].mobility + world.nodes[contact.b].mobility
-        if own[0][0] > _JAMMED * free:
-            if settings.stepped:
-                impulse = _convex(row, own, settings.width)
+        if own[0][0] > _JAMMED * free or contact.holds:
+            if contact.kind == GROUND_UNDER:
+                weight = world.nodes[contact.a].mass * settings.span
+                impulse = _dragged(row, own, row.friction * weight)
+            elif contact.holds:
+                impulse = _joined(row, own, _JAMMED * free)
+            elif settings.stepped:
+                impulse = _convex(row, own, row.width)
             else:
-                impulse = _coulomb(row, own, settings.width)
+                impulse = _coulomb(row, own, row.width)
             step = plus(impulse, -1.0, get(row.impulse))
             put(row.impulse, impulse)
             shift_velocities(world, i, step)
             change, size = change + dot(step, step), size + dot(impulse, impulse)
     return sqrt(change / size)
+
+
+@inline
+def _problem(world: World) -> Problem:
+    return Problem(world.settings, world.nodes, world.contacts, world.touching, world.delassus)
+
+
+@inline
+def converge(world: World, share: float) -> None:
+    """Sweep on from the present impulses, until they change by less than that share."""
+    _converge(_problem(world), share, np.int64(_SWEEPS))
+
+
+@kernel
+def _converge(problem: Problem, share: float, sweeps: np.int64) -> None:
+    for _ in range(sweeps):
+        if not _sweep(problem) > share:
+            break
 
 
 @kernel
@@ -198,9 +150,7 @@ def solve(world: World) -> None:
     settings, rows = world.settings[0], world.touching
     for i in range(settings.touching):
         put(rows[i].impulse, ZERO)
-    for _ in range(_SWEEPS):
-        if not _sweep(world) > _CONVERGED:
-            break
+    converge(world, _CONVERGED)
     for i in range(settings.touching):
         add(rows[i].total, 1.0, get(rows[i].impulse))
 
@@ -214,11 +164,9 @@ def revise(world: World) -> float:
     nodes, rows, count = world.nodes, world.touching, world.settings[0].touching
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
-        a, b = nodes[contact.a], nodes[contact.b]
-        surface = surface_velocity(a, b, get(row.normal), less(a.v, b.v), get(a.spin), get(b.spin))
-        put(row.velocity, _in_frame(row, surface))
+        put(row.velocity, velocity_of(row, nodes[contact.a], nodes[contact.b]))
         put(row.total, get(row.impulse))
-    _sweep(world)
+    _converge(_problem(world), 0.0, np.int64(1))
     change = 0.0
     for i in range(count):
         put(rows[i].total, less(rows[i].impulse, rows[i].total))
@@ -227,21 +175,36 @@ def revise(world: World) -> float:
     return change
 
 
-@kernel
+@inline
 def deliver(world: World, to_velocity: float, to_position: float) -> None:
     """Add the response to the `total` impulses, so scaled, to the velocities and positions."""
-    clear_pushes(world)
-    for i in range(world.settings[0].touching):
-        row = world.touching[i]
-        _strike(world.nodes, world.contacts[row.contact], row, get(row.total))
-    apply_pushes(world, to_velocity, to_position)
+    _push(_problem(world), to_velocity, to_position, len(world.rods) == 0)
+    if len(world.rods):
+        apply_pushes(world, to_velocity, to_position)
+
+
+@kernel
+def _push(problem: Problem, to_velocity: float, to_position: float, applied: bool) -> None:
+    settings, nodes = problem.settings[0], problem.nodes
+    clear_pushes(problem)
+    for i in range(settings.touching):
+        row = problem.touching[i]
+        strike(nodes, problem.contacts[row.contact], row, get(row.total))
+    if applied:
+        respond_alone(settings, nodes)
+        _add_gains(settings, nodes, to_velocity, to_position)
 
 
 @kernel
 def apply_pushes(world: World, to_velocity: float, to_position: float) -> None:
     respond(world)
-    for i in range(world.settings[0].bodies):
-        body = world.nodes[i]
+    _add_gains(world.settings[0], world.nodes, to_velocity, to_position)
+
+
+@inline
+def _add_gains(settings: Record, nodes: Array, to_velocity: float, to_position: float) -> None:
+    for i in range(settings.bodies):
+        body = nodes[i]
         add(body.v, to_velocity, get(body.gain))
         add(body.spin, to_velocity, get(body.spin_gain))
         add(body.x, to_position, get(body.gain))

@@ -46,6 +46,7 @@ def engine_entry(*folders: Path) -> Callable[[Function], Function]:
     here = Path(__file__).parent
     graph = here.parents[1] / "graph"
     files = [here.parent / "interface.py", graph / "neural.py", graph / "sinking.py"]
+    files.append(graph / "splines.py")
     files.append(here.parent / "tracing" / "native.py")
     files += [path for folder in (here, *folders) for path in sorted(folder.glob("*.py"))]
     stamp = sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -4,8 +4,8 @@ from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.records import World
-from scmdyn.engines.compiled.vectors import ZERO, add, dot, get, less, put, times
+from scmdyn.engines.compiled.records import Problem, World
+from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, put, times
 
 # A rod whose pivot is this small a share of its own mobility repeats what other rods enforce.
 _REDUNDANT = 1e-12
@@ -84,7 +84,7 @@ def constrain(world: World) -> None:
 
 
 @inline
-def clear_pushes(world: World) -> None:
+def clear_pushes(world: World | Problem) -> None:
     for node in world.nodes:
         put(node.push, ZERO)
         put(node.twist, ZERO)
@@ -103,21 +103,35 @@ def yield_freely(world: World) -> None:
             put(nodes[i].gain, times(nodes[i].mobility, get(nodes[i].push)))
 
 
-@kernel
+@inline
 def respond(world: World) -> None:
     """Set `gain` and `spin_gain` to the change of velocity that `push` and `twist` cause."""
-    yield_freely(world)
-    for i in range(world.settings[0].bodies):
-        body = world.nodes[i]
+    respond_alone(world.settings[0], world.nodes)
+    if len(world.rods):
+        _respond_linked(world)
+
+
+@inline
+def respond_alone(settings: Record, nodes: Array) -> None:
+    """`respond` in a scene with no rod."""
+    for i in range(settings.bodies):
+        body = nodes[i]
+        put(body.gain, times(body.mobility, get(body.push)))
         put(body.spin_gain, times(body.spin_mobility, get(body.twist)))
-        if world.settings[0].rolls:  # the ground bears what is across the plane
+        if settings.rolls:  # the ground bears what is across the plane
             body.gain.z = 0.0
             if not body.rolls:
                 put(body.spin_gain, (0.0, 0.0, body.spin_gain.z))
-    if len(world.rods):
-        for rod in world.rods:
-            rod.target = 0.0
-        constrain(world)
+
+
+@kernel
+def _respond_linked(world: World) -> None:
+    yield_freely(world)
+    for i in range(world.settings[0].bodies if world.settings[0].rolls else 0):
+        world.nodes[i].gain.z = 0.0
+    for rod in world.rods:
+        rod.target = 0.0
+    constrain(world)
 
 
 @kernel

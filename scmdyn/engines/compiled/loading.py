@@ -1,12 +1,14 @@
 """Moves one draw's parameters, state and disturbances into the records, and its state out."""
 
-from math import inf
+from math import inf, sqrt
 
 from scmdyn._arrays import Array
+from scmdyn.engines.compiled.footing import mean_distance
 from scmdyn.engines.compiled.forces import has_varying_forces
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
 from scmdyn.engines.compiled.linkage import invert_masses
 from scmdyn.engines.compiled.records import Draw, Extras, World
+from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
 from scmdyn.engines.compiled.vectors import (
     ZERO,
     Record,
@@ -35,13 +37,18 @@ def load_values(world: World, values: Array) -> None:
         if body.variable:
             body.mass, body.mobility, body.sunk = 1.0, 1.0, False
             continue
-        body.radius, body.drag = values[body.radius_at], values[body.drag_at]
+        if body.boxed:
+            gyration = _load_box(body, values)
+        else:
+            body.radius, body.drag = values[body.radius_at], values[body.drag_at]
+            body.skin = body.radius
+            gyration = values[body.inertia_at] * body.radius**2 if body.inertia_at >= 0 else 0.0
         body.mass, body.sunk = values[body.mass_at], False
         if body.mass == 0 and not body.linked:
             body.mass = 1.0  # a massless ball that has lost its rod is masked: any mass will do
         body.weight, body.mobility, body.spin_mobility = body.mass, 1 / body.mass, 0.0
-        if body.inertia_at >= 0 and settings.spins > 0 and body.mass > 0:
-            body.spin_mobility = body.mobility / (values[body.inertia_at] * body.radius**2)
+        if gyration != 0 and settings.spins > 0 and body.mass > 0:
+            body.spin_mobility = body.mobility / gyration
         if body.drag != 0:
             settings.ballistic = False
     for i in range(settings.bodies, len(nodes)):
@@ -56,17 +63,29 @@ def load_values(world: World, values: Array) -> None:
 
 
 @inline
+def _load_box(body: Record, values: Array) -> float:
+    """Returns its moment of inertia over its mass."""
+    x, y = values[body.box_size_at] / 2, values[body.box_size_at + 1] / 2
+    body.half, body.radius, body.corner = complex(x, y), min(x, y), sqrt(x * x + y * y)
+    return values[body.box_inertia_at] if body.box_inertia_at >= 0 else body.corner**2 / 3
+
+
+@inline
 def _load_fixture(settings: Record, node: Record, values: Array) -> None:
     place = read(values, node.place_at, settings.axes)
-    put(node.x, plus(place, -1.0, get(settings.origin)))
+    home = plus((node.home.real, node.home.imag, 0.0), -1.0, get(settings.origin))
+    put(node.x, plus(place, 1.0, home))
     put(node.x0, get(node.x))
     if node.wall:
         normal = read(values, node.normal_at, settings.axes)
         put(node.normal, times(1 / norm(normal), normal))
     if node.long:
         put(node.line, plus(read(values, node.end_at, settings.axes), -1.0, place))
+        length = norm(get(node.line))
+        node.half = complex(length / 2, 0.0)
+        node.turn = complex(node.line.x / length, node.line.y / length) if length > 0 else 1 + 0j
     if node.radius_at >= 0:
-        node.radius = values[node.radius_at]
+        node.radius = node.skin = values[node.radius_at]
 
 
 @inline
@@ -82,8 +101,8 @@ def load_contact(nodes: Array, contacts: Array, index: int, draw: Draw) -> None:
     if contact.layer < 0:
         contact.restitution = draw.values[contact.restitution_at]
         contact.friction = draw.values[contact.friction_at]
-    contact.seen = len(draw.seen) == 0 or draw.seen[index]
-    contact.acts = contact.declared != 0 and a.sunk + b.sunk == 0
+    contact.seen = len(draw.seen) == 0 or draw.seen[max(contact.edge, 0)]
+    contact.acts = contact.declared != 0 and a.sunk + b.sunk == 0 and contact.kind <= POINT
     contact.reach, contact.clearance, contact.resting = reach_of(a, b), 0.0, False
 
 
@@ -91,6 +110,24 @@ def load_contact(nodes: Array, contacts: Array, index: int, draw: Draw) -> None:
 def load_contacts(nodes: Array, contacts: Array, draw: Draw) -> None:
     for index in range(len(contacts)):
         load_contact(nodes, contacts, index, draw)
+
+
+@spliced
+def load_holding(world: World, values: Array) -> None:
+    """After `load_contacts`: which contacts stick, and the ground under each box."""
+    settings = world.settings[0]
+    for contact in world.contacts:
+        contact.arc, contact.holds, contact.sticks, contact.lapses = -1, False, False, False
+        put(contact.force, ZERO)
+        if contact.kind == GROUND_UNDER:
+            body = world.nodes[contact.a]
+            contact.friction *= values[contact.pressing_at]
+            contact.reach, contact.holds = mean_distance(body), not body.sunk
+            settings.grip, body.grip = max(settings.grip, contact.friction), contact.friction
+            put(body.given_drift, get(body.drift))
+            body.given_spin_drift = body.spin_drift.z
+        elif contact.kind < BOND and contact.stick_at >= 0:
+            contact.sticks = values[contact.stick_at] > 0.5
 
 
 @kernel
@@ -102,7 +139,6 @@ def load_extras(world: World, extras: Extras, values: Array) -> None:
         mover.begun = mover.start - settings.epoch
         put(mover.offset, less(mover.home, settings.origin))
         add(mover.offset, 1.0, read(values, mover.place_at, settings.axes))
-    settings.grip = 0.0
     for ground in extras.grounds:
         put(ground.drift, get(nodes[ground.body].drift))
         put(nodes[ground.body].rub, ZERO)

@@ -2,9 +2,10 @@
 
 from math import inf
 
-from scmdyn.engines.compiled.impulses import assemble, enlist, solve
+from scmdyn.engines.compiled.impulses import solve
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.records import Extras, World
+from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding
 from scmdyn.engines.compiled.vectors import get, norm, plus, put, times
 from scmdyn.engines.interface import CRUSHED, TOUCH
 
@@ -52,6 +53,7 @@ def crushes(world: World) -> bool:
         contact = world.contacts[index]
         if contact.acts and contact.clearance <= TOUCH * contact.reach:
             enlist(world, index)
+    enlist_holding(world, False)
     assemble(world)
     solve(world)
     closing = 0.0

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.engines.compiled.splitting import arcs_of, split
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.equations.code import Code
 from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT, STATE_AT
@@ -23,36 +24,48 @@ from scmdyn.graph.scene import Placement, Scene
 _NEIGHBOURS = 10  # room for this many contacts for each ball; equal spheres pack with six
 
 
-def _record(integers: str, numbers: str, vectors: str = "", **arrays: tuple[int, ...]) -> np.dtype:
+def _record(
+    integers: str, numbers: str, vectors: str = "", planar: str = "", **arrays: tuple[int, ...]
+) -> np.dtype:
     return np.dtype(
         [(name, "i8") for name in integers.split()]
         + [(name, "f8") for name in numbers.split()]
         + [(name, VECTOR) for name in vectors.split()]
+        + [(name, "c16") for name in planar.split()]
         + [(name, "f8", shape) for name, shape in arrays.items()],
         align=True,
     )
 
 
 SETTINGS = _record(
-    "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching width draw "
-    "recorded absorbing moving grounded rolls holding fault drive",
+    "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching draw "
+    "recorded absorbing moving grounded rolls holding fault drive shaped sticky assembled",
     # The time at the start of the step, and the ground's strongest friction. Kernels count time
     # from the `epoch`, and space from the `origin`. Under a `Force`, `stride` is the next step to
     # try, and `fault` is the call that gave NaN, or -1. In a scene with equations, `drive` is
     # the place of their inputs' cubics in `memory`.
-    "clock grip epoch stride",
+    # A scene is `shaped` if it has outlines or joints. The ground's friction on boxes acts for a
+    # `span`, and sticky things join within the gap `capture`. The lasting contacts stay
+    # `assembled` from one step to the next until something happens.
+    "clock grip epoch stride span capture brief",
     "gravity origin",
 )
 # A traced function pushes a node that is `forced`. `inputs` and `outputs` are the places in
 # `memory` at which the scene's equations read its state and write its force, or zero.
 NODE = _record(
     "wall long absorbs sunk linked rolls coupled held radius_at mass_at drag_at inertia_at "
-    "place_at normal_at end_at variable forced inputs outputs",
-    "radius mass weight drag mobility spin_mobility sweep dose hardest",
+    "place_at normal_at end_at variable forced inputs outputs "
+    "boxed box_size_at box_inertia_at curved closed crosses first last",
+    # An outline is a rectangle with a `skin` around it, and `corner` is the distance to a corner. A
+    # box's `radius` is that of the largest ball in it. A curve has the arcs `first` to `last`.
+    # A table slows a box by its `grip`. The box has the drift that was `given` while it slides.
+    "radius mass weight drag mobility spin_mobility sweep dose hardest skin corner curvature "
+    "grip given_spin_drift",
     # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
     # a force or impulse and the response to it; the disturbances; the ground's force, if linked.
     "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
-    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh rub",
+    "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh rub given_drift",
+    "half turn home",  # the rectangle's corner, a segment's direction, and a curve's first point
 )
 # A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
 # `wear`, while other forces change that motion at the rate `pull`.
@@ -69,9 +82,16 @@ MOVER = _record(
     "node first last delay_at pace_at place_at", "start begun delay pace", "home offset"
 )
 PIECE = _record("", "start end", "x v")
+# One `kind` of record of the scene's contact `edge`, as `splitting` makes them. One that can touch
+# `acts`, and a joint or a ground `holds`. A point is a `corner` of the end `own`, or its centre. It
+# was last `facing` one way on a box, or nearest to one `arc`. It `lapses` at the end of a face.
 CONTACT = _record(
-    "a b declared acts layer restitution_at friction_at seen resting logged",
-    "restitution friction reach clearance",
+    "a b declared acts layer restitution_at friction_at seen resting logged kicked "
+    "kind edge own twin arc sticks holds lapses stick_at pressing_at",
+    # A bond has `kept` its length. `next_gap` is that to the second nearest place on a curve.
+    "restitution friction reach clearance kept next_gap",
+    "force",  # that which it last bore, in its frame
+    planar="corner facing",
 )
 # A node's free flight `since` its last impact, which keeps within `extent` of `centre`. Its states
 # are stored up to `frame`, and it is `due` to strike its `partner` unless that forecast is `stale`.
@@ -99,10 +119,13 @@ LAYER = _record(
 TRACED = _record("a b code weights inputs outputs watched watches", "")
 SOURCE = _record("place column", "")  # an input in `memory`, and its column of `values`
 # A contact in the problem being solved. Its frame is the normal and two tangents.
+# Its velocity is `slide` times that of the arms' ends past each other, plus `turn` times the
+# difference of the spins. The second end counts if it is `paired`. It has `width` directions.
+# `flush` explains the `lead`.
 TOUCHING = _record(
-    "contact",
-    "gap restitution friction least",
-    "normal across along velocity impulse total slip",
+    "contact width hinged",
+    "gap restitution friction least slide turn paired pressed grip lead approach",
+    "normal across along velocity impulse total slip arm_a arm_b",
 )
 
 
@@ -128,6 +151,7 @@ class Tables(NamedTuple):
     traced: Array
     memory: Array  # starts with the state that gave the `fault`
     sources: Array
+    arcs: Array
 
 
 class World(NamedTuple):
@@ -148,6 +172,17 @@ class World(NamedTuple):
     hits: Array
     traced: Array
     memory: Array
+    arcs: Array
+
+
+class Problem(NamedTuple):
+    """The part of a `World` that the contacts' solvers need, which is cheaper to pass on."""
+
+    settings: Array
+    nodes: Array
+    contacts: Array
+    touching: Array
+    delassus: Array
 
 
 class Extras(NamedTuple):
@@ -177,17 +212,21 @@ def tables(scene: Scene, forces: Sequence[TracedForce], code: Code | None) -> Ta
     rods = _joining(ROD, scene.placed(Rod), "rod_")
     springs = _joining(SPRING, scene.placed(Spring), "spring_")
     layers = _layers(scene, settings, contacts)
-    grounds = np.zeros(len(scene.grounds), GROUND)
-    for record, ground in zip(grounds, scene.grounds, strict=True):
+    under_balls = [ground for ground in scene.grounds if not scene.boxes[ground.ends[0]]]
+    grounds = np.zeros(len(under_balls), GROUND)
+    for record, ground in zip(grounds, under_balls, strict=True):
         record["body"] = ground.ends[0]
         _fill_roles(record, ground)
     settings["absorbing"], settings["moving"] = bool(scene.sinks), bool(scene.routes)
-    settings["grounded"], settings["rolls"] = bool(scene.grounds), scene.rolls
+    settings["grounded"], settings["rolls"] = bool(under_balls), scene.rolls
+    settings["shaped"], settings["sticky"] = scene.shaped, "stick" in scene.parameters
+    coasting, contacts = _coasting(scene, contacts), split(scene, contacts)
     joined = contacts, rods, springs, _hinges(scene)
     nodes = _nodes(scene)
     return Tables(
         *(settings, nodes, *joined, layers, grounds, *_movers(scene)),
-        *_coasting(scene, contacts),
+        *coasting,
+        arcs=arcs_of(scene, nodes),
         touching=np.zeros(min(len(contacts), _NEIGHBOURS * len(nodes)), TOUCHING),
         mobility=np.empty((len(nodes), len(nodes))),
         gram=np.empty((len(rods), len(rods))),
@@ -271,6 +310,8 @@ def _nodes(scene: Scene) -> Array:
     nodes = np.zeros(len(scene.nodes), NODE)
     _fill(nodes[: len(scene.tangible)], [ball for _, ball in scene.shapes], "")
     nodes["rolls"][: len(scene.bodies)] = scene.rolling
+    nodes["boxed"][: len(scene.bodies)], nodes["turn"] = scene.boxes, 1.0
+    nodes["radius_at"] = np.where(nodes["boxed"], nodes["box_size_at"], nodes["radius_at"])
     for fixture in scene.fixtures:
         node = nodes[fixture.ends[0]]
         _fill_roles(node, fixture)

@@ -3,17 +3,16 @@
 from math import sqrt
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.impulses import (
+from scmdyn.engines.compiled.impulses import deliver, solve
+from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.rows import (
     assemble,
-    deliver,
     enlist,
     gap_and_rate,
     separation,
-    solve,
     surface_velocity,
 )
-from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import ZERO, dot, get, less, norm, plus, put
 from scmdyn.engines.interface import TOUCH
 
@@ -66,9 +65,9 @@ def support(world: World, h: float) -> bool:
         assemble(world)
     # The same solver now closes the gaps. A contact can give back at most the push it made.
     for i in range(count):
-        row, contact = rows[i], world.contacts[rows[i].contact]
+        row = rows[i]
         row.least, row.friction = -row.impulse.x * h, 0.0
-        put(row.velocity, (gap_and_rate(world.nodes, contact)[0], 0.0, 0.0))
+        put(row.velocity, (gap_and_rate(world, row.contact)[0], 0.0, 0.0))
         put(row.total, ZERO)
     solve(world)
     deliver(world, 0.0, 1.0)

@@ -3,25 +3,29 @@
 from math import ceil, inf, isfinite, nan, sqrt
 
 from scmdyn.engines.compiled.absorbing import absorb
+from scmdyn.engines.compiled.constraining import enlist_lasting, lasting_rate, rattle
+from scmdyn.engines.compiled.footing import gate_drifts
 from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate, rewind
 from scmdyn.engines.compiled.ground import resist
 from scmdyn.engines.compiled.holding import couple, share_loads
 from scmdyn.engines.compiled.impacts import collide, collide_overlaps
-from scmdyn.engines.compiled.impulses import gap_and_rate, separation
 from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.joining import join
 from scmdyn.engines.compiled.linkage import restore_rods
 from scmdyn.engines.compiled.movers import carry, crushes, steer
+from scmdyn.engines.compiled.outlines import EXACT, closing_time_of_point
 from scmdyn.engines.compiled.records import Extras, World
 from scmdyn.engines.compiled.resting import enlist_resting, pin, support
+from scmdyn.engines.compiled.rows import assemble, gap_and_rate, separation
+from scmdyn.engines.compiled.splitting import POINT
 from scmdyn.engines.compiled.step_control import controlled_step
 from scmdyn.engines.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
-from scmdyn.engines.interface import TOUCH
 
 _TURN = 0.1  # radians in a step, at which the 3/8 rule errs by a part in ten million
-_EXACT = 1e-6 * TOUCH  # how closely an impact is located, as a share of the reach
 # Impacts crowd together without end in a collapsing cluster. Past this many steps in one frame
 # they lose their bounce, and a draw that needs a hundred times more is given up.
 _CROWDED = 5_000
+_PIECE = 1 - 1e-6  # a step of this share of what is left of a route's piece may end that piece
 
 
 @spliced
@@ -43,16 +47,24 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
             straight = steer(world, extras, end, left)
         if settings.absorbing and settings.near:
             absorb(world, end - left)
+        if settings.shaped:
+            gate_drifts(world)
         begin_step(world)
-        settings.touching, rate = 0, 0.0
+        settings.touching, rate = settings.touching if settings.assembled else 0, 0.0
+        if settings.sticky and settings.near and join(world, end - left):
+            begin_step(world)
         if settings.near and collide(world, end - left, impacts > _CROWDED):
             if settings.moving and settings.touching and crushes(world):
                 break
             begin_step(world)
         if not settings.ballistic:
             rate = fastest_rate(world) / _TURN
-        if settings.near:
+        if settings.near and settings.shaped:
+            enlist_lasting(world)
+        elif settings.near:
             rate = max(rate, enlist_resting(world))
+        if settings.shaped:
+            rate = max(rate, lasting_rate(world, end - start))
         if not isfinite(rate):
             break
         h = left / ceil(left * rate) if left * rate > 1 else left
@@ -76,9 +88,11 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
                 h /= 2
         time, index = _first_impact(world, h)
         if index >= 0:
-            h = _locate(world, world.contacts[index], time, h)
+            h = _locate(world, index, time, h)
             impacts += 1
-        settings.near = index >= 0 or settings.touching > 0
+        if index >= 0 or h >= _PIECE * straight or settings.grounded or len(world.rods):
+            settings.assembled = False
+        settings.near = index >= 0 or (settings.touching > 0 and not settings.assembled)
         left -= h
         if not left > 0:
             settings.fault = -1  # only a trial that was too long can have met NaN
@@ -90,14 +104,21 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
 
 @kernel
 def _trial(world: World, h: float) -> bool:
+    rattles = world.settings[0].shaped and world.settings[0].touching and h > 0
+    if rattles and not world.settings[0].assembled:
+        rewind(world)
+        carry(world, 0.0)
+        assemble(world)
     integrate(world, h)
     if world.settings[0].moving:
         carry(world, h)
     if len(world.rods):
         restore_rods(world)
-    if world.settings[0].touching:
+    if rattles:
+        rattle(world, h)
+    elif world.settings[0].touching and not world.settings[0].shaped:
         return support(world, h)
-    if world.settings[0].holding:
+    elif world.settings[0].holding:
         pin(world.nodes)
     return True
 
@@ -111,11 +132,19 @@ def _first_impact(world: World, h: float) -> tuple[float, int]:
         bend = plus(less(body.x, body.x0), -h, get(body.v0))
         put(body.bend, bend)
         body.sweep = h * norm(get(body.v0)) + abs(bend[0]) + abs(bend[1]) + abs(bend[2])
+        if body.boxed:
+            turn = h * body.spin0.z
+            body.sweep += body.corner * (abs(turn) + abs(body.angle.z - body.angle0.z - turn))
     for index in range(len(world.contacts)):
         contact = world.contacts[index]
         a, b = nodes[contact.a], nodes[contact.b]
         contact.clearance -= a.sweep + b.sweep  # a lower bound on the gap, which spares most tests
         if contact.clearance <= 0 and contact.acts and not contact.resting:
+            if contact.kind == POINT:
+                time = closing_time_of_point(nodes, world.contacts, world.arcs, index, h)
+                if time < earliest:
+                    earliest, first = time, index
+                continue
             gap, _ = separation(b, contact.reach, less(a.x0, b.x0))
             contact.clearance = gap - a.sweep - b.sweep
             if contact.clearance <= 0:
@@ -133,7 +162,7 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
     for _ in range(60):
         gap, normal = separation(b, reach, plus(plus(span, time, velocity), time**2, bend))
         rate, curve = dot(normal, plus(velocity, 2 * time, bend)), dot(normal, bend)
-        if gap <= _EXACT * reach and rate < 0:
+        if gap <= EXACT * reach and rate < 0:
             return time
         root = rate**2 - 4 * curve * max(gap, 0.0)
         if root < 0 or (rate >= 0 and curve >= 0):
@@ -145,13 +174,15 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
 
 
 @spliced
-def _locate(world: World, contact: Record, time: float, h: float) -> float:
+def _locate(world: World, index: int, time: float, h: float) -> float:
     """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
     for attempt in range(6):
+        world.settings[0].assembled = False
         _trial(world, time)
-        gap, rate = gap_and_rate(world.nodes, contact)
+        gap, rate = gap_and_rate(world, index)
         better = time - gap / rate
-        if abs(gap) <= _EXACT * contact.reach or rate >= 0 or not 0 < better < h or attempt == 5:
+        found = abs(gap) <= EXACT * world.contacts[index].reach
+        if found or rate >= 0 or not 0 < better < h or attempt == 5:
             break
         time = better
     return time

@@ -15,6 +15,7 @@ from scmdyn.engines.differentiable.ledger import Ledger
 from scmdyn.engines.differentiable.solvers import LayerSolver, Solver, fast_solver
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.engines.origin import local_origin
+from scmdyn.graph.limits import check_differentiable
 from scmdyn.graph.scene import Scene
 
 Times = Tensor | Array | float
@@ -99,6 +100,7 @@ class DifferentiableEngine:
     def __init__(self, scene: Scene, *, solver: str = "fast") -> None:
         if solver not in _SOLVERS:
             raise not_among("solver", solver, _SOLVERS)
+        check_differentiable(scene)
         self.scene = scene
         self._solver: Solver = fast_solver if solver == "fast" else LayerSolver()
 

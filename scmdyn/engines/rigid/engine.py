@@ -2,31 +2,29 @@
 
 import warnings
 from copy import copy
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn._errors import InferenceWarning, InputError
+from scmdyn._errors import InferenceWarning
 from scmdyn._threads import in_threads, thread_count
-from scmdyn.engines.compiled.jit import engine_entry, kernel
-from scmdyn.engines.compiled.vectors import get, put, write
+from scmdyn.engines.compiled.sources import Sources
 from scmdyn.engines.interface import IMPACT, Disturbance, Motion
 from scmdyn.engines.origin import local_origin
-from scmdyn.engines.rigid.library import Trap, call, trapped
+from scmdyn.engines.rigid.laws import Laws
+from scmdyn.engines.rigid.library import Trap
 from scmdyn.engines.rigid.records import Constants, Layout, World
-from scmdyn.engines.rigid.stepping import advance
-from scmdyn.graph.parts import Rod
+from scmdyn.engines.rigid.rolling import QUIET, Call, Draws, roll
+from scmdyn.graph.limits import check_rod_masses
 from scmdyn.graph.rotations import matrix_of, vector_of
 from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 16  # draws
 _PIECE = 20_000  # body-frames between chances to notice Ctrl-C
 _IMPACTS = 64  # the first guess of how many a draw has
-# MuJoCo prints a warning, and logs it in the working folder, if it has counted none of that kind.
-_QUIET = 1
+_STORED = 13  # numbers for a body in a frame: its position, velocity, spin and quaternion
 
 
 class _Bench(NamedTuple):
@@ -37,11 +35,12 @@ class _Bench(NamedTuple):
     model: mujoco.MjModel
     data: mujoco.MjData
     trap: Trap
+    laws: Laws
 
     def trouble(self) -> str:
         """MuJoCo's reason for stopping a draw. Its data are then cleared for the next."""
         counted = [(kind, self.data.warning[kind]) for kind in range(len(self.data.warning))]
-        texts = [mujoco.mju_warningText(k, w.lastinfo) for k, w in counted if w.number > _QUIET]
+        texts = [mujoco.mju_warningText(k, w.lastinfo) for k, w in counted if w.number > QUIET]
         reason = " ".join([self.trap.error(), *texts])
         mujoco.mj_resetData(self.model, self.data)
         return " ".join(reason.split())
@@ -52,6 +51,7 @@ class RigidEngine:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._layout = scene, Layout(scene)
+        self._sources = Sources(scene)
         self._idle: list[_Bench] = []
 
     def __reduce__(self) -> tuple[type, tuple[Scene]]:
@@ -65,8 +65,10 @@ class RigidEngine:
         disturbance: Disturbance | None = None,
         *,
         record: bool = False,
+        weights: Array | None = None,
     ) -> Motion:
-        return self.trace(values, state, time, disturbance, record=record)[0]
+        """`time` may also be `[draw, time]`, and `weights` stand in for the scene's own."""
+        return self.trace(values, state, time, disturbance, record=record, weights=weights)[0]
 
     def trace(
         self,
@@ -77,71 +79,108 @@ class RigidEngine:
         *,
         record: bool = False,
         off_centre: Array | None = None,
+        weights: Array | None = None,
     ) -> tuple[Motion, Array]:
         """The motion, and when each `[draw, contact]` first carried a force, or infinity.
 
         `off_centre[draw, body, 3]` moves each centre of mass within its body, unless a rod or a
         spring is tied to it. States remain those of the shapes' centres.
         """
-        self._check_rods(values)
+        check_rod_masses(self._scene, values)
         still = np.zeros((*state.shape[:2], self._scene.freedoms))
         arms = still[..., :3] if off_centre is None else off_centre * self._layout.untied
-        inputs: list[Any] = [values, state, arms, *(disturbance or Disturbance(still, still))]
+        times = np.broadcast_to(np.array(time, float), (len(state), np.shape(time)[-1]))
+        inputs: list[Any] = [values, state, times, arms]
+        inputs += disturbance or Disturbance(still, still)
         firsts, copies = _distinct([each for each in inputs if each is not None])
         inputs = [each if each is None else each[firsts] for each in inputs]
-        values, state, arms, *pushes = inputs
-        epoch, time = time[0], np.array(time, float) - time[0]
-        radius = self._scene.radii(values)[:, 0]
-        origin = local_origin(state[:, self._layout.linked, :3], radius)[:, None]
-        local = np.concatenate([state[..., :3] - origin, state[..., 3:]], axis=-1)
+        values, state, times, arms, *pushes = inputs
+
+        modes = self._sources.modes if weights is None else weights.reshape(1, -1).astype(float)
+        epoch, elapsed, kept = times[:, 0], times - times[:, :1], np.arange(times.shape[1])
+        drive, constants = np.zeros((0, 0)), values[:, :0]
+        if (feed := self._sources.feed) is not None:
+            frames, drive, kept = feed.plan(time)
+            elapsed, constants = np.tile(frames, (len(state), 1)), feed.constants(values, None)
+        tables = self._tables(values, state, arms, Disturbance(*pushes))
+        found = np.empty((*elapsed.shape, state.shape[1], _STORED))
+        own = *tables, np.hstack([values, constants], dtype=float), epoch, elapsed, found
+        draws = Draws(*map(np.ascontiguousarray, own))
+        impacts = self._in_pieces(Call(drive, modes), draws, record)
+        if feed is not None:
+            feed.code.raise_errors()
+
+        states = _states(draws, kept, arms)
+        states[:, 0] = state
+        states.swapaxes(1, 2)[self._gone(state)] = np.nan
+        impacts, hits, touched = self._contacts(draws, impacts, record)
+        return Motion(states[copies], hits[copies], _for_copies(impacts, copies)), touched[copies]
+
+    def _gone(self, state: Array) -> Array:
+        """`[draw, body]`: whether it was sunk before this call."""
+        return np.isnan(state[..., 0]) & bool(self._scene.sinks)
+
+    def _tables(
+        self, values: Array, state: Array, arms: Array, disturbance: Disturbance
+    ) -> tuple[Array, ...]:
+        """The first fields of `Draws`, in which space is counted from near the bodies."""
+        gone, values = self._gone(state), values.astype(float)
+        state = np.where(gone[..., None], 0.0, state)
+        sound = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
+        origin = local_origin(state[:, self._layout.linked, :3], self._scene.radii(values)[:, 0])
+        state[..., :3] -= origin[:, None]
         for fixture in self._scene.fixtures:
-            values[:, fixture.roles["place"]] -= origin[:, 0]
+            for role in fixture.roles.keys() & {"place", "end"}:
+                values[:, fixture.roles[role]] -= origin
         with np.errstate(all="ignore"):
             nodes, pairs, links, length, mass = self._layout.tables(
-                values, _at(local, arms), arms, Disturbance(*pushes)
+                values, _at(state, arms), arms, disturbance
             )
-        found = np.empty((len(state), len(time), state.shape[1], 13))
-        sound: Any = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
+        nodes["sunk"][:, : state.shape[1]] = gone
+        return np.asarray(sound), nodes, pairs, links, np.column_stack([length, mass, origin])
 
+    def _in_pieces(self, shared: Call, draws: Draws, record: bool) -> Array:
         def run(piece: slice) -> Array:
-            arrays = (each[piece] for each in (sound, nodes, pairs, links, found))
-            impacts = self._rolled(time, record, *arrays)
+            impacts = self._rolled(shared, Draws(*(each[piece] for each in draws)), record)
             impacts["draw"] += piece.start
             return impacts
 
-        count = min(thread_count() * 4, len(state) // _WORTH_A_THREAD) * (thread_count() > 1)
-        count = min(max(count, found.size // (13 * _PIECE), 1), max(len(state), 1))
-        ends = [len(state) * i // count for i in range(count + 1)]
-        impacts = np.concatenate(in_threads(run, list(map(slice, ends, ends[1:]))))
-        impacts["impulse"] *= (length * mass)[impacts["draw"]]
-        impacts["time"] += epoch
+        total = len(draws.sound)
+        count = min(thread_count() * 4, total // _WORTH_A_THREAD) * (thread_count() > 1)
+        count = min(max(count, draws.states.size // (_STORED * _PIECE), 1), max(total, 1))
+        ends = [total * i // count for i in range(count + 1)]
+        return np.concatenate(in_threads(run, list(map(slice, ends, ends[1:]))))
 
-        found[..., :6] *= length[:, None, None, None]
-        turns = vector_of(found[..., 9:])
-        states = np.concatenate([found[..., :3], turns, found[..., 3:9]], axis=-1)
-        states = _at(states, -arms[:, None])
-        states[..., :3] += origin[:, None]
-        states[:, 0] = state
-        hits = np.zeros((len(state), len(self._scene.contacts)), np.int64)
+    def _contacts(self, draws: Draws, impacts: Array, record: bool) -> tuple[Array, Array, Array]:
+        """The impacts in the data's units, and each contact's hits and first touch."""
+        pairs, sinkings = draws.pairs, _sinkings(draws.nodes[:, : len(self._scene.bodies)])
+        if record and len(sinkings):
+            impacts = np.sort(np.append(impacts, sinkings), order=["draw", "time"], kind="stable")
+        impacts["impulse"] *= draws.units[impacts["draw"], :2].prod(axis=1)
+        impacts["time"] += draws.epoch[impacts["draw"]]
+        hits = np.zeros((len(pairs), len(self._scene.contacts)), np.int64)
         touched = np.full(hits.shape, np.inf)
         np.put_along_axis(hits, pairs["contact"], pairs["hits"], axis=1)
-        np.put_along_axis(touched, pairs["contact"], epoch + pairs["touched"], axis=1)
-        return Motion(states[copies], hits[copies], _for_copies(impacts, copies)), touched[copies]
+        np.put_along_axis(touched, pairs["contact"], pairs["touched"], axis=1)
+        hits[sinkings["draw"], sinkings["contact"]] = 1
+        touched[sinkings["draw"], sinkings["contact"]] = sinkings["time"]
+        return impacts, hits, touched + draws.epoch[:, None]
 
-    def _rolled(
-        self, time: Array, record: bool, sound: Array, nodes: Array, pairs: Array, *rest: Array
-    ) -> Array:
+    def _rolled(self, shared: Call, draws: Draws, record: bool) -> Array:
+        sound, nodes, pairs = draws[:3]
         try:
             own = self._idle.pop()
         except IndexError:
             model = copy(self._layout.model)
             data, trap = mujoco.MjData(model), Trap()
-            own = _Bench(*self._layout.views(model, data, trap), model, data, trap)
-        room, before = record * _IMPACTS * len(nodes), pairs.copy()
+            laws = Laws(*(getattr(self._sources.tables, name).copy() for name in Laws._fields))
+            own = _Bench(*self._layout.views(model, data, trap), model, data, trap, laws)
+        room, before = record * _IMPACTS * len(nodes), (nodes.copy(), pairs.copy())
         while True:
             impacts = np.zeros(room, IMPACT)
             world = own.world._replace(impacts=impacts)
-            finished = _roll(world, own.constants, time, sound, nodes, pairs, *rest)
+            finished = roll(world, own.constants, own.laws, shared, draws)
+            self._sources.raise_fault(own.laws.settings, own.laws.memory)
             count = int(world.clock["recorded"][0])
             if finished < len(nodes):
                 sound[finished] = False
@@ -151,16 +190,27 @@ class RigidEngine:
                 room = count
             else:
                 break
-            pairs[...] = before
+            nodes[...], pairs[...] = before
         self._idle.append(own)
         return impacts[:count]
 
-    def _check_rods(self, values: Array) -> None:
-        for rod in self._scene.placed(Rod):
-            if values[:, [rod.columns["rod_mass"], rod.columns["rod_damping"]]].any():
-                raise InputError(
-                    "In a scene with a Box or a Cylinder, rod_mass and rod_damping must stay 0."
-                )
+
+def _states(draws: Draws, frames: Array, arms: Array) -> Array:
+    """What the kernel stored, in the data's units and at the shapes' centres."""
+    found = draws.states[:, frames]
+    found[..., :6] *= draws.units[:, 0, None, None, None]
+    states = np.concatenate([found[..., :3], vector_of(found[..., 9:]), found[..., 3:9]], axis=-1)
+    states = _at(states, -arms[:, None])
+    states[..., :3] += draws.units[:, None, None, 2:]
+    return states
+
+
+def _sinkings(bodies: Array) -> Array:
+    draws = np.nonzero(bodies["sunk_by"] >= 0)[0]
+    sunk, rows = bodies[bodies["sunk_by"] >= 0], np.zeros(len(draws), IMPACT)
+    rows["draw"], rows["time"], rows["contact"] = draws, sunk["sunk_at"], sunk["sunk_by"]
+    rows["impulse"] = sunk["sunk_with"]
+    return rows
 
 
 def _at(states: Array, point: Array) -> Array:
@@ -187,97 +237,3 @@ def _for_copies(impacts: Array, copies: Array) -> Array:
     copied = impacts[np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)]
     copied["draw"] = np.repeat(np.arange(len(copies)), counts)
     return copied
-
-
-@kernel
-def _load(world: World, constants: Constants) -> None:
-    clock = world.clock[0]
-    for index in range(len(world.nodes)):
-        node = world.nodes[index]
-        if index < clock.bodies:
-            put(node.gain, get(node.pull))
-            mass, (x, y, z) = node.mass, get(node.moments)
-            constants.body_mass[index + 1], constants.geom_rbound[index] = mass, node.reach
-            write(constants.body_inertia[index + 1], 0, 3, (mass * x, mass * y, mass * z))
-            write(constants.geom_size[index], 0, 3, get(node.size))
-            write(constants.geom_pos[index], 0, 3, get(node.centre))
-        else:
-            write(constants.mocap_pos[index - clock.bodies], 0, 3, get(node.position))
-            constants.mocap_quat[index - clock.bodies, 0] = node.real
-            write(constants.mocap_quat[index - clock.bodies], 1, 3, get(node.axis))
-    for index in range(len(world.pairs)):
-        for axis in range(2):
-            constants.pair_friction[index, axis] = max(world.pairs[index].friction, 1e-5)
-    for index in range(len(world.qacc)):
-        world.qacc_warmstart[index] = 0.0
-    call(clock.setConst, clock.model, clock.data)
-
-
-@kernel
-def _store(world: World, states: Array) -> None:
-    for index in range(len(states)):
-        node, row = world.nodes[index], states[index]
-        write(row, 0, 3, get(node.position))
-        write(row, 3, 3, get(node.velocity))
-        write(row, 6, 3, get(node.spin))
-        row[9] = node.real
-        write(row, 10, 3, get(node.axis))
-        if world.clock[0].failed:
-            for column in range(len(row)):
-                row[column] = np.nan
-
-
-@kernel
-def _roll_each(
-    world: World,
-    constants: Constants,
-    time: Array,
-    sound: Array,
-    nodes: Array,
-    pairs: Array,
-    links: Array,
-    states: Array,
-) -> None:
-    clock = world.clock[0]
-    for kind in range(len(constants.warnings)):
-        constants.warnings[kind] = _QUIET
-    for draw in range(len(nodes)):
-        for index in range(len(world.nodes)):
-            world.nodes[index] = nodes[draw, index]
-        for index in range(len(world.pairs)):
-            world.pairs[index] = pairs[draw, index]
-        for index in range(len(world.links)):
-            world.links[index] = links[draw, index]
-        clock.time, clock.failed = time[0], not sound[draw]
-        clock.due, clock.asleep, clock.dose, clock.hardest = True, False, 0.0, 0.0
-        if sound[draw]:
-            _load(world, constants)
-        for frame in range(len(time)):
-            if frame and not clock.failed:
-                advance(world, time[frame])
-            _store(world, states[draw, frame])
-        for kind in range(len(constants.warnings)):
-            if constants.warnings[kind] > _QUIET:
-                return
-        for index in range(len(world.pairs)):
-            pairs[draw, index] = world.pairs[index]
-        clock.draw += 1
-
-
-@engine_entry(Path(__file__).parent)
-def _roll(
-    world: World,
-    constants: Constants,
-    time: Array,
-    sound: Array,
-    nodes: Array,
-    pairs: Array,
-    links: Array,
-    states: Array,
-) -> int:
-    """Move the draws in turn, until MuJoCo has an error or a warning. Returns how many are done."""
-    clock = world.clock[0]
-    clock.draw, clock.recorded = 0, 0
-    arguments = world, constants, time, sound, nodes, pairs, links, states
-    trapped(clock.apply, clock.batch, _roll_each, arguments)
-    return clock.draw

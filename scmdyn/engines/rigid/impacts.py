@@ -68,9 +68,10 @@ def collide(world: World, done: int) -> bool:
         clear(world)
         solve(world, fastest, 0.0, True, 12, 2e-3 * fastest)
         work, size = _energies(world)
-        if work + size <= 1e-3 * size:
+        if work + size - _driven(world) <= 1e-3 * size:
             break
     work, size = _energies(world)
+    work -= _driven(world)
     _apply(world, 1.0)
     clear(world)
     liveliest = 0.0
@@ -104,6 +105,16 @@ def _energies(world: World) -> tuple[float, float]:
         size += node.mass * (dot(push, push) + dot(get(node.turn), moment)) / 2
         work += node.mass * (dot(get(node.velocity), push) + dot(get(node.spin), moment))
     return work, size
+
+
+@inline
+def _driven(world: World) -> float:
+    """The work that pushers do in the impact."""
+    work = 0.0
+    for pair in world.pairs:
+        if pair.pressure > 0 and world.nodes[pair.b].moves:
+            work += dot(get(pair.impulse), get(world.nodes[pair.b].velocity))
+    return work
 
 
 @kernel

@@ -13,13 +13,16 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.interface import Disturbance
 from scmdyn.engines.rigid import library
-from scmdyn.graph.parts import Ball, Pivot, Rod, Spring, Wall
+from scmdyn.graph.neural import NeuralForce
+from scmdyn.graph.parts import Ball, Force, Rod, Spring, Wall
 from scmdyn.graph.rotations import quaternion_of
 from scmdyn.graph.scene import Scene
 
 _STIFF = "0.9999 0.9999 1"  # the highest impedance that MuJoCo allows
 _UNTURNING = 1e6  # the inertia of a ball that does not spin
-_PEG = 1e-6  # the radius of a pivot
+_PEG = 1e-6  # the radius of a pivot, and the least of a segment
+# MuJoCo finds one point of contact, and not two, where a bar lies exactly along a box's edges.
+_ASKEW = 1e-9 * np.array([0.3, 0.5, 0.7])
 _POINTS = 16  # room for this many points at each contact
 _ALONG = ("0 1 0 1", "0 0 1 1", "1 0 0 0")  # quaternions that take z to each axis
 
@@ -31,12 +34,14 @@ def _record(vectors: str = "", numbers: str = "", counts: str = "") -> np.dtype:
 
 # The quaternion is (`real`, `axis`). `pull` and `twist` are steady accelerations. `gain` and
 # `spin_gain` are those of the last step. `corner` is how far a body that is not round reaches.
-# `position` is the centre of mass, and `centre` that of the shape in the body's axes.
+# `position` is the centre of mass, and `centre` that of the shape in the body's axes. Of `pull`,
+# `steady` is gravity and drift. A body that is `sunk` in this call notes by which contact, when,
+# and with what momentum.
 NODE = _record(
     "position axis velocity spin moments size centre normal pull twist gain spin_gain push turn "
-    "kick kick_turn fresh fresh_turn",
-    "real mass radius reach corner drag",
-    "linked spins",
+    "kick kick_turn fresh fresh_turn steady felt",
+    "real mass radius reach corner drag sunk_at sunk_with",
+    "linked spins moves sunk sunk_by",
 )
 PAIR = _record(
     "impulse", "restitution friction touched pressure speed", "a b wall contact seen hits"
@@ -46,8 +51,10 @@ LINK = _record("", "length stiffness damping", "a b")
 POINT = _record("normal arm_a arm_b", "gap closing target slip", "a b pair used")
 CLOCK = _record(
     "",
-    "time stride sight horizon acceleration gentle dose hardest",
-    "model data apply batch draw points bodies rods recorded due asleep failed "
+    # A draw is `forced` if it has forces that change, which need steps at some `rate`. With those
+    # or a pusher it is `restless`, and never sleeps.
+    "time stride sight horizon acceleration gentle dose hardest length mass rate",
+    "model data apply batch draw points bodies rods recorded due asleep failed forced restless "
     + " ".join(library.STAGES),
 )
 
@@ -70,6 +77,7 @@ class World(NamedTuple):
     qfrc_smooth: Array
     qacc_warmstart: Array
     pair_margin: Array
+    mocap_pos: Array
 
 
 class Constants(NamedTuple):
@@ -81,7 +89,6 @@ class Constants(NamedTuple):
     geom_size: Array
     geom_rbound: Array
     pair_friction: Array
-    mocap_pos: Array
     mocap_quat: Array
     warnings: Array  # how often MuJoCo has met each kind of trouble
 
@@ -101,13 +108,16 @@ class Layout:
 
     def __init__(self, scene: Scene) -> None:
         self.scene, self.bodies = scene, len(scene.bodies)
-        self._contacts = [(i, c) for i, c in enumerate(scene.contacts) if scene.acts(c)]
+        acting = [(i, c) for i, c in enumerate(scene.contacts) if scene.acts(c)]
+        self._contacts = [(i, c) for i, c in acting if c.ends[1] not in scene.sinks]
+        sinking = [c for _, c in acting if c.ends[1] in scene.sinks]
         self._contacts.sort(key=lambda each: sorted(each[1].ends))  # as MuJoCo sorts its pairs
         self._rods = scene.placed(Rod)
         self._links = [*self._rods, *scene.placed(Spring)]
-        joined = [c for _, c in self._contacts] + self._links
+        forces = [*scene.placed(Force), *scene.placed(NeuralForce)]
+        joined = [c for _, c in acting] + self._links + forces
         self.linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
-        tied = [end for link in self._links for end in link.ends]
+        tied = [end for link in (*self._links, *sinking) for end in link.ends]
         self.untied = (scene.spinning & ~np.isin(np.arange(self.bodies), tied))[:, None]
         self._walls = {p.ends[0] for p in scene.placed(Wall)}
         self.model = mujoco.MjModel.from_xml_string(self._xml())
@@ -126,7 +136,7 @@ class Layout:
             pair_of[contact.ends] = pair_of[contact.ends[::-1]] = pair
         live = {"header": library.header(data), "contacts": library.contacts(data)}
         live["warnings"] = data.warning.number
-        for name in {*World._fields[-6:], *Constants._fields} - live.keys():
+        for name in {*World._fields[-7:], *Constants._fields} - live.keys():
             live[name] = getattr(model if hasattr(model, name) else data, name)
         world = World(
             clock,
@@ -136,7 +146,7 @@ class Layout:
             np.zeros(_POINTS * len(self._contacts), POINT),
             pair_of,
             np.zeros(0),
-            *(live[name] for name in World._fields[-8:]),
+            *(live[name] for name in World._fields[-9:]),
         )
         return world, Constants(*(live[name] for name in Constants._fields))
 
@@ -190,6 +200,7 @@ class Layout:
             "spin": state[..., scene.angular_velocity] * spins,
             "moments": np.where(spins, moments / length**2, _UNTURNING),
             "pull": (gravity + drift[..., :3]) / length,
+            "steady": (gravity + drift[..., :3]) / length,
             "twist": drift[..., 3:] * spins,
             "kick": kick[..., :3],
             "kick_turn": kick[..., 3:] * spins,
@@ -198,7 +209,7 @@ class Layout:
         }.items():
             _put(nodes[name], vectors)
         nodes["real"], nodes["linked"] = quaternion[..., 0], self.linked
-        nodes["spins"] = scene.spinning
+        nodes["spins"], nodes["sunk_by"] = scene.spinning, -1
         for node, half, (part, placement) in zip(
             nodes.T, np.moveaxis(halves / length, 1, 0), scene.shapes, strict=True
         ):
@@ -211,15 +222,22 @@ class Layout:
 
     def _fill_fixed(self, nodes: Array, values: Array, length: Array) -> None:
         nodes["real"][:, self.bodies :], nodes["radius"][:, self.bodies :] = 1.0, np.inf
-        for pivot in self.scene.placed(Pivot):
-            _put(nodes[:, pivot.ends[0]]["position"], pivot.own(values)["pivot_position"] / length)
-        for wall in self.scene.placed(Wall):
-            node, own = nodes[:, wall.ends[0]], wall.own(values)
-            normal = own["wall_normal"] / np.linalg.norm(own["wall_normal"], axis=1, keepdims=True)
-            _put(node["position"], own["wall_point"] / length)
-            _put(node["normal"], normal)
+        for fixture in self.scene.fixtures:
+            node = nodes[:, fixture.ends[0]]
+            own = {role: values[:, columns] for role, columns in fixture.roles.items()}
+            line = (own.get("end", own["place"]) - own["place"]) / length
+            radius = np.maximum(own.get("radius", 0.0) / length, _PEG)
+            half = np.linalg.norm(line, axis=1, keepdims=True) / 2
+            _put(node["position"], own["place"] / length + line / 2)
+            _put(node["size"], np.hstack([radius, np.maximum(half, _PEG), 0 * half]))
+            node["moves"] = fixture.ends[0] in self.scene.routes
+            if "normal" not in own:
+                node["reach"] = (radius + half)[:, 0]
+            along = own.get("normal", line + half * _ASKEW)
+            along = along / np.maximum(np.linalg.norm(along, axis=1, keepdims=True), 1e-300)
+            _put(node["normal"], along)
             # Half a turn about the bisector takes z to the normal. MuJoCo scales it to length 1.
-            node["real"], bisector = 0.0, normal + np.array([0.0, 0.0, 1.0])
+            node["real"], bisector = 0.0, along + np.array([0.0, 0.0, 1.0])
             _put(node["axis"], np.where(bisector[:, 2:] > 1e-12, bisector, (1.0, 0.0, 0.0)))
 
     def _xml(self) -> str:
@@ -231,6 +249,8 @@ class Layout:
         ]
         for i in range(self.bodies, len(self.scene.nodes)):
             shape = 'type="plane" size="0 0 1"' if i in self._walls else f'size="{_PEG}"'
+            if "end" in self.scene.fixture(i).roles:
+                shape = 'type="capsule" size="1 1"'
             things.append(f'<body mocap="true"><geom name="{i}" {shape}/><site name="{i}"/></body>')
         pairs = ['<pair geom1="{}" geom2="{}"/>'.format(*c.ends) for _, c in self._contacts]
         tendons = [

@@ -26,6 +26,8 @@ from scmdyn.engines.rigid.bodies import to_body, to_world
 from scmdyn.engines.rigid.library import call, numbers_at
 from scmdyn.engines.rigid.records import World
 
+_GONE = 1e3  # radii: the gap to a body that is sunk
+
 
 @kernel
 def detect(world: World) -> None:
@@ -37,6 +39,8 @@ def detect(world: World) -> None:
             write(world.qpos, 7 * index, 3, get(node.position))
             world.qpos[7 * index + 3] = node.real
             write(world.qpos, 7 * index + 4, 3, get(node.axis))
+    for index in range(clock.bodies, len(world.nodes) * clock.restless):
+        write(world.mocap_pos[index - clock.bodies], 0, 3, get(world.nodes[index].position))
     call(clock.kinematics, clock.model, clock.data)
     call(clock.collision, clock.model, clock.data)
     clock.points = min(world.header[0].ncon, len(world.points))
@@ -50,6 +54,8 @@ def detect(world: World) -> None:
         put(point.arm_a, plus(place, -1.0, get(world.nodes[point.a].position)))
         put(point.arm_b, plus(place, -1.0, get(world.nodes[point.b].position)))
         point.closing = -dot(parting(world, point), get(point.normal))
+        if world.nodes[point.a].sunk or world.nodes[point.b].sunk:
+            point.gap, point.closing = _GONE, 0.0
 
 
 @inline
@@ -170,15 +176,16 @@ def _worst_miss(world: World) -> float:
 
 @kernel
 def _tally(world: World, unit: float) -> None:
-    """Sum each pair's impulse, and its normal part as `pressure`."""
+    """Sum each pair's impulse on its first end, and its normal part as `pressure`."""
     force = numbers_at(world.header[0].efc_force)
     for index in range(world.clock[0].points):
         point, found = world.points[index], world.contacts[index]
         pair, row = world.pairs[point.pair], found.efc_address
         if point.used and row >= 0 and force[row] > 0:
             impulse = times(1.0 if pair.pressure else 0.0, get(pair.impulse))
+            size = unit if point.b == pair.a else -unit
             for axis in range(found.dim):
-                impulse = plus(impulse, unit * force[row + axis], read(found.frame, 3 * axis, 3))
+                impulse = plus(impulse, size * force[row + axis], read(found.frame, 3 * axis, 3))
             put(pair.impulse, impulse)
             pair.pressure += unit * force[row]
             pair.touched = min(pair.touched, world.clock[0].time)

@@ -2,16 +2,17 @@
 
 from math import ceil, inf, isfinite, sqrt
 
+from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import kernel, spliced
 from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, norm, put, times
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
 from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
+from scmdyn.engines.rigid.laws import SWING, Laws, absorb, feel, follow_laws, pace, push_on
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import detect, expected, parting, slip_of, solve
 
 _FALL = 0.15  # the longest step, in units of the square root of radius over acceleration
 _APPROACH = 0.3  # radii by which two things may come nearer in a step, once they could touch
-_SWING = 0.05  # radians that a spring, a rod or drag may turn through in a step
 _MOST_STEPS = 1e6  # between two frames
 _MOST_ROUNDS = 40  # of impacts in one instant
 # Bodies sleep when their speeds, and the changes in those, are below these shares of what the
@@ -20,40 +21,50 @@ _STILL, _STEADY = 3e-2, 1e-3
 
 
 @spliced
-def advance(world: World, end: float) -> None:
+def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
+    """`friction` is that of the pairs in MuJoCo's model."""
     clock = world.clock[0]
     span = end - clock.time
     for index in range(clock.bodies):
         if not world.nodes[index].linked:
             fly(world.nodes[index], span)
     while clock.time < end and not clock.asleep:
+        straight = push_on(world, laws, end) if len(laws.movers) else inf
+        if clock.forced:
+            pace(world, laws, span)
         if clock.due:
-            _instant(world, span)
+            _instant(world, laws, friction, span)
         _plan(world, span)
         if clock.failed:
             return
         left = end - clock.time
         step = left / ceil(left / clock.stride * (1 - 1e-9))
-        _step(world, min(step, clock.horizon * (1 + 1e-9)))
+        _step(world, laws, min(step, clock.horizon * (1 + 1e-9), max(straight, 1e-6 * step)))
         if end - clock.time < 1e-9 * span:
             break
     clock.time = end
 
 
 @spliced
-def _instant(world: World, span: float) -> None:
+def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
     clock, moves, rounds = world.clock[0], 0, 0
+    learned = len(laws.layers) > laws.settings[0].forces
     while True:
         _plan(world, span)
         if clock.failed:
             return
         detect(world)
+        if learned:  # MuJoCo reads a pair's friction as it finds its points
+            follow_laws(world, laws, friction, learned)
+            detect(world)
         if moves < 3 and separate(world, SUNK):
             moves += 1
         elif rounds < _MOST_ROUNDS and collide(world, rounds):
             rounds += 1
         else:
             break
+    if learned:
+        follow_laws(world, laws, friction, not learned)
     _look_ahead(world, 0.0)
     clock.horizon = max(clock.horizon, 1e-3 * clock.stride)
 
@@ -61,14 +72,14 @@ def _instant(world: World, span: float) -> None:
 @kernel
 def _plan(world: World, span: float) -> None:
     """Set the longest step, and margins that take in whatever could touch in one and a half."""
-    clock, pull, speed, rate = world.clock[0], 0.0, 0.0, 0.0
+    clock, pull, speed, rate = world.clock[0], 0.0, 0.0, world.clock[0].rate
     for index in range(clock.bodies):
         node = world.nodes[index]
         if node.linked:
             pull = max(pull, norm(get(node.pull)) + node.radius * norm(get(node.twist)))
             speed += norm(get(node.velocity)) + node.radius * norm(get(node.spin))
             rate = max(
-                rate, node.drag / _SWING, (node.corner > 0) * norm(get(node.spin)) / MOST_TURN
+                rate, node.drag / SWING, (node.corner > 0) * norm(get(node.spin)) / MOST_TURN
             )
     for index in range(len(world.links)):
         link = world.links[index]
@@ -76,8 +87,8 @@ def _plan(world: World, span: float) -> None:
         lightness, apart = 1 / a.mass + 1 / b.mass, norm(less(a.position, b.position))
         pull += link.stiffness * abs(apart - link.length) * lightness
         swing = norm(less(a.velocity, b.velocity)) / max(link.length, 1.0)
-        rate = max(rate, (sqrt(link.stiffness * lightness) + link.damping * lightness) / _SWING)
-        rate = max(rate, swing / _SWING)
+        rate = max(rate, (sqrt(link.stiffness * lightness) + link.damping * lightness) / SWING)
+        rate = max(rate, swing / SWING)
     rate = max(rate, sqrt(pull) / _FALL, 1 / span)
     for index in range(len(world.pairs)):
         closing, room = _approach(world, world.pairs[index])
@@ -103,10 +114,12 @@ def _approach(world: World, pair: Record) -> tuple[float, float]:
 
 
 @kernel
-def _step(world: World, step: float) -> None:
+def _step(world: World, laws: Laws, step: float) -> None:
     clock = world.clock[0]
-    _glide(world, step / 2)
+    _glide(world, laws, step / 2)
     detect(world)
+    if clock.forced:
+        feel(world, laws, 0.0, step / 2)
     _forces(world, step)
     # A point that closes gently lands within the step. One that closes fast waits for its impact.
     for index in range(clock.points):
@@ -128,9 +141,9 @@ def _step(world: World, step: float) -> None:
             speed = max(speed, norm(get(node.velocity)) + node.reach * norm(get(node.spin)))
             change = max(change, norm(get(node.push)) + node.reach * norm(get(node.turn)))
     _look_ahead(world, step)
-    _glide(world, step / 2)
+    _glide(world, laws, step / 2)
     given = clock.acceleration * step
-    if speed <= _STILL * given and change <= _STEADY * given and not clock.due:
+    if speed <= _STILL * given and change <= _STEADY * given and not (clock.due or clock.restless):
         clock.asleep = True
         separate(world, CLOSED / 4)
         for index in range(clock.bodies):
@@ -140,10 +153,14 @@ def _step(world: World, step: float) -> None:
 
 
 @kernel
-def _glide(world: World, span: float) -> None:
-    for index in range(world.clock[0].bodies):
-        if world.nodes[index].linked:
-            glide(world.nodes[index], span)
+def _glide(world: World, laws: Laws, span: float) -> None:
+    if laws.settings[0].absorbing:
+        absorb(world, laws, span)
+    for node in world.nodes:
+        if node.linked:
+            glide(node, span)
+        elif node.moves:
+            add(node.position, span, get(node.velocity))
     world.clock[0].time += span
 
 
