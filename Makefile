@@ -26,6 +26,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv. The first time takes minutes, most of them for torch."
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 

@@ -11,6 +11,7 @@ masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 4  # a number is known, a distribu
 bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
 scm = sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=bounce)
 
+print("Simulating five balls, and asking what would have happened had ball 2 weighed 3.")
 truth = scm.simulate(np.arange(60) * 0.01, noise=0.005, seed=1)
 factual = truth[["position"]]
 

@@ -1,5 +1,6 @@
 """numba's compiler, with its result kept on disk for later processes."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from hashlib import sha256
@@ -11,17 +12,19 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def cached(stamp: str = "", **options: Any) -> Callable[[Function], Function]:
+def cached(
+    stamp: str = "", *, slow: bool = False, **options: Any
+) -> Callable[[Function], Function]:
     """`numba.njit` with a cache.
 
     numba notices a change in the function's own file. `stamp` stands for whatever else the compiled
-    code depends on.
+    code depends on. If it is `slow` to compile, the user is told why they wait.
     """
 
     def decorate(function: Function) -> Function:
         compiled: Any = numba.njit(**options)(function)
         try:
-            compiled._cache = _Cache(function, stamp)
+            compiled._cache = _Cache(function, stamp, slow)
         except RuntimeError:  # numba found no folder that it may write to
             _warn("has no folder to keep compiled code in")
         return cast(Function, compiled)
@@ -40,10 +43,20 @@ def _warn(trouble: str) -> None:
 class _Cache(FunctionCache):
     """A cache whose failure to write costs only time."""
 
-    def __init__(self, function: Callable[..., Any], stamp: str) -> None:
+    def __init__(self, function: Callable[..., Any], stamp: str, slow: bool) -> None:
         super().__init__(function)
+        self._slow = slow
         stamps = self._impl.locator.get_source_stamp(), stamp
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamps)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = super().load_overload(sig, target_context)
+        if found is None and self._slow:
+            logging.getLogger("scmdyn").warning(
+                "scmdyn is compiling an engine for this kind of scene, which takes up to a minute. "
+                "The result is kept, so later runs will not wait."
+            )
+        return found
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

@@ -22,7 +22,7 @@ from scmdyn.engines.rigid.records import Layout
 MODULE = """
 from scmdyn._compiling import cached
 
-@cached()
+@cached(slow=True)
 def answer():
     return {answer}
 """
@@ -52,6 +52,12 @@ def test_a_failed_write_of_the_cache_never_brings_back_old_code(tmp_path, monkey
     assert imported(tmp_path, 22)() == 22
     again = imported(tmp_path, 22)
     assert again() == 22 and again.stats.cache_hits
+
+
+def test_the_user_is_told_of_slow_compiling_only_when_it_happens(tmp_path, caplog):
+    for _ in range(2):
+        assert imported(tmp_path, 1)() == 1
+        assert caplog.text.count("scmdyn is compiling") == 1
 
 
 def test_threads_keep_to_the_cores_that_the_process_is_allowed(monkeypatch):

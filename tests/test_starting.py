@@ -13,7 +13,7 @@ import sys
 from numba.core import event
 import scmdyn
 assert "torch" not in sys.modules
-from scmdyn import *
+[getattr(scmdyn, name) for name in scmdyn.__all__ if name != "plot_tracks"]
 assert not {"arviz", "av", "cvxpylayers", "dask", "matplotlib", "mujoco"} & set(sys.modules)
 from scenes import relay, three_balls
 with event.install_recorder("numba:compile") as compiled:

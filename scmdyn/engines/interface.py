@@ -1,4 +1,4 @@
-"""What every engine takes and gives. `docs/physics.md` states the laws that they share."""
+"""What every engine takes and gives. `docs/explanation/physics.md` states their laws."""
 
 from typing import Any, NamedTuple, Protocol
 

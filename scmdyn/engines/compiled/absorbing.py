@@ -3,7 +3,7 @@
 from math import isnan
 
 from scmdyn.engines.compiled.impacts import log_impact
-from scmdyn.engines.compiled.jit import kernel
+from scmdyn.engines.compiled.jit import kernel, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import separation
 from scmdyn.engines.compiled.vectors import ZERO, add, get, less, norm, put, times
@@ -13,6 +13,7 @@ from scmdyn.graph.sinking import DEPTH
 _LEAST = 1e-300  # a ball at rest on the rim falls in too, and only an impulse is a hit
 
 
+@optional
 @kernel
 def absorb(world: World, time: float) -> None:
     """Sink each ball that is on a rim. One that is well inside fell in before this call."""
@@ -29,6 +30,7 @@ def absorb(world: World, time: float) -> None:
                 _leave_out(world, contact.a)
 
 
+@optional
 @kernel
 def leave_out_missing(world: World) -> None:
     """A body that comes as NaN is gone. It gets numbers, so that it spoils no sum."""

@@ -10,7 +10,7 @@ from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.impacts import kick, log_impact
-from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.loading import load_contact, reach_of, store_turning
 from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.records import Draw, Extras, World
@@ -143,7 +143,7 @@ def _may_meet(centre: Vec, extent: float, other: Record) -> bool:
     return not dot(apart, apart) > (extent + other.extent) ** 2
 
 
-@spliced
+@inline
 def _schedule(nodes: Array, extras: Extras, i: int, end: float, starting: bool) -> None:
     """Find body i's next impact. It is due at minus infinity if a contact lasts at the start.
 
@@ -190,7 +190,7 @@ def _passing(a: Record, b: Record, reach: float) -> bool:
     return lively and gap > -TOUCH * reach and b.absorbs == 0
 
 
-@spliced
+@inline
 def _touches_another(nodes: Array, extras: Extras, i: int, struck: int, clock: float) -> bool:
     """Whether body i, which has arrived at `clock`, touches anything but the node `struck`."""
     body, found = nodes[i], False
@@ -229,7 +229,7 @@ def _calm(a: Record, b: Record, reach: float) -> float:
     return 2 * sqrt(norm(less(a.a0, b.a0)) * TOUCH * reach) + _ROUNDING * speed
 
 
-@spliced
+@inline
 def _rebound(world: World, index: int, clock: float) -> bool:
     """Resolve a lone impact, unless it is so soft that the contact may come to rest."""
     contact = world.contacts[index]

@@ -9,7 +9,7 @@ from math import sqrt
 
 from scmdyn.engines.compiled.curves import bending
 from scmdyn.engines.compiled.impulses import converge, deliver, shift_velocities
-from scmdyn.engines.compiled.jit import inline, spliced
+from scmdyn.engines.compiled.jit import inline, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.resting import pin
 from scmdyn.engines.compiled.rows import (
@@ -51,6 +51,7 @@ _BRIEF = 1e-3
 _ROUNDS = 2  # of Newton's method after the first impulse, since nothing else keeps a joint's shape
 
 
+@optional
 @inline
 def enlist_lasting(world: World) -> None:
     """Make the resting contacts, the joints and the grounds the problem to solve."""
@@ -61,7 +62,8 @@ def enlist_lasting(world: World) -> None:
             enlist(world, index)
 
 
-@spliced
+@optional
+@inline
 def lasting_rate(world: World, frame: float) -> float:
     """How many steps that problem needs in a unit of time. It also tells what a `brief` one is."""
     settings, rate = world.settings[0], 0.0
@@ -147,7 +149,8 @@ def _impel(world: World, span: float, again: bool) -> None:
             put(world.contacts[rows[i].contact].force, times(1 / span, get(rows[i].impulse)))
 
 
-@spliced
+@optional
+@inline
 def rattle(world: World, h: float) -> None:
     """After `assemble` at the start of a free step of length `h`, add the constraints' impulses.
 

@@ -9,7 +9,7 @@ from scmdyn._threads import in_threads, thread_count
 from scmdyn.engines.compiled.absorbing import leave_out_missing
 from scmdyn.engines.compiled.coasting import coast
 from scmdyn.engines.compiled.coupling import load_drive
-from scmdyn.engines.compiled.jit import engine_entry, spliced
+from scmdyn.engines.compiled.jit import engine_entry, inline
 from scmdyn.engines.compiled.loading import (
     load_contacts,
     load_disturbance,
@@ -20,7 +20,7 @@ from scmdyn.engines.compiled.loading import (
     store_state,
 )
 from scmdyn.engines.compiled.networks import load_networks
-from scmdyn.engines.compiled.records import Draw, Extras, Tables, World
+from scmdyn.engines.compiled.records import Draw, Extras, Tables, World, is_plain
 from scmdyn.engines.compiled.sources import Sources
 from scmdyn.engines.compiled.stepping import flow_frame, step_frame
 from scmdyn.engines.compiled.traced import load_arguments
@@ -41,6 +41,7 @@ class CompiledEngine:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._sources = scene, Sources(scene)
+        self._general = None if is_plain(self._sources.tables) else True
         self._idle: list[Tables] = []  # copies that no thread is working in
 
     def __reduce__(self) -> tuple[type, tuple[Scene]]:
@@ -125,7 +126,7 @@ class CompiledEngine:
         room = _IMPACTS * len(hits) * len(own.contact_of) if record else 0
         while True:
             impacts = np.zeros(room, IMPACT)
-            count = _roll(*own, delassus, impacts, modes, *clock, *by_draw)
+            count = _roll(*own, self._general, delassus, impacts, modes, *clock, *by_draw)
             self._sources.raise_fault(own.settings, own.memory)
             if not record or count <= room:
                 break
@@ -176,6 +177,7 @@ def _roll(
     memory: Array,
     sources: Array,
     arcs: Array,
+    general: bool | None,
     delassus: Array,
     impacts: Array,
     modes: Array,
@@ -209,6 +211,7 @@ def _roll(
         traced,
         memory,
         arcs,
+        general,
     )
     extras, now = Extras(grounds, movers, pieces, paths, contact_of), settings[0]
     now.recorded, now.fault = 0, -1
@@ -235,11 +238,12 @@ def _roll(
     return now.recorded
 
 
-@spliced
+@inline
 def _move(
     world: World, extras: Extras, draw: Draw, time: Array, drive: Array, states: Array
 ) -> None:
-    settings, frame = world.settings[0], 1
+    settings = world.settings[0]
+    frame = int(np.int64(1))  # for a literal, `coast` would compile twice
     coasts = settings.ballistic and not (settings.grounded or settings.moving or settings.stepped)
     coasts = coasts and not settings.shaped
     if not coasts:

@@ -9,7 +9,7 @@ from math import asinh, cos, sin, sqrt
 
 import numpy as np
 
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.plane import flat, inner, left, scaled
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import ZERO, Record, get, put
@@ -58,6 +58,7 @@ def shape_friction(row: Record, box: Record, arm: float) -> None:
     put(row.along, (0.0, 0.0, size * gyration / arm))
 
 
+@optional
 @inline
 def gate_drifts(world: World) -> None:
     """A box on a table has its drift only while it slides, as a ball has."""

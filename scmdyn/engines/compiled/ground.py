@@ -1,7 +1,8 @@
 """The ground under balls that are seen from above, as a steady force over one step.
 
 A step ends where a slip or a roll does, so with no other force the motion is exact.
-`docs/physics.md` gives the laws. `holding` serves the balls whose load is not known beforehand.
+`docs/explanation/physics.md` gives the laws. `holding` serves the balls whose load is not known
+beforehand.
 """
 
 from math import inf, sqrt

@@ -9,7 +9,7 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.forces import begin_step, has_varying_forces, integrate, rewind
 from scmdyn.engines.compiled.ground import set_roll, slip_of
 from scmdyn.engines.compiled.impulses import apply_pushes, deliver, revise, solve
-from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import clear_pushes, restore_rods
 from scmdyn.engines.compiled.movers import carry
 from scmdyn.engines.compiled.records import World
@@ -23,7 +23,8 @@ _SWEEPS, _SWEEPS_AT_REST = 100, 20_000
 _CONVERGED = 1e-8  # of the strongest friction
 
 
-@spliced
+@optional
+@inline
 def couple(world: World, grounds: Array) -> bool:
     """Mark the coupled balls, and take the last step's friction off them. True if there are any."""
     settings, nodes = world.settings[0], world.nodes
@@ -75,6 +76,7 @@ def _effect(ground: Record, to_slip: Vec, to_roll: Vec) -> tuple[Vec, Vec]:
     return plus(to_roll, share, to_slip), plus(to_roll, share - 1, to_slip)
 
 
+@optional
 @kernel
 def share_loads(world: World, grounds: Array, h: float) -> None:
     """Add the ground's force on the coupled balls for the step `h`, and mark those it holds."""
@@ -94,7 +96,7 @@ def share_loads(world: World, grounds: Array, h: float) -> None:
     begin_step(world)
 
 
-@spliced
+@inline
 def _find_friction(world: World, grounds: Array, h: float) -> None:
     """From the end of a step without it, reach the velocities that friction and contacts leave."""
     settings, nodes, sweeps = world.settings[0], world.nodes, _SWEEPS_AT_REST

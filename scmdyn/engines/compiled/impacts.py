@@ -4,7 +4,7 @@ from math import sqrt
 
 from scmdyn.engines.compiled.flush import enlist_flush, give_leads, take_leads
 from scmdyn.engines.compiled.impulses import apply_pushes, deliver, shift_velocities, solve
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding, gap_and_rate
@@ -58,6 +58,7 @@ def collide(world: World, time: float, plastic: bool) -> bool:
     return True
 
 
+@optional
 @kernel
 def collide_overlaps(world: World, time: float, h: float) -> None:
     """The rule of `timing="step"`: impulses for whatever overlaps at the end of a frame."""

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from numba.extending import overload
 
 from scmdyn._compiling import Function, cached
+from scmdyn.engines.compiled.linking import ForLinking
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -15,7 +17,13 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
 }
 # Inner kernels never allocate. Without reference counting, passing arrays to them costs nothing.
-_INNER = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER = {
+    **_OPTIONS,
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": ForLinking,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -28,12 +36,26 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
 
 
-def spliced(function: Function) -> Function:
-    """A large kernel with one caller, which is compiled only as a part of that.
+def optional(compiled: Function) -> Function:
+    """Leave a kernel out of the engine for plain scenes, which then compiles much sooner.
 
-    numba optimises each kernel anew with all that it calls, so a level less saves much compiling.
+    The kernel takes a `World` first, and returns a number or nothing. See `records.is_plain`.
     """
-    return cast(Function, numba.njit(**_INNER, inline="always")(function))
+    dispatcher: Any = compiled
+    options: Any = {**_INNER, "forceinline": dispatcher.targetoptions["forceinline"]}
+
+    @overload(dispatcher.py_func, jit_options=options, strict=False)
+    def choose(world: Any, *others: Any) -> Callable[..., Any]:
+        plain = dict(zip(world.fields, world.types, strict=True)).get("general") == numba.none
+        return _left_out if plain else dispatcher.py_func
+
+    return cast(Function, dispatcher.py_func)
+
+
+def _left_out(*arguments: Any) -> bool:
+    if arguments[0].general is None:
+        raise AssertionError("A plain scene reached an optional kernel.")
+    return False
 
 
 def entry(function: Function) -> Function:
@@ -50,4 +72,4 @@ def engine_entry(*folders: Path) -> Callable[[Function], Function]:
     files.append(here.parent / "tracing" / "native.py")
     files += [path for folder in (here, *folders) for path in sorted(folder.glob("*.py"))]
     stamp = sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-    return cached(stamp, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True, nogil=True)
+    return cached(stamp, slow=True, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True, nogil=True)

@@ -6,7 +6,7 @@ A joint is two records. Its `BOND` keeps a point of one end on the same point of
 
 from scmdyn.engines.compiled.impacts import kick, log_impact
 from scmdyn.engines.compiled.impulses import apply_pushes, deliver, solve
-from scmdyn.engines.compiled.jit import inline, spliced
+from scmdyn.engines.compiled.jit import inline, optional
 from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble, enlist_holding, gap_and_rate
@@ -18,7 +18,8 @@ from scmdyn.engines.interface import TOUCH
 _TOGETHER = 1e-3
 
 
-@spliced
+@optional
+@inline
 def join(world: World, time: float) -> bool:
     """Join the sticky pairs that touch, in an impact with no rebound. True if there were any."""
     settings, nodes, found = world.settings[0], world.nodes, False

@@ -3,7 +3,7 @@
 from math import inf, sqrt
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import Problem, World
 from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, put, times
 
@@ -11,6 +11,7 @@ from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, p
 _REDUNDANT = 1e-12
 
 
+@optional
 @kernel
 def invert_masses(world: World, values: Array) -> None:
     """Fill `world.mobility`, and add the rods' weights to their ends."""
@@ -44,6 +45,7 @@ def invert_masses(world: World, values: Array) -> None:
         nodes[i].mobility = matrix[i, i]
 
 
+@optional
 @inline
 def factor_rods(world: World) -> None:
     """Prepare `constrain` for the present positions."""
@@ -63,6 +65,7 @@ def factor_rods(world: World) -> None:
                 gram[i, i] = inf if entry <= _REDUNDANT * whole else sqrt(entry)
 
 
+@optional
 @inline
 def constrain(world: World) -> None:
     """Correct each `gain` along the rods, so that span · (gain_b − gain_a) = `target`."""
@@ -124,6 +127,7 @@ def respond_alone(settings: Record, nodes: Array) -> None:
                 put(body.spin_gain, (0.0, 0.0, body.spin_gain.z))
 
 
+@optional
 @kernel
 def _respond_linked(world: World) -> None:
     yield_freely(world)
@@ -134,6 +138,7 @@ def _respond_linked(world: World) -> None:
     constrain(world)
 
 
+@optional
 @kernel
 def restore_rods(world: World) -> None:
     """Remove the integrator's drift from the rods' lengths, and then from their rates."""

@@ -5,7 +5,7 @@ from math import inf, sqrt
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.footing import mean_distance
 from scmdyn.engines.compiled.forces import has_varying_forces
-from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import invert_masses
 from scmdyn.engines.compiled.records import Draw, Extras, World
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
@@ -26,7 +26,7 @@ from scmdyn.engines.compiled.vectors import (
 from scmdyn.engines.interface import FAR
 
 
-@spliced
+@inline
 def load_values(world: World, values: Array) -> None:
     """After `load_state`. The contacts wait until they are needed."""
     settings, nodes = world.settings[0], world.nodes
@@ -112,7 +112,8 @@ def load_contacts(nodes: Array, contacts: Array, draw: Draw) -> None:
         load_contact(nodes, contacts, index, draw)
 
 
-@spliced
+@optional
+@inline
 def load_holding(world: World, values: Array) -> None:
     """After `load_contacts`: which contacts stick, and the ground under each box."""
     settings = world.settings[0]
@@ -130,6 +131,7 @@ def load_holding(world: World, values: Array) -> None:
             contact.sticks = values[contact.stick_at] > 0.5
 
 
+@optional
 @kernel
 def load_extras(world: World, extras: Extras, values: Array) -> None:
     """After `load_disturbance`."""
@@ -176,7 +178,7 @@ def _nearest(state: Array, axis: int, far: float) -> float:
     return low if far < low < inf else high if -inf < high < -far else 0.0
 
 
-@spliced
+@inline
 def load_state(world: World, values: Array, state: Array) -> None:
     """Also chooses the origin."""
     settings, far = world.settings[0], FAR * values[world.nodes[0].radius_at]
@@ -190,7 +192,7 @@ def load_state(world: World, values: Array, state: Array) -> None:
         put(body.x, less(body.x, settings.origin))
 
 
-@spliced
+@inline
 def load_disturbance(world: World, drift: Array, kick: Array, fresh: Array) -> None:
     settings = world.settings[0]
     for i in range(settings.bodies):
@@ -218,7 +220,7 @@ def store_turning(settings: Record, row: Array, angle: Vec, spin: Vec) -> None:
         write(row, 9, 3, spin)
 
 
-@spliced
+@inline
 def store_state(world: World, state: Array) -> None:
     settings = world.settings[0]
     axes, spins = settings.axes, settings.spins

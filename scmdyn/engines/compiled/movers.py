@@ -3,7 +3,7 @@
 from math import inf
 
 from scmdyn.engines.compiled.impulses import solve
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import Extras, World
 from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding
 from scmdyn.engines.compiled.vectors import get, norm, plus, put, times
@@ -12,6 +12,7 @@ from scmdyn.engines.interface import CRUSHED, TOUCH
 _ROUNDING = 1e-12  # of a route's duration: a piece with less than this to go is over
 
 
+@optional
 @kernel
 def steer(world: World, extras: Extras, end: float, left: float) -> float:
     """Place the movers at the time `end - left`. Returns how long they all go straight on."""
@@ -33,6 +34,7 @@ def steer(world: World, extras: Extras, end: float, left: float) -> float:
     return straight
 
 
+@optional
 @inline
 def carry(world: World, h: float) -> None:
     """Place the movers a time `h` after the start of the step."""
@@ -42,6 +44,7 @@ def carry(world: World, h: float) -> None:
         node.sweep = h * norm(get(node.v0))
 
 
+@optional
 @kernel
 def crushes(world: World) -> bool:
     """After impacts that would not end: whether no impulses leave room for all that touch."""

@@ -3,7 +3,7 @@
 from math import exp, log, sqrt
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import (
     ZERO,
@@ -33,6 +33,7 @@ from scmdyn.graph.neural import (
 )
 
 
+@optional
 @kernel
 def load_networks(world: World, values: Array, modes: Array, weights: Array) -> None:
     """Fill the layers for one draw. `modes[mode, weight]` starts with the best weights."""

@@ -173,6 +173,7 @@ class World(NamedTuple):
     traced: Array
     memory: Array
     arcs: Array
+    general: bool | None  # None in a plain scene. numba compiles an engine for each of the types
 
 
 class Problem(NamedTuple):
@@ -233,6 +234,13 @@ def tables(scene: Scene, forces: Sequence[TracedForce], code: Code | None) -> Ta
         weights=np.empty(0 if scene.training is None else scene.training.weights.size),
         **(_calls(scene, forces, nodes) if code is None else _call(scene, code, settings, nodes)),
     )
+
+
+def is_plain(tables: Tables) -> bool:
+    """Whether a scene is only balls, fixed things and springs, and needs no `optional` kernel."""
+    flags = ("stepped", "absorbing", "shaped", "sticky")
+    parts = tables.rods, tables.layers, tables.grounds, tables.movers, tables.traced
+    return not any(tables.settings[flag][0] for flag in flags) and not any(map(len, parts))
 
 
 def _call(scene: Scene, code: Code, settings: Array, nodes: Array) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from math import ceil, inf, isnan, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.forces import integrate
-from scmdyn.engines.compiled.jit import inline, spliced
+from scmdyn.engines.compiled.jit import inline, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import Record, dot, get, less, norm, plus
 from scmdyn.engines.interface import CHATTER, SMOOTH
@@ -30,7 +30,8 @@ _RADII, _SEARCHING_STEPS = 1.5, 32
 _TURNS_BACK = 1.8  # 2 for a jump that is undone exactly
 
 
-@spliced
+@optional
+@inline
 def controlled_step(world: World, longest: float, left: float, frame: float) -> float:
     """After `begin_step`, take the longest step that is accurate, ignoring contact.
 

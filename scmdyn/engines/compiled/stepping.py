@@ -9,7 +9,7 @@ from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, inte
 from scmdyn.engines.compiled.ground import resist
 from scmdyn.engines.compiled.holding import couple, share_loads
 from scmdyn.engines.compiled.impacts import collide, collide_overlaps
-from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.joining import join
 from scmdyn.engines.compiled.linkage import restore_rods
 from scmdyn.engines.compiled.movers import carry, crushes, steer
@@ -28,7 +28,7 @@ _CROWDED = 5_000
 _PIECE = 1 - 1e-6  # a step of this share of what is left of a route's piece may end that piece
 
 
-@spliced
+@inline
 def step_frame(world: World, start: float, end: float) -> None:
     world.settings[0].clock = start
     begin_step(world)
@@ -36,7 +36,7 @@ def step_frame(world: World, start: float, end: float) -> None:
     collide_overlaps(world, end, end - start)
 
 
-@spliced
+@inline
 def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
     """Move through a frame from impact to impact."""
     settings, left, impacts = world.settings[0], end - start, 0
@@ -173,7 +173,7 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
     return time
 
 
-@spliced
+@inline
 def _locate(world: World, index: int, time: float, h: float) -> float:
     """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
     for attempt in range(6):

@@ -3,7 +3,7 @@
 from math import isnan
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import Record, Vec, add, get, plus, read, write
 from scmdyn.engines.interface import (
     MASS_AT,
@@ -18,7 +18,7 @@ from scmdyn.engines.tracing.native import call_at
 _BLOWN_UP = 1e77  # beyond this, a fourth power overflows
 
 
-@spliced
+@inline
 def load_arguments(memory: Array, sources: Array, values: Array) -> None:
     """Copy one draw's masses and parameters to where the functions read them."""
     for source in sources:

@@ -3,7 +3,7 @@
 from math import ceil, inf, isfinite, sqrt
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import kernel, spliced
+from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, norm, put, times
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
 from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
@@ -20,7 +20,7 @@ _MOST_ROUNDS = 40  # of impacts in one instant
 _STILL, _STEADY = 3e-2, 1e-3
 
 
-@spliced
+@inline
 def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
     """`friction` is that of the pairs in MuJoCo's model."""
     clock = world.clock[0]
@@ -45,7 +45,7 @@ def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
     clock.time = end
 
 
-@spliced
+@inline
 def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
     clock, moves, rounds = world.clock[0], 0, 0
     learned = len(laws.layers) > laws.settings[0].forces
