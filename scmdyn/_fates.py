@@ -49,7 +49,7 @@ def fate_of(
 
     A body should have a position where it is `expected[time, body]`, or has one in another draw.
     """
-    scene, known = run.scene, np.isfinite(position).all(axis=-1)
+    scene, known = run.scene, np.isfinite(np.einsum("...a->...", position))
     sunk = sinking_times(scene, impacts, len(position)) - _ROUNDING * run.frame_time
     lacking = (expected | known.any(axis=0)) & ~known & (time[:, None] < sunk[:, None])
     failed = np.where(lacking.any(axis=-1), time, np.inf).min(axis=1)

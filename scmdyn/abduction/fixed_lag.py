@@ -39,6 +39,7 @@ _CURED, _SURPRISE = 0.3, 0.1  # what one costs that does not, and what frames co
 _UNEXPLAINED = 40.0
 _GUILTY = 9.0  # the least part of that for which a stretch is blamed
 _INFLATED, _LOST, _MOST_INFLATION = 1.3, 3.0, 8.0
+_HASTY = 2  # Gauss–Newton steps, once no effort is likely to pay
 
 
 class FixedLag:
@@ -59,6 +60,12 @@ class FixedLag:
         self._earlier: list[Fit] = []
         self._process_cost, self._patience = 0.0, _PATIENCE * effort
         self._eventful = bool(len(model.layout.event_owners))  # else there is no wrong turn
+
+    @property
+    def lost(self) -> bool:
+        """Whether most frames are far off, which no wrong turn explains."""
+        noises = self.model.scales.noises
+        return bool((self.sds[noises] > self._most_sds[noises] / _MOST_INFLATION * _LOST).any())
 
     def opened(self, start: Start, end: int, brief: bool = False) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
@@ -89,7 +96,7 @@ class FixedLag:
             vector = min(found, key=lambda each: each[0])[1].linear[0].transition.values
         _, fit, self.model, self._earlier = min(found, key=lambda each: each[0])
         self.sds, self._process_cost = fit.sds, fit.process_cost
-        self._patience = _PATIENCE * self.effort
+        self._patience = 0.0 if self.lost else _PATIENCE * self.effort
         return self._with_releases(fit)
 
     def resumed(self, stretch: int, mean: Array, covariance: Array) -> Fit:
@@ -167,7 +174,7 @@ class FixedLag:
         normals = widths * self.rng.standard_normal((count, width))
         restarts = guided_rollout(stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
         found = [] if known is None else [known]
-        tries, steps = (2 + self.effort, 6) if self._patience > 0 else (1, 2)
+        tries, steps = (2 + self.effort, 6) if self._patience > 0 else (1, _HASTY)
         for draw in restarts.promising(np.square(normals).sum(axis=1) / 2, tries):
             if known is None or not np.array_equal(restarts.hits[draw], known.hits):
                 restart = at(stages, restarts, draw, fit.policy)
@@ -208,11 +215,10 @@ class FixedLag:
                 sds[group] = min(sds[group] * size, self._most_sds[group])
         if np.array_equal(sds, self.sds):
             return fit
-        noises = self.model.scales.noises
-        if (sds[noises] > self._most_sds[noises] / _MOST_INFLATION * _LOST).any():
-            self._patience = 0.0  # no wrong turn puts most frames off
         self.sds, fit = sds, smoothed(fit.rescaled(sds), enough=1, steps=6)
         self._process_cost = fit.process_cost
+        if self.lost:
+            self._patience = 0.0
         return fit
 
     def _with_releases(self, fit: Fit) -> Fit:
@@ -236,7 +242,8 @@ class FixedLag:
             control = old.point.control[: stage.disturbed] * undisturbed
             control = np.append(control, stage.released.guess if stage.released else [])
             linear.append(linearised(stage, Point(linear[-1].transition.values, control)))
-        return smoothed(Fit(stages, solve(linear, self.sds[None])))
+        fit = Fit(stages, solve(linear, self.sds[None]))
+        return smoothed(fit, steps=_HASTY) if self.lost else smoothed(fit)
 
 
 def _excess(fit: Fit) -> Array:

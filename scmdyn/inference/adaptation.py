@@ -18,7 +18,7 @@ from scmdyn.abduction.search import search
 from scmdyn.abduction.smoother import Fit, around, is_large, smoothed, whole
 from scmdyn.inference import lengths as remeasuring
 from scmdyn.inference.knots import cleared, events_by_run
-from scmdyn.inference.misfit import leaning, misfits, residuals
+from scmdyn.inference.misfit import leaning, misfits, residuals, wrong_throughout
 from scmdyn.inference.outliers import outliers
 from scmdyn.inference.softness import soft_impacts
 from scmdyn.model.clock import PLAIN, POSSIBLE, Jump
@@ -113,6 +113,8 @@ def _adapted(
     settled = rough or is_large(fit.stages) or _hopeless(model, fit)
     fit, *others = [fit] if settled else improved(fit, rng, 2)
     mode = tuned(model, fit)
+    if beyond_repair(mode):
+        return _Candidate(mode, [])
     if len(model.runs) > 1 and fit.in_pieces:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
     for adapted in (_with_outside_causes, _with_correlation, _with_drift_time):
@@ -241,6 +243,11 @@ def _hopeless(model: StateSpaceModel, fit: Fit) -> bool:
     noise = model.scales.noises[0]
     too_noisy = fit.sds[noise] > _NOISY * model.scales.cautious(model.runs)[noise]
     return bool(too_noisy and given_up > _GIVEN_UP)
+
+
+def beyond_repair(mode: Mode) -> bool:
+    """Whether it will be flagged, whatever more work is spent on it."""
+    return _hopeless(mode.model, mode.fit) and wrong_throughout(mode)
 
 
 def _troubled(mode: Mode) -> bool:

@@ -51,6 +51,12 @@ def misfits(mode: Mode) -> tuple[list[str], list[str]]:
     return problems, notes
 
 
+def wrong_throughout(mode: Mode) -> bool:
+    """Whether every run has a problem that is not confined to some moment."""
+    runs = mode.model.runs
+    return all([*_mostly_unexplained(run), *_large_drift(mode, run)] for run in runs)
+
+
 def spells(run: Run) -> list[Spell]:
     """The times in which outside causes acted."""
     edges = np.diff(run.mask("unexplained"), axis=0, prepend=False, append=False)

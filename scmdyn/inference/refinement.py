@@ -15,7 +15,7 @@ from scmdyn.abduction.smoother import is_large
 from scmdyn.encoders.mixture import Mixture
 from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.sinking import sunk
-from scmdyn.inference.adaptation import Tick, explained
+from scmdyn.inference.adaptation import Tick, beyond_repair, explained
 from scmdyn.inference.brief_search import searched, with_other_modes
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.misfit import spells
@@ -60,7 +60,7 @@ def refined(
             return [], Diagnostics(tuple(problems))
         modes = with_other_modes(modes, others) if others else modes
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
-        large = _too_costly(adapted)
+        large = _too_costly(adapted) or beyond_repair(modes[0])
         curved = not large and fit.hits.any() and proposal.curvature(*rng.spawn(1)) > _CURVED
         sweeps = _FEWEST_SWEEPS if problems or curved else _budget(adapted)
         found = None
