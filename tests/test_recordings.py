@@ -184,3 +184,11 @@ def test_names_from_an_array_are_shown_plainly():
     seen = np.stack([np.outer(TIME, (1, 0)), np.full((100, 2), np.nan)], axis=1)
     with pytest.raises(sd.InputError, match="Body 'red' is not seen"):
         sd.SCM(graph).abduct(sd.trajectory(seen, TIME, bodies=["cue", "red"]))
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_a_few_frames_of_plain_flight_show_no_outside_cause(axes):
+    scm = sd.systems.bouncing_balls(2, mass=1.0, box=(1.0,) * axes)
+    run = scm.simulate(np.arange(6) * 0.02, noise=0.001, seed=0)
+    with warnings.catch_warnings(action="ignore"):  # that nothing tells of the restitutions
+        assert scm.abduct(run, draws=100, seed=0).diagnostics.unexplained.empty

@@ -64,7 +64,9 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
     if found and not fit.in_pieces:  # which may be the cause of all the others
         return found, len(found)
     misread = len(found)
-    for place, unit in peaks[: max(count, not found)]:
+    # To leave a unit out of a run's only stretch always raises the evidence, which is then no test.
+    suspects = int(not found and len(statistics) > 1)
+    for place, unit in peaks[: max(count, suspects)]:
         for near in range(max(place - 1, 0), min(place + 2, len(statistics))):
             if statistics[near, unit] >= _TWIN * statistics[place, unit]:
                 _, stage, linear = fit.transitions[near]
