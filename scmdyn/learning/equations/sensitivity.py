@@ -50,7 +50,9 @@ def output_sizes(equations: Equations, runs: list[Run]) -> Array:
     """A typical rate of each variable, and a typical force on each body that the equations push."""
     scene, coupled, each = equations.scene, equations.layout.coupled, []
     for run in runs:
-        rates = 2 * np.pi * run.magnitudes.size / run.magnitudes.period if scene.variables else []
+        rates = np.empty(0)
+        if scene.variables:
+            rates = 2 * np.pi * run.magnitudes.size / run.magnitudes.period
         masses = run.typical_values[scene.of_bodies("mass")[coupled]]
         forces = np.where(masses > 0, masses, 1.0) * run.speed**2 / run.extent
         each.append(np.append(rates, forces.repeat(scene.axes)))
