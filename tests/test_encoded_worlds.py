@@ -199,9 +199,30 @@ def test_two_modes_are_kept(refine):
     assert covers(abs(k), 0.9) and abs(k).std() < 0.05
 
 
+def test_an_encoder_that_failed_its_training_says_so():
+    """Beside a variable, impacts are read through the model's step, which misses most of them."""
+    graph = three_balls(radius=0.17).graph
+    graph.add_node("heat", part=sd.Variable(lambda heat: -heat, initial=1.0))
+    scm = sd.SCM(graph)
+    runs = scm.simulate(2 * TIME, episodes=2, noise=NOISE, seed=0)
+    scm.amortize(runs, simulations=32, seed=0)
+    with pytest.warns(sd.InferenceWarning, match="intervals held only"):
+        assert not scm.abduct(runs, refine=False, seed=0).diagnostics.ok
+
+
 def test_encoders_of_bodies_and_of_variables_are_not_swapped(balls):
     with pytest.raises(sd.InputError, match="cannot share"):
         predators().amortize(pelts(), encoder=balls)
+
+
+def test_solids_get_the_samplers_answer_and_svi_trains_on_listed_values(seeded):
+    scm = sd.systems.block_tower(2)
+    run = scm.simulate(np.arange(6) / 5, noise=1e-3, seed=1)
+    scm.amortize(run, simulations=16, seed=0)
+    rough, fine = (scm.abduct(run, refine=how, draws=8, seed=0) for how in (False, True))
+    xr.testing.assert_equal(rough.posterior, fine.posterior)
+    SVI(scm.model, scm.guide, pyro.optim.Adam({}), Trace_ELBO()).step(run)
+    assert scm._encoder.tuned
 
 
 # Pyro

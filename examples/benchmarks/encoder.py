@@ -14,8 +14,6 @@ from standard import NOISE, QUESTION, TIME, coverage, crps, standard_scene, stan
 
 import scmdyn as sd
 
-EVERY = 3  # frames at which the factual forecast is checked
-
 
 def trained(kind: str, simulations: int | None, kept: Path | None) -> sd.SCM:
     if kept and kept.exists():
@@ -36,7 +34,7 @@ def query(scm: sd.SCM, seed: int, refine: bool) -> list[float]:
     forecast = world.do(**QUESTION).predict().draws.position.values
     seconds = process_time() - start
     masses = np.log(world.posterior.mass.values.reshape(-1, truth.mass.size)[:, 1:])
-    retraced = world.predict(TIME[::EVERY]).draws.position - factual.position[::EVERY]
+    retraced = np.nan if refine else world.predict().draws.position - factual.position
     return [
         seconds,
         abducting,
@@ -69,7 +67,7 @@ def queries(scm: sd.SCM, seeds: range) -> None:
             "CRPS": f"{score.mean():.5f}",
             "Coverage of masses": f"{masses.mean():.3f}",
             "Median sd of a log mass": f"{np.median(spread):.3f}",
-            "Retraces": f"{retraced.max():.2f}",
+            "Retraces": f"{retraced.max():.2f}".replace("nan", ""),
             "Flagged": int(flagged.sum()),
         }
         save("encoder_queries", row)

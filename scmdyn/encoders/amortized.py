@@ -18,6 +18,7 @@ from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.run import Run
 
 _BATCH = 128
+_LEAST_COVERAGE = 0.65  # of 90% intervals in training, below which no run is left to the network
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +43,16 @@ class Encoder:
     def tuned(self) -> bool:
         """Whether SVI has changed it since it was trained on simulations."""
         return bool(self.settings.get("tuned"))
+
+    @property
+    def _fault(self) -> str:
+        coverage = self.settings.get("coverage")
+        if coverage is None or coverage >= _LEAST_COVERAGE:
+            return ""
+        return (
+            f"The encoder's 90% intervals held only {coverage:.0%} of the truths at the end of its "
+            "training. Give amortize more simulations."
+        )
 
     def check_reads(self, scene: Scene) -> None:
         if reader_for(scene) != self.reader:
@@ -69,7 +80,7 @@ class Encoder:
                 cholesky = upper.mT * np.sign(np.einsum("...ii->...i", upper))[..., None, :]
                 for row, novelty in enumerate(sentences(scene, traits, *known)):
                     parts = list(map(Gaussian, means[row], cholesky[row]))
-                    mixture = Mixture(np.exp(log_weights[row]), parts, novelty)
+                    mixture = Mixture(np.exp(log_weights[row]), parts, self._fault or novelty)
                     found[batch[row]] = mixture.given(scene.belief)
         return [found[index] for index in range(len(runs))]
 

@@ -16,7 +16,7 @@ _APART = 4.0  # sd between two means, beyond which they are two modes
 
 
 class Mixture(NamedTuple):
-    """`novelty` is a sentence on how the run is unlike the training runs, or "" if it is not."""
+    """`novelty` is a sentence on why the encoder cannot be trusted with this run, or ""."""
 
     weights: Array
     parts: list[Gaussian]

@@ -33,6 +33,12 @@ class Parts(NamedTuple):
         volumes = self.factor.diagonal(dim1=2, dim2=3).log().sum(dim=2)
         return self.log_weights + volumes - whitened.square().sum(dim=2) / 2
 
+    def ranks(self, scores: Tensor) -> Tensor:
+        """`[run, component]`: the share of each marginal that lies below `scores[run, :]`."""
+        sds = torch.linalg.inv(self.factor).norm(dim=2)
+        below = torch.special.ndtr((scores[:, None] - self.mean) / sds)
+        return (self.log_weights.exp()[..., None] * below).sum(dim=1)
+
 
 class _Shelf(NamedTuple):
     """Timelines of about the same length, padded to `[line, place]`. A body has one timeline."""

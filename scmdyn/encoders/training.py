@@ -1,5 +1,6 @@
 """Trains an encoder by forward KL: the log density that it gives the scores behind each run."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 from tqdm.auto import tqdm
 
 from scmdyn._arguments import checked_count
@@ -33,6 +35,8 @@ _LEARNING_RATE = 4e-3
 _WARM_UP = 2000  # such runs over which the rate rises, so that a short training does no harm
 _WORK = 12_000_000  # body-frames simulated by default
 _STEPS_WORK = 2_000_000  # and series-frames times scores, where steps are read
+_JUDGED = 200  # the last runs, each of which is a test of the network before it learns from that
+_FEWEST_JUDGED = 20
 _RIGID_RUNS = 10_000  # by default, of a scene whose rollouts take milliseconds
 
 Map = Callable[..., Iterable[Any]]
@@ -70,7 +74,7 @@ def train_encoder(
     size, each = READERS[reader].batch_size(first, _RUNS_A_LESSON), _RUNS_A_STEP // restarts
     tasks = (_tasks_in_steps if reader == "steps" else _tasks)(like, total, size, rng)
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), fused=True)
-    traits, done = [], 0
+    traits, ranks, done = [], deque[Array](maxlen=_JUDGED), 0
     bar = tqdm(total=total, desc="Training the encoder", unit="run", disable=None, leave=False)
     with bar, one_thread(), torch.enable_grad():
         for taught in _lessons(tasks, simulate_map):
@@ -83,7 +87,7 @@ def train_encoder(
                 evidence = taught.evidence.of_runs(
                     restarts * start, restarts * (start + len(scores))
                 )
-                _step(network, optimiser, evidence, scores)
+                ranks.extend(_step(network, optimiser, evidence, scores))
                 done += len(scores)
                 bar.update(len(scores))
     if done < total / 2:
@@ -98,6 +102,7 @@ def train_encoder(
         "depth": _DEPTH if earlier is None else earlier.settings["depth"],
         "simulations": done + (0 if earlier is None else earlier.settings["simulations"]),
         "ranges": ranges_of(READERS[reader].traits, np.concatenate(traits)),
+        "coverage": _coverage(np.array(ranks)),
         "contents": contents_of(like[0].scene),
     }
     network.zero_grad()
@@ -163,11 +168,20 @@ def _lessons(tasks: list[_Task], simulate_map: Map) -> Iterator[Lesson]:
 
 def _step(
     network: Network, optimiser: torch.optim.Optimizer, evidence: Evidence, scores: Array
-) -> None:
+) -> Array:
+    """Gives the ranks of the true `scores` in the posterior that the network had before."""
     if not len(evidence.messages.run):
-        return
+        return ndtr(scores)
     optimiser.zero_grad()
-    heights = network(evidence).heights(torch.from_numpy(scores))
-    (-heights.logsumexp(dim=1).mean()).backward()
+    parts, truth = network(evidence), torch.from_numpy(scores)
+    (-parts.heights(truth).logsumexp(dim=1).mean()).backward()
     if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
         optimiser.step()
+    with torch.no_grad():
+        return parts.ranks(truth).numpy()
+
+
+def _coverage(ranks: Array) -> float | None:
+    """Of 90% intervals, if there are enough runs to tell it."""
+    enough = ranks.size and len(ranks) >= _FEWEST_JUDGED
+    return float(np.mean((ranks > 0.05) & (ranks < 0.95))) if enough else None
