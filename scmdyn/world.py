@@ -90,7 +90,7 @@ class World:
         `x_drift`. After `do`, it shows the new values.
         Of separate episodes with `refine=False`, it has the encoder's parameters only, until `do`.
         """
-        if isinstance(self._found[0], Encoded) and not (self._calls or self._scene.formulas):
+        if isinstance(self._found[0], Encoded) and not self._calls:
             unknowns = [each.unknowns for each in self._found]
             return labelled_unknowns(self._runs, unknowns, self._episodes)
         settings = [each.opening for each in self._counterfactuals]

@@ -138,6 +138,15 @@ def test_episodes_pool(balls, world):
     assert pooled.sel(body=1).std() < 0.75 * world.posterior.mass.sel(body=1).std()
 
 
+def test_the_network_reads_the_parents_of_a_computed_mass(balls):
+    mass = sd.Computed(lambda size: size**3, size=sd.Shared("size", dist.LogNormal(0.0, 0.2)))
+    scm = borrowed(three_balls(mass=[1.0, mass, dist.LogNormal(0.0, 0.5)]), balls)
+    posterior = scm.abduct(xr.concat([RUN, RUN], "episode"), refine=False, seed=0).posterior
+    found = posterior.mass.sel(body=1)
+    np.testing.assert_allclose(found, posterior["size"] ** 3, rtol=1e-5)
+    assert covers(found, 1.5) and np.log(found).std() < 0.15  # the prior's is 0.6
+
+
 # Variables and inputs
 
 

@@ -48,7 +48,7 @@ def flight_columns(scene: Scene) -> Array:
 
 
 def flight_unknowns(scene: Scene, prior: Prior) -> Array:
-    return np.setdiff1d(prior.source[flight_columns(scene)], [-1])
+    return np.setdiff1d(prior.source[scene.with_ancestors(flight_columns(scene))], [-1])
 
 
 class FreeFlight:

@@ -92,7 +92,7 @@ def read_impacts(
             rows[kept],
             np.full(len(columns), channel.value),
             np.full(len(columns), channel == Channel.MASS_RATIO),
-            coefficients_of(tracks.prior, columns, weights),
+            coefficients_of(tracks.prior, columns, weights, channel == Channel.MASS_RATIO),
             residual[kept],
             (sd * twice)[kept],
         )

@@ -76,13 +76,30 @@ def coordinates(prior: Prior, scores: Array) -> tuple[Array, Array]:
     return np.stack([values[1] - values[0], logs[1] - logs[0]]), np.stack([plain_slope, slope])
 
 
-def coefficients_of(prior: Prior, columns: Array, weights: Array) -> Array:
+def coefficients_of(
+    prior: Prior, columns: Array, weights: Array, logarithmic: bool = False
+) -> Array:
     """`weights[reading, term]` on `columns[reading, term]` (-1 for none), by unknown."""
     source = np.append(prior.source, -1)[columns]
     found = np.zeros((len(columns), len(prior) + 1))
     for term in range(columns.shape[1]):
         found[np.arange(len(columns)), source[:, term]] += weights[:, term]
+    for column, slopes in _formula_slopes(prior, logarithmic).items():
+        found[:, :-1] += np.outer((weights * (columns == column)).sum(axis=1), slopes)
     return found[:, :-1]
+
+
+def _formula_slopes(prior: Prior, logarithmic: bool) -> dict[int, Array]:
+    """Each computed column against the coordinates, by secants over one prior sd to each side."""
+    if not prior.formulas:
+        return {}
+    scores = np.stack([np.eye(len(prior)), -np.eye(len(prior))])
+    high, low = prior.values(scores)
+    ends = coordinates(prior, scores)[0][int(logarithmic)].diagonal(axis1=1, axis2=2)
+    with np.errstate(all="ignore"):
+        slopes = (np.log(high / low) if logarithmic else high - low).T / (ends[0] - ends[1])
+    slopes = np.where(np.isfinite(slopes) & ~prior.discrete, slopes, 0.0)
+    return {formula.column: slopes[formula.column] for formula in prior.formulas}
 
 
 def linearised(prior: Prior, readings: Readings, scores: Array) -> tuple[Array, Array]:

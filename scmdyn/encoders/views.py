@@ -17,6 +17,7 @@ def relaxed(scene: Scene) -> Scene:
     """The scene in which an unknown with a few values also takes those between and around them.
 
     Each listed value lies at its own middle score, so that `levels.Levelled` can undo this.
+    One that only formulas read may be a label, with nothing between its values, so it stays.
     """
     prior = Prior(scene)
     if not prior.discrete.any():
@@ -24,7 +25,7 @@ def relaxed(scene: Scene) -> Scene:
     table = prior.table.copy()
     for component in np.flatnonzero(prior.discrete).tolist():
         values, _, scores = prior.levels(component)
-        if len(values) > 1:
+        if len(values) > 1 and component not in prior.categories:
             own = [
                 p.domain for p in scene.parameters.values() if _fills(prior, component, p.columns)
             ]

@@ -145,9 +145,13 @@ def labelled_unknowns(
 ) -> xr.Dataset:
     """The parameters alone, from each run's `unknowns[draw, component]`."""
     scene, chains = runs[0].scene, math.gcd(len(unknowns[0]), 4)
+    source = np.append(Prior(scene).source, -1)
+    if computed := [formula.column for formula in scene.formulas]:  # they count as more unknowns
+        source[computed] = unknowns[0].shape[1] + np.arange(len(computed))
+        pairs = zip(runs, unknowns, strict=True)
+        unknowns = [np.hstack([own, Prior(run.scene).fill(own)[:, computed]]) for run, own in pairs]
     drawn = np.stack(unknowns, axis=1).reshape(chains, len(unknowns[0]) // chains, len(runs), -1)
     known = np.array([np.append(run.scene.known, np.nan) for run in runs])
-    source = np.append(Prior(scene).source, -1)
 
     def pick(columns: Array) -> Array:
         """What repeats is a view, which keeps thousands of episodes small."""
