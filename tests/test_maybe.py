@@ -107,6 +107,16 @@ def test_the_probability_is_that_of_bayes_rule(strength):
     assert chances(world)[0] == pytest.approx(expected, abs=0.05)
 
 
+def test_it_serves_boxes():
+    graph = nx.Graph()
+    graph.add_nodes_from(range(3), part=sd.Box(0.1, 1.0))
+    graph.add_edges_from([(0, 1), (1, 2)], part=sd.Maybe(sd.Spring(STIFFNESS, 0.3)))
+    scm, start = sd.SCM(graph), {"position": np.eye(3), "velocity": np.zeros((3, 3))}
+    run = scm.simulate(TIME[:12], **start, exists=[1, 0], noise=0.001, seed=0)
+    world = scm.abduct(run[["position", "orientation"]], draws=40, seed=0)
+    np.testing.assert_allclose(chances(world), [1, 0], atol=0.05)
+
+
 def test_the_forecast_retraces_the_run(run, world):
     errors = world.predict().draws.position - run.position
     assert np.sqrt(np.square(errors).mean()) < 1.3 * NOISE

@@ -74,6 +74,7 @@ def _checked(
     model: StateSpaceModel, guess: Gaussian, rng: np.random.Generator, tick: Tick
 ) -> Found:
     """A wrong turn shows as a stretch that needs large disturbances, or an outside cause."""
+    guess = _without_labels(model, guess)
     brief = Found(*search(model, guess.widened(_CAUTION), 1, rng, tick, brief=True))
     if brief.fit.in_pieces and np.isfinite(brief.fit.cost):  # its pieces were searched in full
         return brief
@@ -83,6 +84,13 @@ def _checked(
         return brief
     full = Found(*search(model, guess.widened(_DISTRUST), 1, rng, tick))
     return min(full, brief, key=lambda each: _cost(each, full))
+
+
+def _without_labels(model: StateSpaceModel, guess: Gaussian) -> Gaussian:
+    """An encoder gives scores. Those of gates and categories say nothing of their coordinates."""
+    coordinates, count = model.stages[0].coordinates, len(guess.mean)
+    labels = np.isin(np.arange(count), [*coordinates.gates, *coordinates.prior.categories])
+    return guess.with_marginal(labels, np.zeros(count), np.eye(count)) if labels.any() else guess
 
 
 def _strained(found: Found) -> bool:

@@ -52,10 +52,10 @@ class Coordinates:
     coordinate is its standardised log, or its standardised value if it can be zero or less.
 
     Whether a part exists is relaxed to a factor of its force, less 1. Where the part has a strength
-    of its own, the two are a `Slab`, unless only one of them is among the `pooled`.
+    of its own, the two are one of the `slabs`, unless only one of them is among the `pooled`.
     """
 
-    def __init__(self, scene: Scene, pooled: Array | None = None) -> None:
+    def __init__(self, scene: Scene, pooled: Array | None = None, slabs: bool = True) -> None:
         self.prior = prior = Prior(scene)
         self._known = scene.known
         lengths = [
@@ -84,7 +84,7 @@ class Coordinates:
         #: By their gates. The strength of a slab has a score for its coordinate, and no levels.
         self.slabs = {
             slab.gate: slab
-            for slab in ([] if scene.rigid else slabs_of(scene, prior))
+            for slab in (slabs_of(scene, prior) if slabs else ())
             if pooled is None or pooled[slab.gate] == pooled[slab.strength]
         }
         for slab in self.slabs.values():

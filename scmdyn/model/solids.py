@@ -1,6 +1,7 @@
 """The states of solids, whose angles are orientations, and their equations with process noise."""
 
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from scmdyn.engines.interface import Disturbance, Motion
 from scmdyn.graph.rotations import turn_between, turned
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.solids import Box
+from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.run import Run
 
@@ -66,6 +68,11 @@ class SolidDynamics(Dynamics):
         #: The factor on each body's errors in a forecast.
         self.gains = np.where(np.isin(np.arange(len(self.radii)), piled), _PILED, 1.0)
         self._off_centre: Array | None = None
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        """Their sampler follows no slope, and needs each level at a fixed coordinate."""
+        return Coordinates(self.run.scene, slabs=False)
 
     def unbalanced(self, off_centre: Array) -> Self:
         """With each centre of mass moved within its body, by `off_centre[draw, body, axis]`."""
