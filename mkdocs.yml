@@ -43,6 +43,7 @@ nav:
       - tutorials/learning-physics.md
       - tutorials/towers-and-cophy.md
       - tutorials/asking-why.md
+      - tutorials/a-missed-shot.md
   - How to:
       - how-to/installing.md
       - how-to/declaring.md

@@ -1,6 +1,6 @@
 """Ready-made systems. Each is a short use of the parts, and a pattern for your own."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from itertools import combinations, product
 from typing import Any
 
@@ -10,15 +10,17 @@ import pyro.distributions as dist
 import xarray as xr
 from torch.distributions import Distribution
 
-from scmdyn._arguments import check_bodies, checked_count
+from scmdyn._arguments import check_bodies, checked_count, checked_flag
 from scmdyn._errors import InputError
 from scmdyn._plain import components, plain
 from scmdyn.graph.choices import OneOf
-from scmdyn.graph.domains import LENGTH, REAL
+from scmdyn.graph.domains import LENGTH, POSITIVE, REAL
 from scmdyn.graph.flatten import checked_number
+from scmdyn.graph.neural import NeuralContact
 from scmdyn.graph.parts import (
     Ball,
     Contact,
+    Part,
     Pivot,
     Rod,
     Shared,
@@ -29,10 +31,21 @@ from scmdyn.graph.parts import (
     size_of,
 )
 from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.graph.segment import Segment
+from scmdyn.graph.sink import Sink
 from scmdyn.graph.solids import Box, Cylinder
+from scmdyn.graph.table import Table
+from scmdyn.learning.textbook import Coulomb, with_textbook_laws
 from scmdyn.scm import SCM
 
-__all__ = ["block_tower", "bouncing_balls", "chained_pendulums", "cophy_balls", "cophy_collision"]
+__all__ = [
+    "billiards",
+    "block_tower",
+    "bouncing_balls",
+    "chained_pendulums",
+    "cophy_balls",
+    "cophy_collision",
+]
 
 _EachBody = Value | Sequence[Value]
 
@@ -49,6 +62,15 @@ _WALL_NAMES = {
     2: [("left", "right"), ("bottom", "top")],
     3: [("left", "right"), ("front", "back"), ("bottom", "top")],
 }
+# Billiard cloth, cushions and balls, from carom to pool. The lengths are in a ball's radii.
+_SLIDING = Shared("sliding", dist.LogNormal(np.log(0.2), 0.3))
+_ROLLING = Shared("rolling", dist.LogNormal(np.log(0.01), 0.5))
+_AT_CUSHIONS, _BETWEEN_BALLS = Coulomb(0.85, 0.2), Coulomb(0.94, 0.06)
+_GIVE = 0.15  # the sd of where a cushion turns a ball back
+_NOSE, _CORNER_JAW, _MIDDLE_JAW, _POCKET = 0.5, 2.8, 2.7, 2.2
+_SMALLEST_TABLE = 12.0
+_BRISK = 5.0  # a brisk ball's squared speed, over gravity × radius
+_SOLID, _GRAVITY, _LARGEST_BALL = 0.4, 9.81, 0.2  # a ball's inertia, then in metres and seconds
 
 
 def bouncing_balls(
@@ -180,6 +202,100 @@ def block_tower(
     for body, own in enumerate(_for_each(n, mass=mass)):
         graph.add_node(body, part=Box(size, **own))
     return _on_floor(graph, restitution, friction, floor_friction)
+
+
+def billiards(
+    n: int | Sequence[Hashable],
+    *,
+    size: Sequence[float],
+    radius: float,
+    pockets: bool = False,
+    cushion: Contact | NeuralContact | None = None,
+    contact: Contact | NeuralContact | None = None,
+    gravity: float | None = None,
+) -> SCM:
+    """Equal balls `0 … n-1`, or with the names in `n`, on a table with a corner at the origin.
+
+    `size` is the length and width between the cushions' noses. The cushions are "left", "right"
+    (x), "bottom" and "top" (y). With `pockets` there are six, from "pocket bottom left" to "pocket
+    top middle", and the two longer cushions are each in two halves, such as "bottom left".
+
+    The cloth's "sliding" and "rolling" are unknown, and so is how far each cushion gives way. The
+    `cushion` and the `contact` between balls are by default `NeuralContact`s. They begin as the
+    textbook's laws, with broad priors, and `fit` learns how they depend on speed.
+
+    Lengths are in metres and times in seconds, unless `gravity` is given in other units.
+    """
+    names: Any = range(checked_count("n", n)) if size_of(n) is None else n
+    check_bodies(len(names))
+    names = list(names)
+    for name, law in (("cushion", cushion), ("contact", contact)):
+        if not isinstance(law, Contact | NeuralContact | None):
+            raise InputError(f"{name} must be an sd.Contact or an sd.NeuralContact, not {law!r}.")
+    radius = checked_number(radius, LENGTH, "radius")
+    if size_of(size) != 2 or isinstance(size, Distribution | Shared):
+        raise InputError(f"size must be a length and a width, such as (2.84, 1.42), not {size!r}.")
+    sides = [checked_number(side, LENGTH, "size") for side in components(size, "xy", "size")]
+    if min(sides) < _SMALLEST_TABLE * radius:
+        raise InputError(
+            f"A table of {sides[0]:g} by {sides[1]:g} is too small for balls of radius {radius:g}. "
+            "Give both in the same units."
+        )
+    if gravity is None and radius > _LARGEST_BALL:
+        raise InputError(
+            f"A radius of {radius:g} is not in metres. Convert the lengths, or give gravity= in "
+            "their units, such as 9810 for millimetres."
+        )
+    gravity = checked_number(_GRAVITY if gravity is None else gravity, POSITIVE, "gravity")
+    cloth = Table(_SLIDING, _ROLLING, gravity=gravity)
+    cushion, contact = cushion or NeuralContact(), contact or NeuralContact()
+    rim = _with_pockets(sides, radius) if checked_flag("pockets", pockets) else _rim(sides, radius)
+    if len({*names, *rim}) < len(names) + len(rim):
+        raise InputError(f"The balls' names must differ from each other and the rim's: {names!r}.")
+    graph = nx.Graph()
+    graph.add_nodes_from(names, part=(Ball(radius, 1.0, inertia=_SOLID), cloth))
+    graph.add_nodes_from((name, {"part": part}) for name, part in rim.items())
+    graph.add_edges_from(combinations(names, 2), part=contact)
+    for name, part in rim.items():
+        graph.add_edges_from(
+            product(names, [name]), part=Contact(0.0) if isinstance(part, Sink) else cushion
+        )
+    scm = SCM(graph)
+    laws: dict[Part, Coulomb] = {contact: _BETWEEN_BALLS, cushion: _AT_CUSHIONS}
+    scm._scene = with_textbook_laws(scm._scene, laws, speed=np.sqrt(_BRISK * gravity * radius))
+    return scm
+
+
+def _rim(sides: Sequence[float], radius: float) -> dict[str, Part]:
+    """Each cushion lies about where it was measured to."""
+    walls: dict[str, Part] = {}
+    for axis, (side, names) in enumerate(zip(sides, _WALL_NAMES[2], strict=True)):
+        for name, place, sign in zip(names, (0.0, side), (1.0, -1.0), strict=True):
+            point, normal = list[Value]([0.0, 0.0]), [0.0, 0.0]
+            point[axis], normal[axis] = dist.Normal(place, _GIVE * radius), sign
+            walls[name] = Wall(tuple(point), tuple(normal))
+    return walls
+
+
+def _with_pockets(sides: Sequence[float], radius: float) -> dict[str, Part]:
+    """Cushions with round ends, and a sink behind each gap between them."""
+    if sides[0] < sides[1]:
+        raise InputError(f"With pockets the longer side lies along x. Give size={sides[::-1]}.")
+    (length, width), rim = sides, dict[str, Part]()
+    corner, middle, back = _CORNER_JAW * radius, _MIDDLE_JAW * radius, _NOSE * radius
+    nose = Shared("nose", dist.LogNormal(np.log(back), _GIVE / _NOSE))
+    for name, x, outwards in (("left", 0.0, -1.0), ("right", length, 1.0)):
+        behind = x + outwards * back
+        rim[name] = Segment((behind, corner), (behind, width - corner), radius=nose)
+    for name, y, outwards in (("bottom", 0.0, -1.0), ("top", width, 1.0)):
+        behind = y + outwards * back
+        for half, x, inwards in (("left", 0.0, 1.0), ("right", length, -1.0)):
+            ends = (x + inwards * corner, behind), (length / 2 - inwards * middle, behind)
+            rim[f"{name} {half}"] = Segment(*ends, radius=nose)
+            rim[f"pocket {name} {half}"] = Sink((x, y), _POCKET * radius)
+        hole = length / 2, y + outwards * _POCKET * radius
+        rim[f"pocket {name} middle"] = Sink(hole, _POCKET * radius)
+    return rim
 
 
 def _on_floor(graph: nx.Graph, restitution: Value, friction: Value, floor_friction: Value) -> SCM:

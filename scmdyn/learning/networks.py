@@ -34,7 +34,7 @@ _READS_POSITION = np.arange(WIDTH) % 8 >= 2
 _READS_VELOCITY = np.arange(WIDTH) % 8 <= 2
 _POWERS = np.arange(WIDTH) // 8 % 2
 ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
-_STEADY = 13  # the first of three units that read position and are proportional to mass
+STEADY = 13  # the first of three units that read position and are proportional to mass
 _SATURATED = 50.0
 _OUTGROWN = 1.5  # a feature's root mean square, in the network's own scale
 
@@ -45,7 +45,9 @@ def first_training(scene: Scene, runs: Sequence[Run], rng: np.random.Generator) 
         earlier = trained(scene)
         scales = earlier.centre, earlier.spread, earlier.size, earlier.mass
         return Training(scene.axes, earlier.weights, 0 * earlier.deviations, *scales)
-    weights = np.concatenate([_random(network, scene.axes, rng) for network in scene.networks])
+    weights = np.concatenate(
+        [random_weights(network, scene.axes, rng) for network in scene.networks]
+    )
     found = [_scales(scene, network, runs) for network in scene.networks]
     deviations = np.zeros((MODES, *weights.shape))
     return Training(scene.axes, weights, deviations, *map(np.array, zip(*found, strict=True)))
@@ -68,7 +70,7 @@ def regrown(
         centre, spread, *_ = scales = _scales(scene, network, [*runs, *replayed])
         growth = np.hypot(centre - old.centre[index], spread) / old.spread[index]
         if growth[network.used(scene.axes)[:FEATURES]].max(initial=0.0) > _OUTGROWN:
-            arrays["weights"][network.rows] = _random(network, scene.axes, rng)
+            arrays["weights"][network.rows] = random_weights(network, scene.axes, rng)
             for name, scale in zip(("centre", "spread", "size", "mass"), scales, strict=True):
                 arrays[name][index] = scale
     return replace(old, **arrays)
@@ -93,7 +95,7 @@ def _spread(network: Network, axes: int) -> Array:
     return spread * used[:, None]
 
 
-def _random(network: Network, axes: int, rng: np.random.Generator) -> Array:
+def random_weights(network: Network, axes: int, rng: np.random.Generator) -> Array:
     spread = _spread(network, axes)
     weights = rng.standard_normal(spread.shape) * spread
     weights[:FEATURES] *= spread[:FEATURES] == 1
@@ -101,8 +103,8 @@ def _random(network: Network, axes: int, rng: np.random.Generator) -> Array:
     weights[BIAS] *= 1.5  # some units turn only beyond the data, which widens the bands there
     # Saturated units give a steady output. A conservative force needs one for each direction.
     for axis in range(axes if network.conservative and network.kind == "node" else 1):
-        weights[:FEATURES, _STEADY + axis] = np.eye(FEATURES)[axis] * network.conservative
-        weights[BIAS, _STEADY + axis] = _SATURATED
+        weights[:FEATURES, STEADY + axis] = np.eye(FEATURES)[axis] * network.conservative
+        weights[BIAS, STEADY + axis] = _SATURATED
     weights[OUTPUT:POWER] = 0.0
     weights[POWER] = _POWERS * (spread[POWER] > 0)
     weights[LATENT::2] = 0.0
