@@ -26,6 +26,7 @@ _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
 _MOST_KICK, _MOST_DRIFT = 0.2, 0.6
 # A variable's drift, over its spread in a period, and the share of its motion that the drift gives.
 _LARGE_DRIFT, _MOSTLY = 0.25, 0.5
+_UNUSUAL = 3.0  # times the drift that earlier runs showed
 _ODD_KICK = 0.1  # the least size of one kick that is worth a word
 _CROSSING = 4.0  # the scene's width, in sd of the positions
 _LEANING = 3.0  # log evidence
@@ -218,7 +219,8 @@ def _wrong_rates(mode: Mode, run: Run) -> Iterator[str]:
         row, drift = len(scene.tangible) + index, mode.fit.sds[scales.group[f"{name}_drift"]]
         pushes = sizes[:, 0, row] * [s.drift_unit[row, 0] * np.ptp(s.time) for s in stages]
         moves = [np.ptp(np.log(p[:, row]) if variable._relative else p[:, row]) for p in paths]
-        large = drift > _LARGE_DRIFT * run.magnitudes.drift[index]
+        usual, _ = scene.errors.scales.get(f"{name}_drift", (0, 0)) if scene.errors else (0, 0)
+        large = drift > max(_LARGE_DRIFT * run.magnitudes.drift[index], _UNUSUAL * usual)
         mostly = np.linalg.norm(pushes) > _MOSTLY * np.linalg.norm(moves)
         if large and mostly and mechanism and name in mechanism.velocities:
             yield (

@@ -20,6 +20,8 @@ from scmdyn.model.scales import Learned, Scales
 from scmdyn.model.solids import SolidDynamics
 
 _RUN_TO_RUN = 0.3  # the sd of the log of the model's error between runs of the same objects
+# The same for variables. A short run sees few states, and must not talk a long one's errors down.
+_SAME_RIG = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +105,7 @@ class Draws:
         names = [channel.noise for channel in run.channels if channel.name in run.scene.variables]
         names += [f"{name}_drift" for name in run.scene.variables]
         logs = {name: np.log(self.scales[name]) for name in names if name in unknown}
-        scales = {
-            k: (math.exp(v.mean()), math.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()
-        }
+        scales = {k: (math.exp(v.mean()), math.hypot(v.std(), _SAME_RIG)) for k, v in logs.items()}
         stretch = (
             run.scene.errors.stretch if run.scene.errors else run.duration / (len(run.knots) - 1)
         )

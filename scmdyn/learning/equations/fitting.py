@@ -20,6 +20,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.learning.conclusion import SLIGHT, Fitted, disagreement, marked
 from scmdyn.learning.equations import pooling
 from scmdyn.learning.equations.doubt import doubt_of
+from scmdyn.learning.equations.free_running import calibrated_errors
 from scmdyn.learning.equations.training import trained
 from scmdyn.learning.priors import with_draws
 from scmdyn.model.run import Run
@@ -71,8 +72,9 @@ def fit_equations(
 def _with_unknowns(
     scene: Scene, runs: Sequence[Run], pooled: Array, rng: np.random.Generator
 ) -> tuple[Scene, Fitted, list[str]]:
-    values, spread, draws, problems = pooling.pooled(scene, runs, pooled, rng)
-    new = replace(marked(with_draws(scene, values, pooled), spread > 0), errors=draws.errors)
+    values, spread, found, problems = pooling.pooled(scene, runs, pooled, rng)
+    draws, errors = found[0], calibrated_errors(found, rng)
+    new = replace(marked(with_draws(scene, values, pooled), spread > 0), errors=errors)
     names, doubts = np.array(Prior(scene).names), list(problems[:1])
     if (large := spread > SLIGHT * np.abs(np.median(values, axis=0))).any():
         doubts.append(disagreement(names[large], spread[large], False))
@@ -113,8 +115,9 @@ def _with_networks(
     ] * found.lost
     if new.variables:
         own = _of(replace(new, traces={}), _first_frames(runs, _FOR_ERRORS))
-        (draws, *_), problems = pooling.abducted(own, pooling.names_of(new, taught), _DRAWS, rng)
-        new, doubts = replace(new, errors=draws.errors), doubts or list(problems[:1])
+        draws, problems = pooling.abducted(own, pooling.names_of(new, taught), _DRAWS, rng)
+        new = replace(new, errors=calibrated_errors(draws, rng))
+        doubts = doubts or list(problems[:1])
     return new, Fitted({}, found.error, found.validation_error, duration, descent.steps), doubts
 
 

@@ -14,18 +14,19 @@ from scmdyn.model.draws import Draws
 from scmdyn.model.run import Run
 
 _DRAWS, _FEW_DRAWS = 1000, 200
+_LONG = 5_000  # frames in all, from which the posterior is near enough to Gaussian for few draws
 _RARE = 1e-3  # the chance that runs which share everything are taken to differ
 _TOLD = 0.5  # the least precision, in the prior's, with which a run counts in a comparison
 
 
 class Pooled(NamedTuple):
     """`values[draw, component]` for a new run, each component's `spread` between runs in its own
-    units, one run's `draws`, and the `problems` that abduction found.
+    units, each run's `draws`, and the `problems` that abduction found.
     """
 
     values: Array
     spread: Array
-    draws: Draws
+    draws: list[Draws]
     problems: tuple[str, ...]
 
 
@@ -48,8 +49,9 @@ def pooled(scene: Scene, runs: Sequence[Run], shared: Array, rng: np.random.Gene
         mean, spread = _random_effects(np.array([prior.scores_of(d.unknowns) for d in apart]))
         spread *= shared
     names = names_of(scene, shared & (spread == 0))
-    (draws, *_), problems = abducted(runs, names, _DRAWS, rng)
-    scores = prior.scores_of(draws.unknowns)
+    count = _DRAWS if sum(len(run.time) for run in runs) < _LONG else _FEW_DRAWS
+    draws, problems = abducted(runs, names, count, rng)
+    scores = prior.scores_of(draws[0].unknowns)
     # The mean of a few runs is in doubt too, and so is their spread.
     anew = mean + spread * np.sqrt(1 + 1 / len(runs)) * rng.standard_t(len(runs), scores.shape)
     scores = np.where(pooled_components(scene, names), scores, rng.standard_normal(scores.shape))
