@@ -41,6 +41,8 @@ nav:
       - tutorials/from-a-video.md
       - tutorials/checking-in-arviz.md
       - tutorials/learning-physics.md
+      - tutorials/lynx-and-hares.md
+      - tutorials/driven-stage.md
       - tutorials/towers-and-cophy.md
       - tutorials/asking-why.md
       - tutorials/a-missed-shot.md

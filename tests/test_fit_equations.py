@@ -127,6 +127,30 @@ def test_a_force_on_a_bouncing_ball_is_learned(part):
     assert abs(apart).max() < 0.02
 
 
+def test_after_a_fit_the_band_allows_for_a_missing_law():
+    """A pull that grows with x is not declared. Its errors add up over a long simulation."""
+
+    def run(frequency, seed):
+        time = np.linspace(0, 40, 401)
+        drive = np.sin(frequency * time) + 0.3 * np.sin(3.1 * time)
+        (x,) = solved(
+            lambda t, x: np.interp(t, time, drive) - 0.2 * x - 0.01 * x**3, [0.0], time, rtol=1e-7
+        )
+        noise = 0.002 * np.random.default_rng(seed).standard_normal(len(time))
+        return pd.DataFrame({"time": time, "u": drive, "x": x + noise})
+
+    graph = nx.DiGraph([("u", "x")])
+    graph.add_node("u", part=sd.Input())
+    leak = {"k": dist.LogNormal(-1, 1)}
+    part = sd.Variable(lambda x, u, k: u - k * x, initial=dist.Normal(0, 1), parameters=leak)
+    graph.add_node("x", part=part)
+    scm, other = sd.SCM(graph).fit(run(0.4, 0), seed=0), run(0.45, 1)
+    world = scm.abduct(other[:10], draws=200, seed=0).do(input=other[["time", "u"]])
+    lower, upper = world.predict(other["time"], noise=True).band()["x"].values
+    assert np.mean((lower <= other["x"]) & (other["x"] <= upper)) > 0.8
+    assert np.mean(upper - lower) < 0.2 * other["x"].std()
+
+
 def runs_of(taus):
     time = np.linspace(0, 6, 41)
     tau = xr.DataArray(taus, dims="episode")
