@@ -130,7 +130,7 @@ def test_a_moving_pusher_is_a_still_one_seen_from_a_moving_frame(engine):
 
 def test_the_manuals_paddle_needs_no_other_change(engine):
     page, names = Path(__file__).parents[1] / "docs" / "adding-a-part.md", {"__name__": __name__}
-    exec(page.read_text("utf-8").split("```python")[1].split("```")[0], names)
+    exec(page.read_text("utf-8").split("```python")[2].split("```")[0], names)
     scene = touching({0: sd.Ball(R, 1.0), "paddle": names["Paddle"](PUSH, (0, -1), (0, 1))}, 0.6)
     final = run(engine, scene, state_of(scene, [[0.035, 0.4]]), [0, 1]).states[-1, 0]
     assert_allclose(final, (0.035 + 0.8 * 0.8, 0.4, 0.8, 0), atol=1e-6)

@@ -11,7 +11,7 @@ from scmdyn._errors import InputError
 from scmdyn._plain import number_in
 from scmdyn.graph.casting import Casting
 from scmdyn.graph.maybe import EXISTS
-from scmdyn.graph.parts import Force
+from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement
 from scmdyn.graph.variables import Variable
 
@@ -30,26 +30,26 @@ class State:
     other: "State | None" = None
 
 
-def force_groups(placements: Iterable[Placement]) -> list[tuple[Force, list[Placement]]]:
-    """The placements of `Force` parts that one call of a function can serve, with one such part."""
-    groups: dict[Any, tuple[Force, list[Placement]]] = {}
+def force_groups(placements: Iterable[Placement]) -> list[tuple[Forcing, list[Placement]]]:
+    """The placements of forces that one call of a function can serve, with one such part."""
+    groups: dict[Any, tuple[Forcing, list[Placement]]] = {}
     for p in placements:
-        if isinstance(p.part, Force):
+        if isinstance(p.part, Forcing):
             sizes = frozenset((name, len(columns)) for name, columns in p.columns.items())
-            key = id(p.part.function), len(p.ends), sizes
+            key = id(p.part._law), len(p.ends), sizes
             groups.setdefault(key, (p.part, []))[1].append(p)
     return list(groups.values())
 
 
-def called(part: Force, state: State, parameters: Mapping[str, Tensor], name: str) -> Tensor:
+def called(part: Forcing, state: State, parameters: Mapping[str, Tensor], name: str) -> Tensor:
     """The force, in the shape and the precision of `state.position`.
 
     That of a `Maybe` is multiplied by the parameter `exists`, which the function does not see.
     """
     position, own = state.position, dict(parameters)
-    exists = None if EXISTS in (part.parameters or ()) else own.pop(EXISTS, None)
+    exists = None if EXISTS in part._own_names else own.pop(EXISTS, None)
     with Casting(position.dtype):
-        force = part.function(state, **own)
+        force = part._law(state, **own)
     if isinstance(force, Tensor) and force.shape in (position.shape, position.shape[-1:]):
         force = force.to(position).expand_as(position)
         return force if exists is None else exists * force

@@ -22,7 +22,7 @@ from scmdyn.engines.tracing.compiling import Compiled, compile_function
 from scmdyn.engines.tracing.failures import Entangled, Untraceable
 from scmdyn.engines.tracing.watching import Clock
 from scmdyn.graph.binding import function_name
-from scmdyn.graph.parts import Force
+from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement, Scene
 
 _CLOCK = Clock(TIME_AT, range(POSITION_AT, MASS_AT))
@@ -62,7 +62,7 @@ def gave_nan(scene: Scene, placement: Placement, inputs: Array) -> InputError:
     return returned_nan(function_name(scene, placement), inputs[TIME_AT], position, velocity)
 
 
-def _compiled(scene: Scene, part: Force, placement: Placement, count: int) -> Compiled | str:
+def _compiled(scene: Scene, part: Forcing, placement: Placement, count: int) -> Compiled | str:
     """The function that `count` placements like this one share, or why it stays in torch."""
     name, axes = function_name(scene, placement), scene.axes
     sizes = {key.removeprefix("force_"): len(own) for key, own in sorted(placement.columns.items())}

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.callbacks import signature_of
-from scmdyn.graph.parts import function_of
+from scmdyn.graph.parts import Forcing, function_of
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
 
@@ -20,9 +20,19 @@ class Argument(NamedTuple):
     columns: Array | None = None
 
 
+def with_law(scene: Scene) -> list[Placement]:
+    """The placements whose part is a force or a rate that is written in torch."""
+    return [
+        p
+        for p in scene.placements
+        if isinstance(p.part, Forcing) or function_of(p.part) is not None
+    ]
+
+
 def arguments_of(scene: Scene, placement: Placement) -> dict[str, Argument]:
     """Those that are passed by name, which leaves out the state that a `Force` gets first."""
-    function, is_rate = function_of(placement.part), isinstance(placement.part, Variable)
+    part, is_rate = placement.part, isinstance(placement.part, Variable)
+    function = part._law if isinstance(part, Forcing) else function_of(part)
     assert function is not None
     signature, nodes = signature_of(function, 0 if is_rate else 1), readable(scene, placement)
     own = {
@@ -62,7 +72,8 @@ def function_name(scene: Scene, placement: Placement) -> str:
     ends = tuple(scene.nodes[end] for end in placement.ends)
     if isinstance(placement.part, Variable):
         return f"The rate of node {ends[0]!r}"
-    return f"The Force on node {ends[0]!r}" if len(ends) == 1 else f"The Force on edge {ends!r}"
+    where = f"node {ends[0]!r}" if len(ends) == 1 else f"edge {ends!r}"
+    return f"The {type(placement.part).__name__} on {where}"
 
 
 def _unbound(scene: Scene, placement: Placement, name: str, offered: list[str]) -> InputError:

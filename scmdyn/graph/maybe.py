@@ -8,7 +8,7 @@ from scmdyn._errors import InputError
 from scmdyn._plain import is_flag, number_in
 from scmdyn.graph.choices import OneOf
 from scmdyn.graph.domains import FLAG
-from scmdyn.graph.parts import Declared, Force, Part, Spring
+from scmdyn.graph.parts import Declared, Forcing, Part, Spring
 
 #: The parameter that is 1 where the part is there, and 0 where it is not. It multiplies the force.
 EXISTS = "exists"
@@ -30,13 +30,13 @@ class Maybe(Part):
     _places = ("edge",)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.part, Spring | Force):
+        if not isinstance(self.part, Spring | Forcing):
             found = type(self.part).__name__ if isinstance(self.part, Part) else repr(self.part)
             raise InputError(
                 f"Maybe takes one Spring or one Force, not {found}. For a rod that may be there, "
                 "use a stiff Spring. For a contact, use a Force that repels at close range."
             )
-        if isinstance(self.part, Force) and EXISTS in (self.part.parameters or ()):
+        if isinstance(self.part, Forcing) and EXISTS in self.part._own_names:
             raise InputError(f"Maybe uses the name {EXISTS!r}. Give the Force's parameter another.")
         chance = None if is_flag(self.probability) else number_in(self.probability)
         if chance is None or not 0 <= chance <= 1:

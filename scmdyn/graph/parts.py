@@ -1,6 +1,6 @@
 """The parts that go on a graph's nodes and edges."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -290,8 +290,27 @@ class Spring(Part):
         yield Declared("spring_damping", self.damping, NOT_NEGATIVE)
 
 
+class Forcing(Part):
+    """A part whose law is a force on a body, or between two.
+
+    `_law(state, **parameters)` gives `[..., axis]` in torch, and takes the declared parameters by
+    name. Every engine runs that one function: compiled, or in torch for its gradients.
+    """
+
+    _places = ("node", "edge")
+
+    @property
+    def _law(self) -> Callable[..., Tensor]:
+        raise NotImplementedError
+
+    @property
+    def _own_names(self) -> Collection[str]:
+        """Those by which the law takes its parameters."""
+        return [each.name.removeprefix("force_") for each in self._declared()]
+
+
 @dataclass(frozen=True, eq=False)
-class Force(Part):
+class Force(Forcing):
     """A force of your own: `function(state, **parameters)` returns `force[..., axis]` in torch.
 
     `state` has `time`, `position`, `velocity` and `mass`. On an edge, `state.other` is the far
@@ -306,7 +325,6 @@ class Force(Part):
     function: Callable[..., Tensor]
     _: KW_ONLY
     parameters: Mapping[str, Value | Vector] | None = None
-    _places = ("node", "edge")
     _repeats = True
     _function = "function"
 
@@ -321,6 +339,10 @@ class Force(Part):
     def _declared(self) -> Iterator[Declared]:
         for name, value in (self.parameters or {}).items():
             yield Declared(f"force_{name}", value, REAL, size_of(value))
+
+    @property
+    def _law(self) -> Callable[..., Tensor]:
+        return self.function
 
 
 def function_of(part: Part) -> Callable[..., Any] | None:

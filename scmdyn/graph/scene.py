@@ -16,7 +16,7 @@ from scmdyn.graph.belief import Belief
 from scmdyn.graph.computed import Formula
 from scmdyn.graph.domains import Domain
 from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training, Weights
-from scmdyn.graph.parts import Ball, Body, Fixture, Force, Part, Rod
+from scmdyn.graph.parts import Ball, Body, Fixture, Forcing, Part, Rod
 from scmdyn.graph.routes import Route
 from scmdyn.graph.signals import Signal
 from scmdyn.graph.splines import Spline
@@ -342,7 +342,7 @@ class Scene:
         names = ("mass", "rod_mass", "spring_stiffness", "joint_damping", "rod_damping")
         tied = [p.columns[name][0] for p in self.placements for name in names if name in p.columns]
         known = ~self.uncertain[tied] & (self.known[tied] != 0)
-        return bool(known.any() or self.placed(Force))
+        return bool(known.any() or self.placed(Forcing))
 
     @cached_property
     def uncertain(self) -> Array:

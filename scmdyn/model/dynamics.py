@@ -9,7 +9,7 @@ from scmdyn._arrays import Array
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Force, Rod
+from scmdyn.graph.parts import Forcing, Rod
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.initial_state import InitialState
@@ -35,7 +35,7 @@ class Dynamics:
         self.shape = (2, len(scene.bodies), scene.freedoms)
         self._rates = np.repeat([run.speed, run.spin], [scene.axes, scene.spins])
         #: Engines are given times from here, as a large clock would round those of impacts.
-        timed = scene.routes or scene.placed(Force) or scene.has_equations
+        timed = scene.routes or scene.placed(Forcing) or scene.has_equations
         self.origin = 0.0 if timed else float(run.time[0])
         #: The name of the scale of each body's drift.
         self.drift_names = ["drift"] * len(scene.tangible) + [f"{k}_drift" for k in scene.variables]

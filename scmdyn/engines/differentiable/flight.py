@@ -13,7 +13,7 @@ from scmdyn.engines.differentiable.halving import halved
 from scmdyn.engines.differentiable.networks import neural_terms
 from scmdyn.engines.differentiable.rods import Rods
 from scmdyn.engines.differentiable.user_forces import user_terms
-from scmdyn.graph.parts import Force, Rod
+from scmdyn.graph.parts import Forcing, Rod
 
 # Each yields the `Term`s of one kind of part.
 _TERMS = (built_in_terms, user_terms, neural_terms)
@@ -32,7 +32,7 @@ class Flight:
         self.rods = Rods(bodies) if scene.placed(Rod) else None
         self._terms = [term for terms in _TERMS for term in terms(bodies)]
         self._radius = None  # which sets the accuracy of steps that are sized by their error
-        if scene.timing == "event" and scene.placed(Force):
+        if scene.timing == "event" and scene.placed(Forcing):
             self._radius = bodies.scalars(bodies.balls, "radius")
         self._unit = bodies.values.new_tensor([0.0, 1.0])
         self._steady = bodies.gravity.expand(-1, bodies.count, -1).contiguous()

@@ -11,7 +11,7 @@ from scmdyn.engines.calling import State, called, force_groups, returned_nan
 from scmdyn.engines.differentiable.bodies import Bodies
 from scmdyn.engines.differentiable.forces import Term
 from scmdyn.graph.binding import function_name
-from scmdyn.graph.parts import Force
+from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement
 
 
@@ -48,12 +48,12 @@ class Ends:
 
 def user_terms(bodies: Bodies) -> Iterator[Term]:
     """One term for each function, so that a force on many nodes or edges is one call."""
-    for part, placements in force_groups(bodies.scene.placed(Force)):
+    for part, placements in force_groups(bodies.scene.placed(Forcing)):
         yield _UserForce(bodies, part, placements)
 
 
 class _UserForce:
-    def __init__(self, bodies: Bodies, part: Force, placements: list[Placement]) -> None:
+    def __init__(self, bodies: Bodies, part: Forcing, placements: list[Placement]) -> None:
         self._part = part
         self._names = [function_name(bodies.scene, placement) for placement in placements]
         self._ends = Ends(bodies, placements)

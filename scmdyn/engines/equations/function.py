@@ -13,10 +13,10 @@ from scmdyn._errors import InputError
 from scmdyn.engines.calling import State, called, called_rate
 from scmdyn.engines.equations.layout import Layout
 from scmdyn.engines.interface import ELAPSED_AT, TIME_AT
-from scmdyn.graph.binding import Argument, arguments_of, function_name, readable
+from scmdyn.graph.binding import Argument, arguments_of, function_name, readable, with_law
 from scmdyn.graph.detaching import with_function, with_functions
 from scmdyn.graph.neural import NeuralForce
-from scmdyn.graph.parts import Force, function_of
+from scmdyn.graph.parts import Forcing, function_of
 from scmdyn.graph.perceptrons import fields_of, perceptrons_of
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
@@ -41,7 +41,7 @@ class Equations:
             self.modules.append([each for each in weights_in(memo)[known:] if each.requires_grad])
         self.scene = scene = with_functions(scene, functions)
         self.layout, self.perceptrons = Layout(scene), perceptrons_of(scene)
-        self._arguments = {p: arguments_of(scene, p) for p in with_function(scene)}
+        self._arguments = {p: arguments_of(scene, p) for p in with_law(scene)}
         self._neural = [torch.zeros(each.count, dtype=torch.float64) for each in self.perceptrons]
         self.tensors = [*(each for module in self.modules for each in module), *self._neural]
         if scene.weights is not None:
@@ -98,7 +98,7 @@ class Equations:
             if isinstance(part, Variable):
                 given = {key: reading.of_rate(each) for key, each in arguments.items()}
                 yield placement, called_rate(part, given, name)
-            elif isinstance(part, Force):
+            elif isinstance(part, Forcing):
                 named = {key: reading.of_force(each) for key, each in arguments.items()}
                 yield placement, called(part, reading.ends(placement), named, name).reshape(-1)
         for number, perceptron in enumerate(self.perceptrons):

@@ -7,8 +7,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.engines.interface import STATE_AT
-from scmdyn.graph.binding import kind_of_node
-from scmdyn.graph.detaching import with_function
+from scmdyn.graph.binding import kind_of_node, with_law
 from scmdyn.graph.perceptrons import perceptrons_of
 from scmdyn.graph.scene import Scene
 
@@ -29,7 +28,7 @@ class Layout:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, neural = scene, [p for each in perceptrons_of(scene) for p in each.placements]
-        self.placements = [*with_function(scene), *neural]
+        self.placements = [*with_law(scene), *neural]
         ends = {end for placement in self.placements for end in placement.ends}
         sources = [source for source, _ in scene.links if kind_of_node(scene, source) == "body"]
         self._nodes = ends | set(map(scene.nodes.index, sources))

@@ -14,7 +14,7 @@ from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.interface import Disturbance
 from scmdyn.engines.rigid import library
 from scmdyn.graph.neural import NeuralForce
-from scmdyn.graph.parts import Ball, Force, Rod, Spring, Wall
+from scmdyn.graph.parts import Ball, Forcing, Rod, Spring, Wall
 from scmdyn.graph.rotations import quaternion_of
 from scmdyn.graph.scene import Scene
 
@@ -114,7 +114,7 @@ class Layout:
         self._contacts.sort(key=lambda each: sorted(each[1].ends))  # as MuJoCo sorts its pairs
         self._rods = scene.placed(Rod)
         self._links = [*self._rods, *scene.placed(Spring)]
-        forces = [*scene.placed(Force), *scene.placed(NeuralForce)]
+        forces = [*scene.placed(Forcing), *scene.placed(NeuralForce)]
         joined = [c for _, c in acting] + self._links + forces
         self.linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
         tied = [end for link in (*self._links, *sinking) for end in link.ends]
