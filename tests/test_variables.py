@@ -121,6 +121,12 @@ def test_a_hidden_variable_keeps_what_the_run_cannot_tell():
     assert near(world.predict().draws["hare"], cycle()[0], 4)
 
 
+def test_a_product_that_precise_data_fix_leaves_its_factors_as_wide_as_their_priors_say():
+    world = predators().abduct(pelts(noise=0.01).drop(columns="lynx"), draws=400, seed=0)
+    given_the_product = (0.5**-2 + 1.0**-2) ** -0.5  # the log sds of beta and of the first lynx
+    assert np.log(world.posterior["beta"]).std() == pytest.approx(given_the_product, rel=0.15)
+
+
 def test_the_order_of_the_nodes_and_the_clock_change_nothing(world):
     table = pelts().assign(time=YEARS + 1.7e9)
     other = predators(("lynx", "hare")).abduct(table, draws=400, seed=1).posterior

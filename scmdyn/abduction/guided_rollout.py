@@ -152,12 +152,26 @@ class _Feedback:
         feedback should answer. For its owners, the feedback reads the linear model.
         """
         linear, following = self._policy.linear[index : index + 2]
-        outcome = control, step.hits, step.vector
+        outcome = control, step.hits, self._straightened(step.vector, following.point.vector)
         expected = linear.point.control, linear.hits, following.point.vector
         owners = self._layout.event_owners, self._movers
         kernels.observe(
             self.change, self._behind, outcome, expected, tuple(linear.transition), *owners
         )
+
+    def _straightened(self, vector: Array, centre: Array) -> Array:
+        """With each positive entry as far from the `centre` as its logarithm has it.
+
+        The data often fix only a product, as that of a rate and a hidden population. That ridge
+        is straight in logarithms, and feedback that saw it bend would push draws off it.
+        """
+        if not len(at := self._layout.positive):
+            return vector
+        vector = vector.copy()
+        with np.errstate(all="ignore"):
+            logged = centre[at] * (1 + np.log(vector[:, at] / centre[at]))
+        vector[:, at] = np.where(np.isfinite(logged), logged, vector[:, at])
+        return vector
 
     def repair(self, index: int, vector: Array, control: Array) -> Array:
         """Put lost units back, in place, and take in the outcome. Counts them in each draw."""

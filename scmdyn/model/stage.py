@@ -57,6 +57,7 @@ class Layout(NamedTuple):
     event_owners: Array  # [event, 2]
     nudge: float  # the step of a finite difference, in typical sizes
     releasable: bool  # whether a unit may be left to an outside cause
+    positive: Array  # the entries of a vector that change by factors, such as a population
 
 
 class Residuals(NamedTuple):

@@ -86,6 +86,7 @@ class StateSpaceModel:
         # Far from the origin, rounding would swamp the usual step.
         farthest = max(np.nan_to_num(np.abs(r.seen[..., scene.position])).max() for r in self.runs)
         nudge = _NUDGE_OF_VARIABLES if scene.variables else _NUDGE
+        relative = np.flatnonzero(scene.relative) * run.seen.shape[-1] + scene.value
         return Layout(
             unknowns=slice(0, known),
             state=slice(known, known + run.seen[0].size),
@@ -93,6 +94,7 @@ class StateSpaceModel:
             sizes=sizes,
             owners=owners,
             releasable=not scene.variables,
+            positive=known + relative,
             units=int(scene.units.max()) + 1,
             event_owners=of_nodes[dynamics.ends],
             nudge=max(nudge, float(np.sqrt(4 * np.spacing(farthest) / run.extent))),
