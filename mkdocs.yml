@@ -46,6 +46,7 @@ nav:
       - tutorials/towers-and-cophy.md
       - tutorials/asking-why.md
       - tutorials/a-missed-shot.md
+      - tutorials/a-robot-arm.md
   - How to:
       - how-to/installing.md
       - how-to/declaring.md

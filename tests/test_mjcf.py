@@ -114,6 +114,26 @@ def test_a_log_with_the_wrong_sign_of_a_control_is_flagged(scm):
         assert not scm.abduct(log, draws=20, seed=0).diagnostics.ok
 
 
+def test_dry_friction_that_the_file_lacks_does_not_pass_for_damping(read):
+    scm = read(arm(), joint_damping={"shoulder": dist.LogNormal(-3, 0.5)})
+    log = arm_log(arm().replace('name="shoulder"', 'name="shoulder" frictionloss="0.05"'))
+    damping = scm.abduct(log, draws=100, seed=0).posterior["joint_damping"].sel(joint="shoulder")
+    assert abs(damping.mean() - 0.05) < 3 * damping.std() < 0.05
+
+
+def test_a_neural_force_learns_a_spring_that_the_file_lacks(read):
+    def sprung(gear):
+        return arm(gear=gear).replace('name="elbow"', 'name="elbow" stiffness="0.5"')
+
+    graph = read(arm()).graph
+    graph.nodes["elbow"]["part"] = graph.nodes["elbow"]["part"], sd.NeuralForce(hidden=(8,))
+    scm = sd.SCM(graph).fit(arm_log(sprung(1.0)), steps=5, seed=0)
+    truth = stepped(sprung(0.7), TIME, TORQUE)
+    learned = angles(scm.simulate(TIME, motor=DRIVE, gear={"motor": 0.7}, seed=0))
+    assert np.abs(stepped(arm(gear=0.7), TIME, TORQUE) - truth).max() > 0.1
+    assert np.abs(learned - truth).max() < 0.02
+
+
 def test_free_bodies_slide_and_turn_as_in_mujoco(read):
     time, speed = np.arange(30) * 0.02, np.zeros(12)
     speed[[0, 5]] = 1.5, 2.0

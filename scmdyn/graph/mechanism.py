@@ -8,6 +8,7 @@ import networkx as nx
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
+from scmdyn._plain import number_in
 from scmdyn.graph.domains import MASS, NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.neural import NeuralForce
 from scmdyn.graph.parts import Declared, Part, Value
@@ -55,6 +56,22 @@ class Mechanism(Part):
     @property
     def variables(self) -> list[str]:
         return [*self.coordinates, *self.velocities, *self.activations]
+
+    @property
+    def rubbing(self) -> dict[str, str]:
+        """The velocity of each hinge or slide whose own drift stands for undeclared dry friction.
+
+        These have an unknown damping and a known friction, so any more friction would pass for
+        damping, and no force that is independent of the motion could prevent that.
+        """
+        damping, friction = self.parameters["joint_damping"], self.parameters["joint_friction"]
+        return {
+            coordinates[0]: velocities[0]
+            for joint, (coordinates, velocities) in self.joints.items()
+            if len(coordinates) == 1
+            and number_in(damping[joint]) is None
+            and number_in(friction[joint]) is not None
+        }
 
     def owned(self) -> list[tuple[Declared, str, str]]:
         """Each parameter, with its dimension and its owner. A file may have massless bodies."""
@@ -107,10 +124,15 @@ def mechanism_in(graph: nx.Graph) -> Mechanism | None:
     return held if isinstance(held, Mechanism) else None
 
 
+def rubbing_in(graph: nx.Graph) -> dict[str, str]:
+    mechanism = mechanism_in(graph)
+    return mechanism.rubbing if mechanism else {}
+
+
 def undisturbed(graph: nx.Graph) -> list[str]:
     """The variables that have no drift. A joint's coordinates follow its velocities exactly."""
     mechanism = mechanism_in(graph)
-    return mechanism.coordinates if mechanism else []
+    return [k for k in mechanism.coordinates if k not in mechanism.rubbing] if mechanism else []
 
 
 def equations_of(graph: nx.Graph) -> nx.Graph:

@@ -16,6 +16,7 @@ from scmdyn.abduction.islands import CROWD
 from scmdyn.abduction.riccati import moments, square_root
 from scmdyn.abduction.search import search
 from scmdyn.abduction.smoother import Fit, around, is_large, smoothed, whole
+from scmdyn.graph.mechanism import rubbing_in
 from scmdyn.inference import lengths as remeasuring
 from scmdyn.inference.knots import cleared, events_by_run
 from scmdyn.inference.misfit import leaning, misfits, residuals, wrong_throughout
@@ -228,6 +229,8 @@ def _with_drift_time(mode: Mode) -> Mode:
     least = np.array([lowest[name] for name in dynamics.drift_names])
     if scales.exact or run.scene.errors or (least < _CLEAR / 2 * dynamics.drift_sizes).all():
         return mode
+    if rubbing_in(run.scene.graph):  # friction lasts, though damping may hide that it does
+        return _refitted(mode, replace(mode.model, drift_time=run.duration))
     best, stretch = _height(mode), run.duration / (len(run.knots) - 1)
     for stretches in _DRIFT_TIMES:
         found = _refitted(mode, replace(mode.model, drift_time=stretches * stretch))

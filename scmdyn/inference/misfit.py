@@ -27,6 +27,7 @@ _MOST_KICK, _MOST_DRIFT = 0.2, 0.6
 # A variable's drift, over its spread in a period, and the share of its motion that the drift gives.
 _LARGE_DRIFT, _MOSTLY = 0.25, 0.5
 _UNUSUAL = 3.0  # times the drift that earlier runs showed
+_SLIGHT = 0.05  # of a variable's spread: an error that is no fault, even if it lasts a few frames
 _ODD_KICK = 0.1  # the least size of one kick that is worth a word
 _CROSSING = 4.0  # the scene's width, in sd of the positions
 _LEANING = 3.0  # log evidence
@@ -41,7 +42,7 @@ def misfits(mode: Mode) -> tuple[list[str], list[str]]:
     """The problems, and what is worth a note."""
     problems, notes = [], []
     for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
-        own = [*_leaps(run), *_mostly_unexplained(run), *_strays(run, scores)]
+        own = [*_leaps(run), *_mostly_unexplained(run), *_strays(mode, run, scores)]
         own += [*_noises(mode, run, scores), *_large_drift(mode, run), *_wrong_rates(mode, run)]
         kicks = list(_odd_kicks(mode, run))
         problems += [run.label + sentence for sentence in (*own, *(s for s, bad in kicks if bad))]
@@ -159,8 +160,13 @@ def _outside_causes(run: Run) -> Iterator[str]:
         )
 
 
-def _strays(run: Run, scores: Array) -> Iterator[str]:
-    far = (np.abs(scores) > 1.5 * KNEE).any(axis=2)
+def _strays(mode: Mode, run: Run, scores: Array) -> Iterator[str]:
+    least = np.full((len(run.scene.bodies), 1), 1.5 * KNEE)
+    for name, noise, rows, *_ in run.channels:
+        if name in run.scene.variables:  # a fine sensor shows vibrations that matter to no answer
+            slight = _SLIGHT * run.sizes[name] / mode.fit.sds[mode.model.scales.group[noise]]
+            least[rows] = np.maximum(least[rows], slight)
+    far = (np.abs(scores) > least).any(axis=2)
     lasting = (uniform_filter1d(far.astype(float), _WINDOW, axis=0, mode="constant") > 0.7) & far
     if lasting.any():
         frame = int(np.argmax(lasting.any(axis=1)))

@@ -28,6 +28,7 @@ _FEWEST_SWEEPS = 12  # which is all that a misfit gets, as no sampling would cur
 _FULL_BUDGET = 2000  # numbers in the states of all frames, up to which a run gets all sweeps
 _MOST_REPAIRED = 0.2  # of the stretches of units
 _DRAWS_A_BATCH = 1000  # rough draws that are picked from one batch of the proposal
+_MOST_REPAIRED_IN_MUJOCO = 0.1  # where a repair stands for slopes that were wrong, not an event
 _AGREES = 2.0  # sd
 _CURVED = 10.0  # the `Proposal.curvature` beyond which chains can agree, and yet all be too narrow
 _RIVAL = 0.02  # the share of the draws for which a second explanation is worth a note
@@ -80,6 +81,12 @@ def refined(
         draws, repaired = unpacked(model, proposal, atom, normals, corrected, rng, tick)
     if unmixed and not agrees:
         problems += unmixed
+    elif mechanism_in(model.runs[0].scene.graph) and repaired > _MOST_REPAIRED_IN_MUJOCO:
+        problems.append(
+            f"{_label(adapted)}The model's motion is too rough for the smoother, as when a contact "
+            "chatters in a fast slide, so the intervals may miss. Narrow the widest priors, or "
+            "use a part of the run with no such contact."
+        )
     elif not corrected and (repaired > _MOST_REPAIRED or not (found or large)):
         problems.append(
             f"{_label(adapted)}Few draws stay near these data, so the posterior is a Gaussian "

@@ -24,17 +24,13 @@ class Magnitudes(NamedTuple):
     """Each variable's `size` in its own units, and its `spread` in those of its errors.
 
     For a relative variable the second is the sd of its log. Variables go through their spread in
-    about a `period`.
+    about a `period`, and `drift` is the scale of a random walk that would go as far in that time.
     """
 
     size: Array
     spread: Array
     period: float
-
-    @property
-    def drift(self) -> Array:
-        """The scale of a random walk that would go as far in that time."""
-        return self.spread / np.sqrt(self.period)
+    drift: Array
 
 
 def magnitudes_of(scene: Scene, time: Array, seen: Array) -> Magnitudes:
@@ -57,7 +53,10 @@ def magnitudes_of(scene: Scene, time: Array, seen: Array) -> Magnitudes:
         for name, motion in _of_joints(mechanism, named, time).items():
             if not scene.variables[name]._relative:
                 size[scene.variable_index(name)] = spread[scene.variable_index(name)] = motion
-    return Magnitudes(size, spread, float(period))
+    drift = spread / np.sqrt(period)
+    for joint, velocity in mechanism.rubbing.items() if mechanism else ():
+        drift[scene.variable_index(joint)] = drift[scene.variable_index(velocity)]
+    return Magnitudes(size, spread, float(period), drift)
 
 
 def _of_joints(mechanism: Mechanism, tracks: dict[Any, Array], time: Array) -> dict[str, float]:

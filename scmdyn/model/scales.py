@@ -15,7 +15,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
 from scmdyn.graph.flatten import checked_number
-from scmdyn.graph.mechanism import undisturbed
+from scmdyn.graph.mechanism import rubbing_in, undisturbed
 from scmdyn.graph.poses import by_variable
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import SCORES, quantiles
@@ -36,6 +36,8 @@ _RIGID = {
     "drift": ((1.0, 0.003, 1.0),),
     "model_error": ((1.0, 0.06, 0.8),),
 }
+# Dry friction that passes for damping leaves little trace, so it is not expected to be slight.
+_RUBBING = ((1.0, 0.3, 0.7),)
 _CAUTIOUS, _CAUTIOUS_SCORE = 0.02, 0.3  # a model error, and the score of one that the user gave
 # A search blurs exact data to this share of a radius, so that an impact's time can be caught.
 _BLUR = 0.01
@@ -76,7 +78,9 @@ class Scales:
             elif scene.errors and name in scene.errors.scales:
                 self.priors[name], tables[name] = _carried(*scene.errors.scales[name])
             else:
-                self.priors[name], tables[name] = _mixture(_DEFAULTS["drift"], unit)
+                rubs = name.removesuffix("_drift") in rubbing_in(scene.graph)
+                parts = _RUBBING if rubs else _DEFAULTS["drift"]
+                self.priors[name], tables[name] = _mixture(parts, unit)
         self.priors |= {f"{name}_drift": 0.0 for name in undisturbed(scene.graph)}
         self._arrange(tables)
 

@@ -17,7 +17,7 @@ from scmdyn.engines.mjcf.model import model_of, settings_of
 from scmdyn.engines.mjcf.stepping import QUIET, Simulator, Task, Wiring, roll
 from scmdyn.engines.rigid.library import Trap, _address, _some_fields, _view
 from scmdyn.engines.rigid.limits import INSTALL
-from scmdyn.graph.mechanism import Mechanism, forced_velocities, mechanism_in
+from scmdyn.graph.mechanism import Mechanism, forced_velocities, mechanism_in, undisturbed
 from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 200  # steps, a millisecond or more
@@ -57,6 +57,11 @@ class MechanismEngine:
         self._columns = np.array([setting.column for setting in self._settings])
         self._factors = np.array([setting.factor for setting in self._settings])
         self._wiring, self._still = _wiring(scene, mechanism, self._model)
+        self._undisturbed = list(map(scene.variable_index, undisturbed(scene.graph)))
+        self._rubbing = {
+            mechanism.velocities.index(velocity): scene.variable_index(joint)
+            for joint, velocity in mechanism.rubbing.items()
+        }
         self._idle: list[_Bench] = []
 
     def __reduce__(self) -> tuple[type, tuple[Scene]]:
@@ -74,21 +79,23 @@ class MechanismEngine:
         code, first = self._feed.code, state[..., self._scene.value].copy()
         first[:, self._still] = 0.0
         drift = np.zeros(first.shape) if disturbance is None else disturbance.drift[..., 0].copy()
-        drift[:, self._wiring.coordinates] = 0.0
+        drift[:, self._undisturbed] = 0.0
         # Finite differences ask for many draws that differ in nothing that moves the model.
         rows = np.ascontiguousarray(np.hstack([values, first, drift]))
         keys = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
         _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
         values, first, drift = values[distinct], first[distinct], drift[distinct]
         pushes = drift[:, self._wiring.velocities]
-        drift[:, self._wiring.velocities] = 0.0
+        rubs = np.zeros(pushes.shape)
+        rubs[:, list(self._rubbing)] = drift[:, list(self._rubbing.values())]
+        drift[:, self._wiring.velocities] = drift[:, self._wiring.coordinates] = 0.0
 
         plan = self._feed.plan(time)
         found = np.full((len(first), len(time), first.shape[1]), np.nan)
         found[:, 0] = first
         shared = code.address * bool(code.layout.placements), code.places, float(time[0]), *plan
         settings = values[:, self._columns] * self._factors
-        own = settings, self._feed.constants(values, None), drift, pushes
+        own = settings, self._feed.constants(values, None), drift, pushes, rubs
 
         def run(piece: slice) -> None:
             room = np.zeros(code.places.size), np.zeros(first.shape[1])

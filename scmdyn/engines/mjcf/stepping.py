@@ -17,6 +17,7 @@ from scmdyn.engines.tracing.native import call_at
 QUIET = 1
 _SLACK = 0.25  # of the model's time step, by which a frame may be longer and take no step more
 _LOCKED = 1e9  # the armature of a joint that is held, over its inertia
+_CREEP = 0.03  # radians or metres a second, over which an undeclared friction changes its sign
 _BLOWN_UP = 1e9  # MuJoCo warns of ten times this
 
 
@@ -73,7 +74,8 @@ class Task(NamedTuple):
     """One call of the engine. `code` is zero if the graph has no equation of its own.
 
     What a model lacks at a joint is a force, which the other joints feel too. So the velocities'
-    drifts are not in `drift[draw, variable]`, but act as forces: `pushes[draw, freedom]`.
+    drifts are not in `drift[draw, variable]`, but act as forces: `pushes[draw, freedom]`. `rubs`
+    are the like, and turn with the velocity, as dry friction does.
     """
 
     code: int
@@ -88,6 +90,7 @@ class Task(NamedTuple):
     constants: Array
     drift: Array
     pushes: Array
+    rubs: Array
     found: Array
 
 
@@ -160,7 +163,9 @@ def _cross(simulator: Simulator, wiring: Wiring, task: Task, draw: int, frame: i
             call_at(task.code, np.int64(weights), memory, 0, outputs)  # type: ignore[call-arg]
         for i, variable in enumerate(wiring.velocities):
             learned = wiring.inertia[variable] * memory[outputs + variable]
-            simulator.force[i] = learned + task.pushes[draw, i] / simulator.mobility[i]
+            speed = memory[STATE_AT + variable]
+            push = task.pushes[draw, i] - task.rubs[draw, i] * speed / sqrt(speed**2 + _CREEP**2)
+            simulator.force[i] = learned + push / simulator.mobility[i]
         for i in range(len(change)):
             rate = task.drift[draw, i] * (memory[STATE_AT + i] if wiring.relative[i] else 1.0)
             rate += 0.0 if wiring.inertia[i] else memory[outputs + i]
