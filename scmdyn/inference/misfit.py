@@ -34,6 +34,7 @@ _LEANING = 3.0  # log evidence
 _TIGHTER, _EXCUSED = 0.1, 0.3  # the share of the scales that is tried; a scale that excuses all
 _MOST_NOISE = 6.0  # times the roughness of the tracks
 _MOST_UNEXPLAINED = 1 / 3  # of a run
+_MANY_PUSHED = 4  # bodies. Outside causes on so many are no one hand, and get half that share.
 _LEAP = 5.0  # times the steps before and after it: a step of a track that no motion makes
 _MOST_NAMED = 3
 
@@ -134,7 +135,9 @@ def _leaps(run: Run) -> Iterator[str]:
 
 def _mostly_unexplained(run: Run) -> Iterator[str]:
     there = run.modelled[run.knots[:-1]]
-    if run.outside.sum() > _MOST_UNEXPLAINED * there.sum():
+    pushed = run.mask("unexplained")
+    widespread = pushed.any(axis=0).sum() >= _MANY_PUSHED
+    if max(run.outside.sum(), 2 * widespread * pushed.sum()) > _MOST_UNEXPLAINED * there.sum():
         yield (
             f"The graph explains only {1 - run.outside.sum() / there.sum():.0%} of the run, and "
             f"least that of {_bodies(run, [run.outside.sum(axis=0).argmax()])}. Check it for a "
