@@ -25,7 +25,6 @@ from scmdyn.model.state_space import StateSpaceModel
 from scmdyn.model.transition import Transition
 
 _ANCHORS = (0, 1, 2, 4, 6)  # the frames from which a first state is rewound
-_BRIEF_ANCHORS = (0, 3)
 _FIRST_GUESSES = 16
 _TRIAL = 15  # the frame up to which first states compete
 _LEAST_STRIDE = 2  # frames
@@ -67,7 +66,7 @@ class FixedLag:
         noises = self.model.scales.noises
         return bool((self.sds[noises] > self._most_sds[noises] / _MOST_INFLATION * _LOST).any())
 
-    def opened(self, start: Start, end: int, brief: bool = False) -> Fit:
+    def opened(self, start: Start, end: int) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
         self.head, layout, model = start, start.layout, self.model
         vector, count = np.zeros(len(layout.sizes)), _FIRST_GUESSES * self.effort
@@ -76,8 +75,7 @@ class FixedLag:
         point = Point(vector, np.append(start.initial.guess, vector[start.owns]))
         blind = around([start], [point], self.sds).policy._replace(linear=[])
         found: list[tuple[float, Fit, StateSpaceModel, list[Fit]]] = []
-        frames = _BRIEF_ANCHORS if brief else _ANCHORS
-        anchors = [a for a in frames if a + LINE <= end + 1 and self._eventful]
+        anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and self._eventful]
         for anchor in anchors or [0]:
             self.model, self.sds = model, blind.sds[0]
             normals = self.rng.standard_normal((count, len(spread)))

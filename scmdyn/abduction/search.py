@@ -58,7 +58,7 @@ def search(
     """The model with the outside causes that it needs, and a mode at cautious scales.
 
     `guess` is over the first run's unknowns, and `effort` multiplies the restarts. A `brief`
-    search trusts the guess: it tries fewer first states, and holds a shorter window.
+    search trusts the guess: it holds a shorter window.
     """
     large, estimates = is_large(model.stages), []
     settings = _Settings(rng, effort, tick, large, brief and not large)
@@ -75,14 +75,14 @@ def search(
     return model, smoothed(whole(model, estimates, sds))
 
 
-def _opened(smoother: FixedLag, guess: Gaussian, end: int, brief: bool = False) -> Fit:
+def _opened(smoother: FixedLag, guess: Gaussian, end: int) -> Fit:
     start, _ = smoother.model.episodes[0]
-    return smoother.opened(replace(start, gaussian=guess.marginal(start.owns)), end, brief)
+    return smoother.opened(replace(start, gaussian=guess.marginal(start.owns)), end)
 
 
 def _by_windows(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
     (run,), smoother = model.runs, FixedLag(model, sds, settings.rng, settings.effort)
-    estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1, settings.brief)
+    estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1)
     window, lag = (_BRIEF_WINDOW, _BRIEF_LAG) if settings.brief else (_WINDOW, _LAG)
 
     def settled(fit: Fit) -> Fit:
