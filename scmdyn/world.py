@@ -194,10 +194,10 @@ class World:
         >>> world.do(velocity={0: sd.scale(2)})             # the first state
         >>> world.do(initial=other.isel(time=0))
         >>> world.do(remove=[2], cut=[(0, 1)], at=0.4)      # masks, here from t = 0.4 on
-        >>> world.do(value={"lynx": 10.0}, at=1910)         # a variable, once
-        >>> world.do(hold={"lynx": 5.0}, at=1910, until=1915)
-        >>> world.do(input={"u": sd.scale(2)})              # or a Series, or a function of time
-        >>> world.do(beta=sd.scale(0.5), when=lambda ill: ill > 100)
+        >>> cycle.do(value={"lynx": 10.0}, at=10)           # a variable, once
+        >>> cycle.do(hold={"lynx": 5.0}, at=10, until=15)
+        >>> motor.do(input={"u": sd.scale(2)})              # or a Series, or a function of time
+        >>> cycle.do(beta=sd.scale(0.5), when=lambda hare: hare > 50)
 
         A value is a number, a distribution, `sd.scale(k)` or `sd.shift(d)`. `until` ends a change
         of a parameter, a hold, an input or a cut. With `when`, the change waits in each draw until

@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 import pyro.distributions as dist
 import pytest
+from equations import lag, pelts, predators
 from scenes import TIME, relay, three_balls
 
 import scmdyn as sd
@@ -76,6 +77,9 @@ def test_the_examples_run(name, names, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if name.endswith(".loading"):
         names["world"].save("world.scmdyn")
+    if name == "scmdyn.world":
+        names["cycle"] = predators().abduct(pelts(), draws=12, seed=0)
+        names["motor"] = lag().abduct(lag().simulate(TIME, u=1.0, noise=0.01, seed=0), draws=12)
     if name.endswith(".outcomes"):
         names["forecast"] = request.getfixturevalue("pocketed")
     if name.endswith(".derenderer"):  # training takes minutes, so only its arguments are checked

@@ -158,7 +158,8 @@ def test_an_scm_with_every_part(reloaded):
 
 @pytest.mark.parametrize("name", sd.systems.__all__)
 def test_each_ready_made_system(reloaded, name):
-    reloaded(getattr(sd.systems, name)(*[2] * (name != "cophy_collision")))
+    needed = {"size": (2.0, 1.0), "radius": 0.03} if name == "billiards" else {}
+    reloaded(getattr(sd.systems, name)(*[2] * (name != "cophy_collision"), **needed))
 
 
 def test_every_public_part_can_be_saved():

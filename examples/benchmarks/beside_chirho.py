@@ -15,16 +15,24 @@ import pyro.distributions as dist
 import torch
 from chirho.dynamical.handlers import LogTrajectory, StaticIntervention
 from chirho.dynamical.handlers.solver import TorchDiffEq
+from chirho.dynamical.internals.backends import torchdiffeq as backend
 from chirho.dynamical.ops import simulate
 from equations import PREDATORS, answer, declared, scene, scored
 from pyro.infer import SVI, Trace_ELBO
 from results import save
+from torchdiffeq import odeint
 
 import scmdyn as sd
 
 NAMES = [*PREDATORS.priors, "noise"]
 MEDIAN, SPREAD = torch.tensor([*PREDATORS.priors.values(), (0.1, 1.0)], dtype=torch.float64).T
 TIME, DRAWS = torch.tensor(PREDATORS.time), 1000
+
+
+def batched_odeint(rates, first, time, event_fn=None, **options):
+    """Stands in for ChiRho 0.3's own, whose indexing torch 2.13 refuses. No event is needed here."""
+    paths = odeint(rates, first, time, **options)
+    return backend.OdeintResult(tuple(path.movedim(0, -1) for path in paths), None)
 
 
 def logarithms(scores: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -90,6 +98,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=1000, help="the first scene's seed")
     parser.add_argument("--steps", type=int, default=500)
     given = parser.parse_args()
+    backend._batched_odeint = batched_odeint
     warnings.simplefilter("ignore", sd.InferenceWarning)
     seeds = range(given.first, given.first + given.scenes)
     tables, truths = zip(*(scene(PREDATORS, seed) for seed in seeds), strict=True)

@@ -79,6 +79,9 @@ def _carried_belief(record: Record) -> Record:
     return belief_record(scene, Belief(np.ones(1), mean[None], covariance[None], declared, chances))
 
 
+_SWITCHES = ("conservative", "stick")  # the fields of parts that really are true or false
+
+
 def _upgrade_graph(graph: Record) -> None:
     attributes = graph["attributes"]
     for name in attributes.keys() & {"gravity", "speed"}:
@@ -88,7 +91,7 @@ def _upgrade_graph(graph: Record) -> None:
     for each in (*graph["nodes"], *graph["edges"]):
         for part in parts_of(each["attributes"]):
             # In place, since one object on several nodes must stay one.
-            values = {name: own for name, own in vars(part).items() if name != "conservative"}
+            values = {name: own for name, own in vars(part).items() if name not in _SWITCHES}
             vars(part).update(_as_it_was_read(values))
 
 
