@@ -30,7 +30,7 @@ TIME, DRAWS = torch.tensor(PREDATORS.time), 1000
 
 
 def batched_odeint(rates, first, time, event_fn=None, **options):
-    """Stands in for ChiRho 0.3's own, whose indexing torch 2.13 refuses. No event is needed here."""
+    """Stands in for ChiRho 0.3's own, whose indexing torch 2.13 refuses. It serves no event."""
     paths = odeint(rates, first, time, **options)
     return backend.OdeintResult(tuple(path.movedim(0, -1) for path in paths), None)
 
