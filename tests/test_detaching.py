@@ -92,7 +92,7 @@ def test_what_cannot_be_copied_is_noticed():
 
     world = dragged(lambda state: -Air.k * state.velocity)
     Air.k = 5.0
-    with pytest.raises(sd.InputError, match="Force on node 0 gives other values"):
+    with pytest.raises(sd.InputError, match="on node 0 gives other values"):
         world.predict()
     Air.k = 2.0
     assert_slows_as_it_did(world)

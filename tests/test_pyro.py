@@ -200,8 +200,24 @@ def test_a_mixture_is_a_prior():
     )
     scm, run = falling(mixture)
     assert np.isfinite(Trace_ELBO().loss(scm.model, AutoNormal(scm.model), run))
-    gravity = scm.abduct(run, noise=0.05, model_error=0, seed=0).posterior.gravity
-    assert abs(gravity.mean() + 2.1) < 0.2 and gravity.std() < 0.2
+    # The other mode has no chance, so this is a regression with one normal prior.
+    time, seen = run.time.values, run.position.values.ravel()
+    design = np.column_stack([np.ones(len(time)), time, time**2 / 2]) / 0.05
+    prior = np.diag([0, 0, 0.2**-2])
+    covariance = np.linalg.inv(design.T @ design + prior)
+    mean = covariance @ (design.T @ seen / 0.05 + prior @ [0, 0, -2.2])
+    for seed in range(3):
+        gravity = scm.abduct(run, noise=0.05, model_error=0, seed=seed).posterior.gravity
+        assert gravity.mean() == pytest.approx(mean[2], abs=0.04)
+        assert gravity.std() == pytest.approx(covariance[2, 2] ** 0.5, rel=0.15)
+
+
+def test_weak_data_leave_both_modes_of_a_mixture():
+    """By regression on five frames, the odds of the two modes are 5.7 to 1."""
+    chances, centres = torch.tensor([0.25, 0.75]), torch.tensor([-2.2, 3.0])
+    scm, run = falling(dist.MixtureSameFamily(dist.Categorical(chances), dist.Normal(centres, 0.2)))
+    world = scm.abduct(run.isel(time=slice(5)), noise=0.05, model_error=0, seed=0)
+    assert (world.posterior.gravity < 0).mean() == pytest.approx(0.85, abs=0.08)
 
 
 def test_episodes_lie_along_a_plate():

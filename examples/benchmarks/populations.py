@@ -75,7 +75,8 @@ def main() -> None:
         row, effective = {"Method": method}, least_effective(draws)
         for index, name in enumerate(STAN):
             row[name] = f"{draws[..., index].mean():.3g} ± {draws[..., index].std():.2g}"
-        row["Effective draws a second"] = f"{effective / seconds[method]:.3g}"
+        rounded = float(f"{effective / seconds[method]:.3g}")
+        row["Effective draws a second"] = f"{rounded:,g}"
         save("populations", row)
 
 

@@ -59,6 +59,14 @@ def check_bodies_only(scene: Scene, what: str) -> None:
         )
 
 
+def check_no_solids(scene: Scene, what: str) -> None:
+    if scene.rigid:
+        raise InputError(
+            f"{what} is for scenes of balls, and this one has a Box or a Cylinder in three axes. "
+            "Use scm.abduct(runs, pool=True), and compare the posterior with the prior."
+        )
+
+
 def check_steady_parents(scene: Scene) -> None:
     for formula in (f for f in scene.formulas if not scene.by_episode.keys().isdisjoint(f.read)):
         raise InputError(

@@ -101,6 +101,7 @@ def signals_of(scene: Scene, data: xr.Dataset) -> dict[Hashable, Signal]:
 def warn_of_unused(scene: Scene, data: xr.Dataset) -> None:
     """A misspelt column would leave its variable hidden."""
     used = {*scene.variables, *scene.inputs, *(f"true_{name}" for name in scene.variables)}
+    used |= {"position_sd"} if scene.tangible else set()
     unused = [
         name
         for name, own in data.data_vars.items()

@@ -19,6 +19,7 @@ from scmdyn.inference.adaptation import Tick, beyond_repair, explained
 from scmdyn.inference.brief_search import searched, with_other_modes
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
 from scmdyn.inference.misfit import spells
+from scmdyn.inference.prior_modes import with_prior_modes
 from scmdyn.inference.unpacking import unpacked
 from scmdyn.model.draws import Draws
 from scmdyn.model.run import Run
@@ -59,7 +60,7 @@ def refined(
         modes, problems, notes = explanation
         if not count:
             return [], Diagnostics(tuple(problems))
-        modes = with_other_modes(modes, others) if others else modes
+        modes = with_prior_modes(with_other_modes(modes, others) if others else modes)
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
         large = _too_costly(adapted) or beyond_repair(modes[0])
         curved = not large and fit.hits.any() and proposal.curvature(*rng.spawn(1)) > _CURVED

@@ -1,8 +1,10 @@
 """The coordinates in which the posterior over the unknowns is closest to a Gaussian."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from scmdyn._arrays import Array
 from scmdyn._compiling import cached
@@ -12,6 +14,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.model.slabs import gates_of, slabs_of
 
 _STRAIGHT = 3.0  # the scores within which a length's coordinate is linear in it
+_GAP = 3.0  # how many times wider than those on both sides a quantile's cell is at a gap
 _FARTHEST = 10.0  # the log of the most that a relaxed value exceeds its levels by
 
 
@@ -93,6 +96,12 @@ class Coordinates:
     def __len__(self) -> int:
         return len(self.prior)
 
+    @cached_property
+    def humps(self) -> dict[int, list[tuple[float, float]]]:
+        """For each prior that has gaps, the centre and the sd of the score in each of its modes."""
+        smooth = np.flatnonzero(~self.prior.discrete).tolist()
+        return {k: own for k in smooth if (own := _humps(self.prior.table[k]))}
+
     def scores(self, coordinates: Array) -> Array:
         """Standard normal under the prior. That of a discrete unknown is its coordinate."""
         if not len(self._lengths):
@@ -167,6 +176,21 @@ def _values(
         for column, component in enumerate(source):
             values[draw, column] = known[column] if component < 0 else unknowns[component]
     return values
+
+
+def _humps(quantiles: Array) -> list[tuple[float, float]]:
+    """The median and half the central 68% of the scores, between each two gaps."""
+    inner = np.abs(SCORES) <= _STRAIGHT
+    widths, scores = np.diff(quantiles[inner]), SCORES[inner]
+    before, after = np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1]
+    wide = widths > _GAP * np.maximum(before, after)
+    if not wide.any() or widths.min() <= 0:
+        return []
+    stretches = np.split(np.arange(len(wide)), np.flatnonzero(np.diff(wide)) + 1)
+    gaps = np.array([own[widths[own].argmax()] for own in stretches if wide[own[0]]])
+    edges = np.concatenate([[0.0], ndtr((scores[gaps] + scores[gaps + 1]) / 2), [1.0]])
+    low, middle, high = ndtri(edges[:-1] + np.outer(ndtr([-1, 0, 1]), np.diff(edges)))
+    return list(zip(middle.tolist(), ((high - low) / 2).tolist(), strict=True))
 
 
 def _levels(values: Array, chances: Array, scores: Array) -> Levels:
