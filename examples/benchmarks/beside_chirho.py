@@ -82,12 +82,13 @@ def in_chirho(seen: np.ndarray, steps: int) -> np.ndarray:
         training = SVI(model, guide, optimiser, loss)
         for _ in range(steps):
             training.step(logs)
-        with torch.no_grad():
-            with pyro.plate("draw", DRAWS, dim=-2):
-                drawn = logarithms(guide(logs))
-            halving = {"beta": lambda beta: beta - np.log(2)}
-            with StaticIntervention(torch.tensor(PREDATORS.at + 1e-9).double(), halving):
-                found = path(drawn)
+    # Up to an intervention ChiRho solves without the frames, so the step has to be named.
+    with TorchDiffEq(method="rk4", options={"step_size": 0.1}), torch.no_grad():
+        with pyro.plate("draw", DRAWS, dim=-2):
+            drawn = logarithms(guide(logs))
+        halving = {"beta": lambda beta: beta - np.log(2)}
+        with StaticIntervention(torch.tensor(PREDATORS.at + 1e-9, dtype=torch.float64), halving):
+            found = path(drawn)
     later = torch.stack([found[name] for name in PREDATORS.rates], -2)[..., PREDATORS.at < TIME]
     return later.exp().transpose(0, 1).numpy()
 
