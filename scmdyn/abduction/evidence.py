@@ -60,6 +60,12 @@ class Mode(NamedTuple):
         return self.model.scales.sds(scores)
 
 
+def plausible(modes: list[Mode], margin: float) -> list[Mode]:
+    """The best mode, and then in order those whose log evidence is within `margin` of its own."""
+    best, *others = sorted(modes, key=lambda mode: -mode.log_evidence)
+    return [best, *(mode for mode in others if mode.log_evidence > best.log_evidence - margin)]
+
+
 def tuned(model: StateSpaceModel, fit: Fit, like: Profiles | None = None) -> Mode:
     """Alternate between the best scales for the path and the best path for the scales."""
     scales = model.scales

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn.abduction.contact_hypotheses import improved
-from scmdyn.abduction.evidence import Mode, Profiles, tuned
+from scmdyn.abduction.evidence import Mode, Profiles, plausible, tuned
 from scmdyn.abduction.islands import CROWD
 from scmdyn.abduction.riccati import moments, square_root
 from scmdyn.abduction.search import search
@@ -84,11 +84,8 @@ def explained(
     if verdict is not None:
         (problems if verdict.fault else notes).insert(0, verdict.sentence)
     mode = _with_caution(best.mode)
-    modes = sorted([mode, *_rivals(mode, best.others)], key=lambda each: -each.log_evidence)
-    least = modes[0].log_evidence - _NEGLIGIBLE
-    return Explanation(
-        [modes[0], *(m for m in modes[1:] if m.log_evidence > least)], problems, notes
-    )
+    modes = plausible([mode, *_rivals(mode, best.others)], _NEGLIGIBLE)
+    return Explanation(modes, problems, notes)
 
 
 def _searched(

@@ -5,7 +5,7 @@ from itertools import islice, product
 
 import numpy as np
 
-from scmdyn.abduction.evidence import Mode
+from scmdyn.abduction.evidence import Mode, plausible
 from scmdyn.abduction.smoother import around, smoothed
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.stage import Point
@@ -27,8 +27,7 @@ def with_prior_modes(modes: list[Mode]) -> list[Mode]:
     found = [mode for mode in found if np.isfinite(mode.log_evidence)]
     if not found:
         return modes
-    found = sorted([*found, *modes[1:]], key=lambda mode: -mode.log_evidence)
-    return [mode for mode in found if mode.log_evidence > found[0].log_evidence - _NEGLIGIBLE]
+    return plausible([*found, *modes[1:]], _NEGLIGIBLE)
 
 
 def _within(mode: Mode, start: Start, humps: dict[int, tuple[float, float]]) -> Mode:

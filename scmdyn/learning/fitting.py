@@ -51,21 +51,22 @@ def fit(
     """The scene with trained weights and new priors. `SCM.fit` describes the arguments."""
     window, steps, validation = checked_options(window, steps, validation)
     options: dict[str, Any] = {"pool": pool, "seed": seed, "window": window, "steps": steps}
-    options["validation"], fitted = validation, None
+    options["validation"] = validation
+    of_parts: dict[str, Any] = {"solver": solver, "device": device}
+    of_parts |= {"memory": memory, "rehearsals": rehearsals}
     # The contacts of solids give least squares false minima, so their unknowns are sampled.
     sampled = scene.rigid and not scene.networks
-    in_equations = scene.has_equations or has_weights(scene) or sampled
-    if not in_equations or (scene.networks and not scene.has_equations):
-        more = {"solver": solver, "device": device, "memory": memory, "rehearsals": rehearsals}
-        scene, fitted, memory = _fit_parts(scene, runs, **options, **more)
+    if not (scene.has_equations or has_weights(scene) or sampled):
+        return _fit_parts(scene, runs, **options, **of_parts)
+    if scene.networks and not scene.has_equations:  # built-in networks first, then users' modules
+        scene, _, memory = _fit_parts(scene, runs, **options, **of_parts)
     elif memory.size or solver is not None or device is not None:
         raise InputError(
             "memory=, solver= and device= are for a NeuralForce or a NeuralContact among balls. "
             "Variables, solids, modules and deeper networks are fitted in another way. Leave "
             "those out."
         )
-    if in_equations or fitted is None:
-        scene, fitted = fit_equations(scene, runs, **options)
+    scene, fitted = fit_equations(scene, runs, **options)
     return scene, fitted, memory
 
 

@@ -52,9 +52,9 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     far = strengths[:, None] * of_weights
     gram = of_weights.T @ curvature[count:, count:] @ of_weights
     gram += far.T @ far * (_STRAINED * len(vectors) / max(np.square(far).sum(), 1e-300))
-    modes = np.linalg.eigh(gram)[1][:, ::-1][
-        :, : min(shooting.places.shape[1] + _MODES, len(vectors))
-    ]
+    kept = min(shooting.places.shape[1] + _MODES, len(vectors))
+    largest_first = np.linalg.eigh(gram)[1][:, ::-1]
+    modes = largest_first[:, :kept]
     scores = np.linalg.solve(factor, changes.T).T @ modes
     deviations = (of_weights @ modes).T @ vectors * descent.sds
     return Doubt(descent.unknowns + changes[:, :count], scores, deviations)
@@ -99,11 +99,11 @@ def _loosest(
         costs += descent.shooting.costs(window, descent.shared + changes, scores, noise)
     excess = np.median((costs[:-1] - costs[-1]).reshape(-1, _TRIED), axis=1)
     allowed = _STRAINED * len(factors[0]) / 2 * len(chosen) / len(windows)
-    return int(np.argmax(excess <= max(allowed, 2 * excess[-1], excess[-1])))
+    return int(np.argmax(excess <= max(allowed, 2 * excess[-1])))
 
 
 def _factor(precision: Array) -> Array:
-    """One of the covariance."""
+    """A square root of the covariance."""
     sizes = np.sqrt(precision.diagonal())
     strengths, axes = np.linalg.eigh(precision / np.outer(sizes, sizes))
     return axes / np.sqrt(np.maximum(strengths, 1e-15)) / sizes[:, None]

@@ -49,7 +49,7 @@ def fit_equations(
 ) -> tuple[Scene, Fitted]:
     """`SCM.fit` describes the arguments."""
     rng, scene = np.random.default_rng(seed), replace(detached(scene), errors=None)
-    runs, prior, pooled = _of(scene, runs), Prior(scene), pooled_components(scene, pool)
+    runs, prior, pooled = _with_scene(scene, runs), Prior(scene), pooled_components(scene, pool)
     for unknown in scene.unknowns:
         pooled[prior.sites[unknown.site]][list(unknown.unshared)] = False
     if has_weights(scene):
@@ -93,8 +93,16 @@ def _with_networks(
     rng: np.random.Generator,
 ) -> tuple[Scene, Fitted, list[str]]:
     with threadpool_limits(1, "blas"), tqdm(desc="fit", unit="step", disable=None) as progress:
-        options = {"longest": window, "steps": steps, "validation": validation}
-        found = trained(scene, runs, pooled, **options, rng=rng, tick=progress.update)  # type: ignore[arg-type]
+        found = trained(
+            scene,
+            runs,
+            pooled,
+            longest=window,
+            steps=steps,
+            validation=validation,
+            rng=rng,
+            tick=progress.update,
+        )
         descent, shooting = found.descent, found.descent.shooting
         doubt = doubt_of(descent, found.windows, rng)
     weights = Weights(descent.best, doubt.deviations, descent.units, linear=True)
@@ -107,14 +115,17 @@ def _with_networks(
     taught = np.append(pooled, np.ones(len(doubt.deviations), bool))
     new = with_draws(new, np.hstack([values, doubt.scores]), taught)
 
-    last = found.windows[0]
-    duration = float(np.ptp(runs[last.episode].time[[last.first, last.last]]))
-    doubts = [
-        f"The fitted model does not follow most of the data, even over windows of {duration:.3g}. "
-        "Check the units and the edges, widen the priors, or pass a shorter window=."
-    ] * found.lost
+    typical = found.windows[0]
+    duration = float(np.ptp(runs[typical.episode].time[[typical.first, typical.last]]))
+    doubts = []
+    if found.lost:
+        doubts.append(
+            "The fitted model does not follow most of the data, even over windows of "
+            f"{duration:.3g}. Check the units and the edges, widen the priors, or pass a shorter "
+            "window=."
+        )
     if new.variables:
-        own = _of(replace(new, traces={}), _first_frames(runs, _FOR_ERRORS))
+        own = _with_scene(replace(new, traces={}), _first_frames(runs, _FOR_ERRORS))
         draws, problems = pooling.abducted(own, pooling.names_of(new, taught), _DRAWS, rng)
         new = replace(new, errors=calibrated_errors(draws, rng))
         doubts = doubts or list(problems[:1])
@@ -132,7 +143,7 @@ def _holding(scene: Scene, weights: Weights) -> Scene:
     return equations.scene
 
 
-def _of(scene: Scene, runs: Sequence[Run]) -> list[Run]:
+def _with_scene(scene: Scene, runs: Sequence[Run]) -> list[Run]:
     """The runs with that scene, which may have gained or lost the last columns."""
     found = []
     for run in runs:
