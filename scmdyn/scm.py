@@ -42,6 +42,7 @@ from scmdyn.learning.fitting import fit
 from scmdyn.learning.memory import Memory, checked_rehearsals
 from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
+from scmdyn.learning.rollouts import checked_device
 from scmdyn.model.reading import runs_of
 from scmdyn.program.program import parameters
 from scmdyn.program.programs import Declared
@@ -214,18 +215,20 @@ class SCM:
         seed: int | None = None,
         executor: Any = None,
         memory: int | None = None,
+        device: Any = None,
     ) -> "SCM":
         """Train the encoder on simulated runs that resemble `like`, in place.
 
         `encoder` is "transformer" or "gru", or another SCM whose trained encoder is to be used.
         An `executor` runs the simulations. If training is interrupted, the SCM stays as it was.
+        The network trains on the torch `device`, and comes back to the CPU.
 
         With `memory`, that many runs are kept. A later call then trains the same encoder on, with
         counterfactuals of those among its simulations. `memory=0` forgets them and starts afresh.
         """
         like = as_dataset(like)
         runs = runs_of(detached(self._scene_of(like)), like, {})
-        executor = checked_executor(executor)
+        executor, device = checked_executor(executor), checked_device(device)
         kept = self._memories["amortize"].resized(memory, runs[0].scene)
         rng = np.random.default_rng(seed_sequence(seed))
         if not isinstance(encoder, SCM):
@@ -237,6 +240,7 @@ class SCM:
                 simulations=simulations,
                 seed=seed_sequence(seed),
                 simulate_map=map if executor is None else partial(mapped, executor=executor),
+                device=device,
             )
         elif encoder._encoder is None:
             raise InputError("The SCM passed as encoder= has none. Call amortize on it first.")

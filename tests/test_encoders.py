@@ -12,10 +12,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import scmdyn as sd
-from scmdyn.encoders.amortized import Encoder
-from scmdyn.encoders.training import train_encoder
+from scmdyn.encoders.amortized import Encoder, network_for
+from scmdyn.encoders.readers import evidence_of
+from scmdyn.encoders.training import _step, train_encoder
 from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import with_training
@@ -343,6 +346,36 @@ def test_weights_depend_on_the_seed_alone(kind):
         again = train_encoder(like, kind=kind, simulations=300, seed=seed, simulate_map=elsewhere)
     assert same_weights(first, again)
     assert not same_weights(first, train(like, kind, seed=6))
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses to mix devices, as an accelerator does and "meta" does not."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        assert len({each.device for each in tensors if each.ndim}) <= 1, function
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("kind", "reader"), [("transformer", "contacts"), ("gru", "steps")])
+def test_a_step_of_training_stays_on_its_device_and_reads_nothing_back(kind, reader):
+    """A tensor on "meta" has no numbers, so whatever would wait for one fails."""
+    runs, scores = simulated(balls(), 2, time=TIME[:30])
+    network = network_for(reader, kind, 8, 1).to("meta")
+    optimiser, truth = torch.optim.SGD(network.parameters()), torch.tensor(scores, device="meta")
+    evidence = evidence_of(reader, runs)[0]
+    with OneDevice():
+        assert _step(network, optimiser, evidence, truth).shape == scores.shape
+    assert network.verdict.weight.grad.is_meta
+
+
+def test_amortize_takes_a_device():
+    scm = sd.systems.bouncing_balls(2, mass=[1.0, MASS])
+    runs = scm.simulate(TIME[:30], episodes=2, noise=NOISE, seed=0)
+    usual = scm.amortize(runs, simulations=40, seed=0)._encoder
+    assert same_weights(usual, scm.amortize(runs, simulations=40, seed=0, device="cpu")._encoder)
+    with pytest.raises(sd.InputError, match="device 'abacus'"):
+        scm.amortize(runs, device="abacus")
 
 
 def test_settings_and_weights_restore_the_encoder(encoder):

@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
     def ranks(self, scores: Tensor) -> Tensor:
         """`[run, component]`: the share of each marginal that lies below `scores[run, :]`."""
-        sds = torch.linalg.inv(self.factor).norm(dim=2)
+        sds = torch.linalg.inv_ex(self.factor).inverse.norm(dim=2)
         below = torch.special.ndtr((scores[:, None] - self.mean) / sds)
         return (self.log_weights.exp()[..., None] * below).sum(dim=1)
 
@@ -60,7 +60,7 @@ class _Timelines(NamedTuple):
         return _taken(torch.cat([each.flatten(0, 1) for each in results]), self.slot)
 
 
-def _timelines(line: Array, time: Array, count: int) -> _Timelines:
+def _timelines(line: Array, time: Array, count: int, device: torch.device) -> _Timelines:
     lengths = np.bincount(line, minlength=count)
     firsts, sizes = np.cumsum(lengths) - lengths, np.ceil(np.log2(np.maximum(lengths, 8)))
     shelves, slot, used = [], np.empty(len(line), np.intp), 0
@@ -76,8 +76,8 @@ def _timelines(line: Array, time: Array, count: int) -> _Timelines:
         bias = np.stack([side - 2 * far, -side - 2 * far, -far, 0 * far], axis=1)
         bias = np.where(real[:, None, None], bias, np.float32(-np.inf))
         reverse = np.where(real, last - place, place) + len(place) * np.arange(own.sum())[:, None]
-        shelves.append(_Shelf(*map(torch.from_numpy, (tokens, reverse, bias))))
-    return _Timelines(torch.tensor(line), torch.tensor(lengths), shelves, torch.tensor(slot))
+        shelves.append(_Shelf(*(sent(each, device) for each in (tokens, reverse, bias))))
+    return _Timelines(sent(line, device), sent(lengths, device), shelves, sent(slot, device))
 
 
 class _Attention(nn.Module):
@@ -167,10 +167,10 @@ class Network(nn.Module):
             return Parts(mean.new_zeros(runs, 1), mean, factor)
         summary = hidden.unflatten(0, (runs, self.restarts, -1)).mean(dim=2)
         sharpness, trust = self.verdict_on_restart(summary).double().unbind(dim=2)
-        gap, copies = torch.from_numpy(evidence.odds).unflatten(0, (runs, -1)).unbind(dim=2)
+        gap, copies = self._sent(evidence.odds).unflatten(0, (runs, -1)).unbind(dim=2)
         shares = (-_TAILS * torch.log1p(gap / _TAILS) * sharpness.exp() - copies).log_softmax(dim=1)
         kept, lost = (shares + functional.logsigmoid(sign * (trust + _TRUST)) for sign in (1, -1))
-        identity = torch.eye(mean.shape[2], dtype=factor.dtype).expand_as(factor[:, :1])
+        identity = _identity(factor).expand_as(factor[:, :1])
         return Parts(
             torch.cat([kept, lost.logsumexp(dim=1, keepdim=True)], dim=1),
             torch.cat([mean, torch.zeros_like(mean[:, :1])], dim=1),
@@ -184,37 +184,49 @@ class Network(nn.Module):
         The network chooses w and the shift, and never the slopes, so a direction in which no
         message slopes keeps its prior.
         """
-        messages, first = evidence.messages, torch.from_numpy(evidence.scores)
+        messages, first = evidence.messages, self._sent(evidence.scores)
         runs, unknowns = first.shape
         place = ranks(messages.run)
         rows = first.new_zeros(runs, place.max(initial=0) + 1, unknowns + 1)
         if len(place) and hidden is not None:
             gain, shift = self._verdicts(evidence.messages, hidden).double().unbind(dim=1)
-            residual, slopes = map(torch.from_numpy, (messages.residual, messages.slopes))
+            residual, slopes = map(self._sent, (messages.residual, messages.slopes))
             gain = gain - torch.log1p((residual / 4) ** 2) - 0.3
             weight = (_MOST_GAIN - functional.softplus(_MOST_GAIN - gain)).exp()
             said = torch.column_stack([weight[:, None] * slopes, weight * residual + shift])
-            rows = rows.index_put((torch.from_numpy(messages.run), torch.from_numpy(place)), said)
+            rows = rows.index_put((self._sent(messages.run), self._sent(place)), said)
         gram = rows.mT @ rows
-        factor = torch.linalg.cholesky(gram[:, :-1, :-1] + torch.eye(unknowns, dtype=gram.dtype))
-        step = torch.cholesky_solve(gram[:, :-1, -1:] - first[..., None], factor)
+        information, pull = gram[:, :-1, :-1], gram[:, :-1, -1:] - first[..., None]
+        precision = information + _identity(information)
+        factor = torch.linalg.cholesky_ex(precision, check_errors=gram.is_cpu).L  # a check waits
+        half = torch.linalg.solve_triangular(factor, pull, upper=False)
+        step = torch.linalg.solve_triangular(factor.mT, half, upper=True)
         return first + step[..., 0], factor
 
     def _hidden(self, evidence: Evidence) -> Tensor:
         tokens, bodies = evidence.tokens, len(evidence.links)
         line = tokens.run * bodies + tokens.body
-        lines = _timelines(line, tokens.time, len(evidence.scores) * bodies)
-        hidden = self.embed(torch.from_numpy(tokens.features))
+        hidden = self.embed(self._sent(tokens.features))
+        lines = _timelines(line, tokens.time, len(evidence.scores) * bodies, hidden.device)
+        twin, links = self._sent(tokens.twin), self._sent(evidence.links)
         for layer in self.layers:
-            hidden = layer(hidden, lines, *map(torch.from_numpy, (tokens.twin, evidence.links)))
+            hidden = layer(hidden, lines, twin, links)
         return _normal(hidden)
 
     def _verdicts(self, messages: Messages, hidden: Tensor) -> Tensor:
         channels = np.eye(len(Channel), dtype=np.float32)[messages.channel]
-        detail = self.detail(torch.from_numpy(np.hstack([messages.features, channels])))
-        context = _taken(self.context(hidden), torch.from_numpy(messages.token))
+        detail = self.detail(self._sent(np.hstack([messages.features, channels])))
+        context = _taken(self.context(hidden), self._sent(messages.token))
         verdicts = self.verdict(functional.silu(context + detail)).reshape(-1, 2)
-        return _taken(verdicts, torch.from_numpy(np.flatnonzero(channels)))
+        return _taken(verdicts, self._sent(np.flatnonzero(channels)))
+
+    def _sent(self, array: Array) -> Tensor:
+        return sent(array, self.verdict.weight.device)
+
+
+def sent(array: Array, device: torch.device | str) -> Tensor:
+    """On the `device`, without waiting for the work that is queued there."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def blank_network(kind: str, width: int, depth: int, features: int, restarts: int) -> Network:
@@ -250,6 +262,10 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _identity(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
 def _normal(tokens: Tensor) -> Tensor:

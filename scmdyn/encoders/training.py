@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import ndtr
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from scmdyn._arguments import checked_count
@@ -17,7 +17,7 @@ from scmdyn._errors import InputError, not_among
 from scmdyn.encoders.amortized import Encoder, network_for
 from scmdyn.encoders.evidence import Evidence
 from scmdyn.encoders.flights import flight_unknowns
-from scmdyn.encoders.network import KINDS, Network, one_thread, randomise
+from scmdyn.encoders.network import KINDS, Network, one_thread, randomise, sent
 from scmdyn.encoders.novelty import contents_of, ranges_of
 from scmdyn.encoders.readers import READERS, reader_for
 from scmdyn.encoders.series import Series
@@ -51,11 +51,13 @@ def train_encoder(
     seed: np.random.SeedSequence,
     simulate_map: Map = map,
     earlier: Encoder | None = None,
+    device: torch.device | str = "cpu",
 ) -> Encoder:
     """An encoder for runs like `like`, which share a scene. It starts from `earlier`'s weights.
 
     `simulate_map(function, tasks)` must give `function(task)` for each task in order, as `map`
-    and an executor's `map` do. Both can be pickled. The weights depend on the seed alone.
+    and an executor's `map` do. Both can be pickled. On the CPU, the weights depend on the seed
+    alone. The host waits for another `device` only at the end, and simulates in the meantime.
     """
     if not isinstance(kind, str) or kind not in KINDS:
         raise not_among("encoder", kind, KINDS)
@@ -71,10 +73,11 @@ def train_encoder(
     randomise(network, rng)
     if earlier is not None:
         network = deepcopy(earlier.network)
+    network.to(device)
     size, each = READERS[reader].batch_size(first, _RUNS_A_LESSON), _RUNS_A_STEP // restarts
     tasks = (_tasks_in_steps if reader == "steps" else _tasks)(like, total, size, rng)
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), fused=True)
-    traits, ranks, done = [], deque[Array](maxlen=_JUDGED), 0
+    traits, ranks, done = [], deque[Tensor](maxlen=_JUDGED), 0
     bar = tqdm(total=total, desc="Training the encoder", unit="run", disable=None, leave=False)
     with bar, one_thread(), torch.enable_grad():
         for taught in _lessons(tasks, simulate_map):
@@ -87,7 +90,7 @@ def train_encoder(
                 evidence = taught.evidence.of_runs(
                     restarts * start, restarts * (start + len(scores))
                 )
-                ranks.extend(_step(network, optimiser, evidence, scores))
+                ranks.append(_step(network, optimiser, evidence, sent(scores, device)))
                 done += len(scores)
                 bar.update(len(scores))
     if done < total / 2:
@@ -102,11 +105,11 @@ def train_encoder(
         "depth": _DEPTH if earlier is None else earlier.settings["depth"],
         "simulations": done + (0 if earlier is None else earlier.settings["simulations"]),
         "ranges": ranges_of(READERS[reader].traits, np.concatenate(traits)),
-        "coverage": _coverage(np.array(ranks)),
+        "coverage": _coverage(torch.cat(list(ranks))[-_JUDGED:].cpu().numpy()),
         "contents": contents_of(like[0].scene),
     }
     network.zero_grad()
-    return Encoder(network, settings)
+    return Encoder(network.cpu(), settings)
 
 
 def _default(tracks: Tracks | Series) -> int:
@@ -167,18 +170,20 @@ def _lessons(tasks: list[_Task], simulate_map: Map) -> Iterator[Lesson]:
 
 
 def _step(
-    network: Network, optimiser: torch.optim.Optimizer, evidence: Evidence, scores: Array
-) -> Array:
-    """Gives the ranks of the true `scores` in the posterior that the network had before."""
-    if not len(evidence.messages.run):
-        return ndtr(scores)
-    optimiser.zero_grad()
-    parts, truth = network(evidence), torch.from_numpy(scores)
-    (-parts.heights(truth).logsumexp(dim=1).mean()).backward()
-    if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
+    network: Network, optimiser: torch.optim.Optimizer, evidence: Evidence, truth: Tensor
+) -> Tensor:
+    """Gives the ranks of the true scores in the posterior that the network had before."""
+    parts = network(evidence)
+    if len(evidence.messages.run):
+        optimiser.zero_grad()
+        (-parts.heights(truth).logsumexp(dim=1).mean()).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        for weights in network.parameters():
+            if weights.grad is not None:
+                weights.grad.nan_to_num_(0.0)  # to skip the step, the host would have to wait
         optimiser.step()
     with torch.no_grad():
-        return parts.ranks(truth).numpy()
+        return parts.ranks(truth)
 
 
 def _coverage(ranks: Array) -> float | None:

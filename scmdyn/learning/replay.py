@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
@@ -64,6 +65,7 @@ def amortized(
     simulations: int | None,
     seed: np.random.SeedSequence,
     simulate_map: Map,
+    device: torch.device,
 ) -> Encoder:
     """With a memory, `earlier` trains on, and each condition gets as many simulations as `like`.
 
@@ -84,6 +86,7 @@ def amortized(
         seed=seed,
         simulate_map=simulate_map,
         earlier=earlier if same else None,
+        device=device,
     )
 
 
