@@ -3,19 +3,9 @@ from ._errors import InferenceWarning, InputError
 from .baselines.forecasters import CoPhyNet, TransCoPhy
 from .calibration import Calibration
 from .forecast import Forecast
-from .graph.causal_priors import CausalPrior
 from .graph.changes import scale, shift
 from .graph.choices import OneOf
-from .graph.computed import Computed
-from .graph.curve import Curve
-from .graph.driven import Driven
 from .graph.maybe import Maybe
-from .graph.neural import NeuralContact, NeuralForce
-from .graph.parts import Ball, Contact, Force, Joint, Pivot, Rod, Shared, Spring, Wall
-from .graph.segment import Segment
-from .graph.sink import Sink
-from .graph.solids import Box, Cylinder
-from .graph.table import Table
 from .graph.variables import Input, NeuralRate, Variable
 from .io.arrays import trajectory
 from .io.cophy import read_cophy
@@ -26,6 +16,24 @@ from .io.tables.reader import read_tracks
 from .io.tracking.tracker import track_video
 from .io.video.camera import Camera
 from .io.video.derenderer import Derenderer
+from .parameters.causal_priors import CausalPrior
+from .parameters.computed import Computed
+from .parameters.declared import Shared
+from .physics.ball import Ball
+from .physics.contact import Contact
+from .physics.curve import Curve
+from .physics.driven import Driven
+from .physics.force import Force
+from .physics.joint import Joint
+from .physics.neural import NeuralContact, NeuralForce
+from .physics.pivot import Pivot
+from .physics.rod import Rod
+from .physics.segment import Segment
+from .physics.sink import Sink
+from .physics.solids import Box, Cylinder
+from .physics.spring import Spring
+from .physics.table import Table
+from .physics.wall import Wall
 from .plots.footage import plot_tracks
 from .questions import outcomes
 from .questions.attribution import Attribution, attribute

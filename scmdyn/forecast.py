@@ -31,9 +31,9 @@ from scmdyn.counterfactual.prediction import Counterfactual
 from scmdyn.counterfactual.touching import TOUCHING, Touching
 from scmdyn.counterfactual.twin_rollout import Rollout
 from scmdyn.graph.labels import key_array, labelled_states, with_unit_orientation
-from scmdyn.graph.routes import Route
 from scmdyn.model.draws import over_episodes
 from scmdyn.model.run import Run
+from scmdyn.physics.routes import Route
 from scmdyn.saving.files import write_record
 from scmdyn.saving.forecasts import backdrop_from, backdrop_record
 from scmdyn.saving.values import Record

@@ -25,7 +25,6 @@ from scmdyn.engines.probing import probes_of
 from scmdyn.engines.simulation import axes_in, by_kind, episodes_in, simulate
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
-from scmdyn.graph.domains import NOT_NEGATIVE
 from scmdyn.graph.flatten import checked_number, flatten
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import carried_over
@@ -44,6 +43,7 @@ from scmdyn.learning.pairs.fitting import fit_pairs
 from scmdyn.learning.replay import amortized
 from scmdyn.learning.rollouts import checked_device
 from scmdyn.model.reading import runs_of
+from scmdyn.parameters.domains import NOT_NEGATIVE
 from scmdyn.program.program import parameters
 from scmdyn.program.programs import Declared
 from scmdyn.saving.files import write_record

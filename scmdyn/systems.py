@@ -14,28 +14,22 @@ from scmdyn._arguments import check_bodies, checked_count, checked_flag
 from scmdyn._errors import InputError
 from scmdyn._plain import components, plain
 from scmdyn.graph.choices import OneOf
-from scmdyn.graph.domains import LENGTH, POSITIVE, REAL
 from scmdyn.graph.flatten import checked_number
-from scmdyn.graph.neural import NeuralContact
-from scmdyn.graph.parts import (
-    Ball,
-    Contact,
-    Part,
-    Pivot,
-    Rod,
-    Shared,
-    Value,
-    Vector,
-    Wall,
-    over_episodes,
-    size_of,
-)
 from scmdyn.graph.scene import AXIS_NAMES
-from scmdyn.graph.segment import Segment
-from scmdyn.graph.sink import Sink
-from scmdyn.graph.solids import Box, Cylinder
-from scmdyn.graph.table import Table
 from scmdyn.learning.textbook import Coulomb, with_textbook_laws
+from scmdyn.parameters.declared import Shared, Value, Vector, over_episodes, size_of
+from scmdyn.parameters.domains import LENGTH, POSITIVE, REAL
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.contact import Contact
+from scmdyn.physics.neural import NeuralContact
+from scmdyn.physics.part import Part
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.segment import Segment
+from scmdyn.physics.sink import Sink
+from scmdyn.physics.solids import Box, Cylinder
+from scmdyn.physics.table import Table
+from scmdyn.physics.wall import Wall
 from scmdyn.scm import SCM
 
 __all__ = [

@@ -11,11 +11,11 @@ from test_fit import TIME, beads, coasts, dataset, impacts
 
 import scmdyn as sd
 from scmdyn.graph.learned import with_training
-from scmdyn.graph.neural import OUTPUT, POWER, VELOCITY
 from scmdyn.learning.effects import effects_of
 from scmdyn.learning.laws import Law
 from scmdyn.learning.networks import first_training
 from scmdyn.model.reading import runs_of
+from scmdyn.physics.neural import OUTPUT, POWER, VELOCITY
 
 Prior = sd.CausalPrior
 

@@ -22,11 +22,11 @@ from scmdyn.encoders.training import _step, train_encoder
 from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import with_training
-from scmdyn.graph.neural import LATENT, OUTPUT, NeuralForce
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.starts import draw_states
 from scmdyn.learning.networks import first_training
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import LATENT, OUTPUT, NeuralForce
 
 TIME = np.arange(100) * 0.01
 NOISE = 0.004

@@ -8,8 +8,8 @@ from test_fit import TIME, beads
 
 import scmdyn as sd
 from scmdyn.graph.learned import with_training
-from scmdyn.graph.neural import FEATURES, LATENT, MODES, OUTPUT, WIDTH, Training
 from scmdyn.learning.latents import unconfoundedness
+from scmdyn.physics.neural import FEATURES, LATENT, MODES, OUTPUT, WIDTH, Training
 
 OPTIONS = {"position": [[0.0, 0.0]], "episodes": 12, "noise": 1e-4, "seed": 0}
 

@@ -16,9 +16,9 @@ from scmdyn.engines.choice import engine_for
 from scmdyn.engines.compiled.engine import CompiledEngine
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.graph.learned import carried_over, with_training
-from scmdyn.graph.neural import BIAS, FEATURES, MODES, OUTPUT, POWER, TIME, Training
 from scmdyn.graph.prior import Prior
 from scmdyn.learning.networks import prior_spread
+from scmdyn.physics.neural import BIAS, FEATURES, MODES, OUTPUT, POWER, TIME, Training
 
 engines = pytest.mark.parametrize("engine", [CompiledEngine, DifferentiableEngine])
 seeds = st.integers(0, 2**32 - 1)

@@ -40,12 +40,12 @@ from torch.distributions import Distribution, constraints, transforms
 
 import scmdyn as sd
 from scmdyn.encoders.amortized import Encoder
-from scmdyn.graph.domains import REAL
-from scmdyn.graph.parts import Part
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.parameters.domains import REAL
+from scmdyn.physics.part import Part
 from scmdyn.saving import container, recipes
 from scmdyn.saving.values import Reader, Writer
 

@@ -10,8 +10,8 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import plain
 from scmdyn.engines.calling import State
-from scmdyn.graph.callbacks import Callback, signature_of
 from scmdyn.graph.scene import Scene
+from scmdyn.parameters.callbacks import Callback, signature_of
 
 
 def holds(condition: Callback, scene: Scene, values: Array, states: Array, time: Array) -> Array:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from scmdyn._arrays import Array
 from scmdyn.encoders.tracks import Tracks
-from scmdyn.graph.parts import Pivot, Wall
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.wall import Wall
 
 _APART = 4  # frames on either side within which an approach is the closest
 _RESTING = np.array([2, 5, 8])  # frames at which resting things are still touching

@@ -22,9 +22,12 @@ from scmdyn.encoders.readings import (
 )
 from scmdyn.encoders.tracks import Tracks
 from scmdyn.engines.choice import engine_for
-from scmdyn.graph.parts import Ball, Pivot, Rod, Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.wall import Wall
 
 FEATURES = 16
 _LONGEST = 50  # frames in one piece of a flight

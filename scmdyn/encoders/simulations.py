@@ -19,7 +19,6 @@ from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Rod, Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import vanished
@@ -28,6 +27,8 @@ from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.wall import Wall
 
 # Each pair bounds a log-uniform draw.
 _NOISE = (0.5, 2.0)  # of the example's noise

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Ball, Body
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.part import Body
 
 _BEYOND = 1.5  # the scores over which a relaxed unknown runs on past its outermost values
 

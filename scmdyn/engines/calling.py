@@ -9,11 +9,11 @@ from torch import Tensor
 
 from scmdyn._errors import InputError
 from scmdyn._plain import number_in
-from scmdyn.graph.casting import Casting
 from scmdyn.graph.maybe import EXISTS
-from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement
 from scmdyn.graph.variables import Variable
+from scmdyn.parameters.casting import Casting
+from scmdyn.physics.force import Forcing
 
 
 @dataclass(frozen=True)

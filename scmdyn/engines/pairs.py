@@ -16,10 +16,10 @@ from scmdyn.graph.changes import Drawing
 from scmdyn.graph.clashes import resolved
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import Intervention, parse
-from scmdyn.graph.parts import Rod
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import vanished
+from scmdyn.physics.rod import Rod
 
 _BATCH = 256
 _RIVALS = 4  # other settings of the confounders that each candidate is tried with

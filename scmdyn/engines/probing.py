@@ -9,13 +9,14 @@ import torch
 from scmdyn._arrays import Array
 from scmdyn.engines.calling import State, called_rate
 from scmdyn.graph.binding import arguments_of
-from scmdyn.graph.casting import Casting
 from scmdyn.graph.detaching import with_function
 from scmdyn.graph.maybe import EXISTS
-from scmdyn.graph.parts import Force, function_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
+from scmdyn.parameters.casting import Casting
+from scmdyn.physics.force import Force
+from scmdyn.physics.part import function_of
 
 _ROWS, _RATE_ROWS = 64, 8  # a rate takes one row at a time
 _DECADES = 2  # to either side of 1, over which states are spread when no run gives their size

@@ -21,7 +21,6 @@ from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import Intervention, parse
 from scmdyn.graph.labels import labelled_states, labelled_values
 from scmdyn.graph.mechanism import mechanism_in
-from scmdyn.graph.parts import Rod, size_of
 from scmdyn.graph.poses import as_measured, by_variable, fields_of
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import turned
@@ -30,6 +29,8 @@ from scmdyn.graph.signals import Samples
 from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
 from scmdyn.graph.tracks import UNMEASURED
+from scmdyn.parameters.declared import size_of
+from scmdyn.physics.rod import Rod
 
 
 def simulate(

@@ -8,8 +8,8 @@ from torch import Tensor
 from scmdyn._arrays import Array
 from scmdyn.engines.interface import Engine, Motion
 from scmdyn.graph.maybe import EXISTS
-from scmdyn.graph.parts import Spring
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.spring import Spring
 
 Values = TypeVar("Values", Array, Tensor)
 

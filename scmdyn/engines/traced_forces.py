@@ -22,8 +22,8 @@ from scmdyn.engines.tracing.compiling import Compiled, compile_function
 from scmdyn.engines.tracing.failures import Entangled, Untraceable
 from scmdyn.engines.tracing.watching import Clock
 from scmdyn.graph.binding import function_name
-from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.force import Forcing
 
 _CLOCK = Clock(TIME_AT, range(POSITION_AT, MASS_AT))
 

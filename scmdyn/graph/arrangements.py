@@ -4,9 +4,9 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import Wall
 from scmdyn.graph.rotations import turned
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.wall import Wall
 
 _OVERHANG = 0.6  # of a side: the most by which a body is offset from the one below
 _THROW = (1.5, 2.5)  # the distance of a throw, in reaches of the largest body

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.graph.callbacks import signature_of
-from scmdyn.graph.parts import Forcing, function_of
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
+from scmdyn.parameters.callbacks import signature_of
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.part import function_of
 
 
 class Argument(NamedTuple):

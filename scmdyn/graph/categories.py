@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.computed import Formula
+from scmdyn.parameters.computed import Formula
 
 # A relaxed value is its nearest level, plus this share of the least gap between levels for each
 # unit of the coordinate beyond that level's. So it never reaches another level.

@@ -12,12 +12,12 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import figure
 from scmdyn._plain import components, is_flag, number_in, plain
-from scmdyn.graph.domains import REAL, Domain
-from scmdyn.graph.parts import size_of
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.rotations import QUATERNION_NAMES
 from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.parameters.declared import size_of
+from scmdyn.parameters.domains import REAL, Domain
 
 
 @dataclass(frozen=True)

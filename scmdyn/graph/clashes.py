@@ -7,8 +7,8 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Wall
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.wall import Wall
 
 _ROUNDED = 1e-4  # of a length: what typed or single-precision coordinates may be off by
 _SUNK = 0.02  # of a length: how far the rigid engine lets bodies sink into each other

@@ -6,8 +6,8 @@ from typing import Any
 
 from scmdyn._copying import Memo, captured, copied
 from scmdyn.graph.maybe import Maybe
-from scmdyn.graph.parts import Part, function_of
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.part import Part, function_of
 
 
 def detached(scene: Scene) -> Scene:

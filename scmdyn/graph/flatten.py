@@ -16,31 +16,22 @@ from scmdyn._errors import InputError
 from scmdyn._plain import components, index_among, number_in
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.binding import arguments_of
-from scmdyn.graph.computed import Computed, Formula, Parent
-from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
 from scmdyn.graph.limits import check_limits
 from scmdyn.graph.maybe import unwrapped
 from scmdyn.graph.mechanism import equations_of, mechanism_in
 from scmdyn.graph.names import check_names
-from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
-from scmdyn.graph.parts import (
-    AXES,
-    Body,
-    Declared,
-    Fixture,
-    Part,
-    Pivot,
-    Rod,
-    Shared,
-    function_of,
-    over_episodes,
-    size_of,
-)
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import quantiles, spread
 from scmdyn.graph.scene import AXIS_NAMES, Parameter, Placement, Scene, Unknown
 from scmdyn.graph.structure import kind_of, links_of, parts_of
 from scmdyn.graph.variables import Input, NeuralRate, Variable
+from scmdyn.parameters.computed import Computed, Formula, Parent
+from scmdyn.parameters.declared import AXES, Declared, Shared, over_episodes, size_of
+from scmdyn.parameters.domains import NOT_NEGATIVE, REAL, Domain
+from scmdyn.physics.neural import DEVIATION_NAME, LATENT_NAME, MODES, NeuralContact, NeuralForce
+from scmdyn.physics.part import Body, Fixture, Part, function_of
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.rod import Rod
 
 
 def flatten(graph: nx.Graph, axes: int, timing: str) -> Scene:

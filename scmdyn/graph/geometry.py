@@ -6,11 +6,12 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph import rectangles
-from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rectangles import Rectangle
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.separation import Placed, separation
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.rod import Rod
 
 _SETTLED = 1e-11  # of a rod's length or a contact's reach
 _SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer

@@ -13,18 +13,20 @@ from scmdyn._arrays import Array
 from scmdyn._copying import captured
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn._plain import find, index_among, listed, number_in, plain
-from scmdyn.graph.callbacks import Callback
 from scmdyn.graph.changes import Drawing, Relative
-from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.mechanism import mechanism_in
-from scmdyn.graph.parts import Fixture, Rod, size_of
 from scmdyn.graph.poses import as_values, fields_of
 from scmdyn.graph.records import as_dataset
 from scmdyn.graph.rotations import not_unit, turned, vector_of
-from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.signals import changed_signal
 from scmdyn.graph.tracks import STATE_FIELDS, align, field_slices
+from scmdyn.parameters.callbacks import Callback
+from scmdyn.parameters.declared import size_of
+from scmdyn.parameters.domains import REAL, Domain
+from scmdyn.physics.part import Fixture
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.routes import Route
 
 
 class Edit(NamedTuple):

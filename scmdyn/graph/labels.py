@@ -8,10 +8,10 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn.graph.mechanism import mechanism_in
-from scmdyn.graph.parts import AXES
 from scmdyn.graph.poses import with_poses
 from scmdyn.graph.rotations import QUATERNION_NAMES, quaternion_of, with_steady_signs
 from scmdyn.graph.scene import AXIS_NAMES, Scene
+from scmdyn.parameters.declared import AXES
 
 
 def key_array(keys: Sequence[Hashable]) -> Array:

@@ -10,13 +10,13 @@ from torch.distributions import Distribution
 
 from scmdyn._errors import InputError
 from scmdyn.graph.detaching import computed_by
-from scmdyn.graph.domains import REAL
 from scmdyn.graph.flatten import flatten
-from scmdyn.graph.neural import DEVIATION_NAME, MODES, Training
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Scene, Unknown
+from scmdyn.parameters.domains import REAL
+from scmdyn.physics.neural import DEVIATION_NAME, MODES, Training
 
 
 def with_training(scene: Scene, training: Training) -> Scene:

@@ -4,8 +4,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import Rod
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.rod import Rod
 
 _AMONG_SOLIDS = "which a scene with a Box or a Cylinder in three axes cannot have"
 

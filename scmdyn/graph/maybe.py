@@ -7,8 +7,11 @@ from functools import cached_property
 from scmdyn._errors import InputError
 from scmdyn._plain import is_flag, number_in
 from scmdyn.graph.choices import OneOf
-from scmdyn.graph.domains import FLAG
-from scmdyn.graph.parts import Declared, Forcing, Part, Spring
+from scmdyn.parameters.declared import Declared
+from scmdyn.parameters.domains import FLAG
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.part import Part
+from scmdyn.physics.spring import Spring
 
 #: The parameter that is 1 where the part is there, and 0 where it is not. It multiplies the force.
 EXISTS = "exists"

@@ -9,10 +9,11 @@ import networkx as nx
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import number_in
-from scmdyn.graph.domains import MASS, NOT_NEGATIVE, REAL, Domain
-from scmdyn.graph.neural import NeuralForce
-from scmdyn.graph.parts import Declared, Part, Value
 from scmdyn.graph.variables import Input, NeuralRate, Variable
+from scmdyn.parameters.declared import Declared, Value
+from scmdyn.parameters.domains import MASS, NOT_NEGATIVE, REAL, Domain
+from scmdyn.physics.neural import NeuralForce
+from scmdyn.physics.part import Part
 
 #: For each parameter, the dimension that labels its owners, and the values that it may take.
 PARAMETERS: dict[str, tuple[str, Domain]] = {

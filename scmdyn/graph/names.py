@@ -1,9 +1,9 @@
 """Checks that a graph's own names clash with none that the model and the posterior use."""
 
 from scmdyn._errors import InputError
-from scmdyn.graph.neural import WEIGHT_DEVIATION
 from scmdyn.graph.poses import fields_of
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.neural import WEIGHT_DEVIATION
 
 # Sites, dimensions, and variables of the posterior.
 _ALWAYS = frozenset(

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from scmdyn._arrays import Array
 from scmdyn.graph.binding import readable
-from scmdyn.graph.domains import REAL
-from scmdyn.graph.neural import WEIGHT_DEVIATION, NeuralForce, Weights
 from scmdyn.graph.quantiles import quantiles
 from scmdyn.graph.scene import Parameter, Placement, Scene, Unknown
 from scmdyn.graph.variables import NeuralRate
+from scmdyn.parameters.domains import REAL
+from scmdyn.physics.neural import WEIGHT_DEVIATION, NeuralForce, Weights
 
 _FIRST_GAIN = 1.5  # the sd of a unit's input, so that some units bend within the data
 # The share of units that keep to one feature, their range in sd, and their weights on the others.

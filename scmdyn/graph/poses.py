@@ -10,9 +10,9 @@ from scmdyn._errors import InputError, not_among
 from scmdyn._plain import components, number_in
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.mechanism import mechanism_in
-from scmdyn.graph.parts import size_of
 from scmdyn.graph.rotations import QUATERNION_NAMES, not_unit, with_steady_signs
 from scmdyn.graph.scene import AXIS_NAMES, Scene
+from scmdyn.parameters.declared import size_of
 
 _ALONG = {"axis": list(AXIS_NAMES), "quaternion": list(QUATERNION_NAMES)}
 

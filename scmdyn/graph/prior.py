@@ -12,9 +12,9 @@ from scmdyn._errors import InputError, not_among
 from scmdyn._plain import listed
 from scmdyn.graph.categories import Category, interpolated
 from scmdyn.graph.choices import MOST_VALUES
-from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.quantiles import NEGLIGIBLE, SCORES
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.neural import DEVIATION_NAME
 
 _SPACING = SCORES[1] - SCORES[0]
 _TRIED, _WIDENED = 1000, 1.5  # draws that a formula is checked on, and the sd of their scores

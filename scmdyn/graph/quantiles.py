@@ -9,7 +9,7 @@ from torch.distributions import Distribution, Independent, biject_to, constraint
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.choices import MOST_VALUES, listed_values
-from scmdyn.graph.domains import Domain
+from scmdyn.parameters.domains import Domain
 
 # Beyond 7 lies 1e-12 of the probability. The spacing keeps interpolation errors near 1e-6.
 SCORES = np.linspace(-7.0, 7.0, 2801)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.splines import Spline, dot
+from scmdyn.physics.splines import Spline, dot
 
 _CORNERS = np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
 _TILT = 0.2  # radians by which a curve's normal may lean out of a box that lies on it

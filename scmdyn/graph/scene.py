@@ -13,14 +13,17 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import index_among, is_flag, plain_key
 from scmdyn.graph.belief import Belief
-from scmdyn.graph.computed import Formula
-from scmdyn.graph.domains import Domain
-from scmdyn.graph.neural import Network, NeuralContact, NeuralForce, Training, Weights
-from scmdyn.graph.parts import Ball, Body, Fixture, Forcing, Part, Rod
-from scmdyn.graph.routes import Route
 from scmdyn.graph.signals import Signal
-from scmdyn.graph.splines import Spline
 from scmdyn.graph.variables import Input, Variable
+from scmdyn.parameters.computed import Formula
+from scmdyn.parameters.domains import Domain
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.neural import Network, NeuralContact, NeuralForce, Training, Weights
+from scmdyn.physics.part import Body, Fixture, Part
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.routes import Route
+from scmdyn.physics.splines import Spline
 
 AXIS_NAMES = ("x", "y", "z")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Body
+from scmdyn.physics.part import Body
 
 _ROUNDS = 24
 _CORE = 0.9  # cores this much smaller stay apart when bodies overlap a little

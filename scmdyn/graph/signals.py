@@ -13,7 +13,7 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
 from scmdyn._plain import number_in, plain
-from scmdyn.graph.callbacks import Callback
+from scmdyn.parameters.callbacks import Callback
 
 # Engines take each piece of a signal for the cubic through these points, which are Chebyshev's.
 _NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2

@@ -4,11 +4,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.sink import DEPTH
 
-#: Engines stop a sunk ball this share of the fixture's radius inside its rim, and take a ball that
-#: is half as deep to be sunk already. So a state alone tells, even after a small nudge, and a path
-#: has no jump that would hide from inference how nearly a ball was sunk.
-DEPTH = 1e-3
 _LOST_EARLY = 2.0  # radii before a rim at which a tracker may lose a ball
 
 

@@ -9,8 +9,10 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.arrangements import ARRANGEMENTS
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Rod, Spring, Wall
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
+from scmdyn.physics.wall import Wall
 
 _ATTEMPTS = 1000
 

@@ -8,8 +8,10 @@ import networkx as nx
 from scmdyn._arguments import MOST_EDGES, check_bodies, check_limit
 from scmdyn._errors import InputError
 from scmdyn.graph.mechanism import equations_of
-from scmdyn.graph.parts import AXES, Body, Fixture, Joint, Part, size_of
 from scmdyn.graph.variables import Input, NeuralRate, Variable
+from scmdyn.parameters.declared import AXES, size_of
+from scmdyn.physics.joint import Joint
+from scmdyn.physics.part import Body, Fixture, Part
 
 
 def checked_copy(graph: nx.Graph) -> nx.Graph:
@@ -128,7 +130,7 @@ def _check_node(where: str, attributes: dict[str, Any]) -> None:
         return
     things = [part for part in parts if isinstance(part, Body | Fixture)]
     if len(things) != 1:
-        kinds = ", ".join(kind.__name__ for kind in Fixture.__subclasses__())
+        kinds = ", ".join(sorted(kind.__name__ for kind in Fixture.__subclasses__()))
         beside = f" A {type(parts[0]).__name__} goes beside one: part=(sd.Ball(...), ...)."
         raise InputError(
             f"{where} needs exactly one Ball, Box, Cylinder or fixture ({kinds})."

@@ -10,9 +10,10 @@ from torch.distributions import Distribution
 
 from scmdyn._errors import InputError
 from scmdyn._plain import index_among
-from scmdyn.graph.domains import NOT_NEGATIVE, REAL, Domain
-from scmdyn.graph.neural import checked_hidden, checked_latent
-from scmdyn.graph.parts import Declared, Part, Value, Vector, check_parameters, size_of
+from scmdyn.parameters.declared import Declared, Value, Vector, check_parameters, size_of
+from scmdyn.parameters.domains import NOT_NEGATIVE, REAL, Domain
+from scmdyn.physics.neural import checked_hidden, checked_latent
+from scmdyn.physics.part import Part
 
 
 @dataclass(frozen=True, eq=False)

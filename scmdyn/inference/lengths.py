@@ -11,10 +11,11 @@ from scipy.linalg import block_diag
 from scmdyn._arrays import Array
 from scmdyn.abduction.evidence import Mode
 from scmdyn.abduction.riccati import moments
-from scmdyn.graph.parts import Ball, Wall
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene, Unknown
 from scmdyn.model.state_space import Estimate, StateSpaceModel
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.wall import Wall
 
 _DOUBT = 0.25  # of a radius: the prior sd of a length
 _SURE = 8.0  # the log Bayes factor with which a length is called wrong

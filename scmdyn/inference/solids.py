@@ -9,7 +9,6 @@ from scipy.special import softmax
 from scmdyn._arrays import Array
 from scmdyn.abduction.derivative_free import Sample, Target, sample
 from scmdyn.engines.interface import Disturbance
-from scmdyn.graph.parts import Body, Rod
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.diagnostics import Diagnostics
@@ -20,6 +19,8 @@ from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, Shot
 from scmdyn.model.solids import shifted
 from scmdyn.model.stage import Step
+from scmdyn.physics.part import Body
+from scmdyn.physics.rod import Rod
 
 _DRAWS_EACH, _FEWEST_EACH = 40, 16  # draws for each particle of a chain, and particles in a chain
 _MOST_POOLED = 16  # runs, beyond which the particles grow no more

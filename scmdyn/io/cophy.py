@@ -10,10 +10,10 @@ import xarray as xr
 from scmdyn._arguments import checked_flag
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.domains import POSITIVE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.rotations import not_unit
 from scmdyn.io.arrays import trajectory
+from scmdyn.parameters.domains import POSITIVE
 
 _RUNS = ("ab", "cd")
 _RATES = {30: 5.0, 75: 25.0, 150: 25.0}  # by the number of frames, in the published generators

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scmdyn.engines.rigid.limits import check_installed
-from scmdyn.graph.parts import Value
+from scmdyn.parameters.declared import Value
 from scmdyn.scm import SCM
 
 Values = Mapping[str, Value] | None

@@ -9,7 +9,6 @@ from tqdm.auto import tqdm
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
-from scmdyn.graph.neural import OUTPUT, POWER
 from scmdyn.learning.ensemble import LastLayer
 from scmdyn.learning.least_squares import Linearisation
 from scmdyn.learning.misfit import FAR, LOST, Estimate, Misfit, Problem, stacked
@@ -18,6 +17,7 @@ from scmdyn.learning.penalty import HELD, NearPenalty, Penalty
 from scmdyn.learning.pilot import diverged, piloted
 from scmdyn.learning.posterior import Mode, inverse_of
 from scmdyn.learning.windows import SAME, Stretch, Windows, cut, rough_path
+from scmdyn.physics.neural import OUTPUT, POWER
 
 _FIRST_FRAMES = 16  # the first windows have between half this many frames and all of them
 _FIRST_TRAVEL = 0.5  # or else last while a body covers this share of the scene

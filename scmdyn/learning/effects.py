@@ -15,9 +15,9 @@ from numpy.polynomial import Polynomial
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.graph.causal_priors import CausalPrior
-from scmdyn.graph.neural import SPEED, VELOCITY
 from scmdyn.learning.laws import Law
+from scmdyn.parameters.causal_priors import CausalPrior
+from scmdyn.physics.neural import SPEED, VELOCITY
 
 _STEP = 0.01  # of the input's spread
 _ROUNDING = 1e3  # a spread of fewer steps of a float is none

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.neural import MODES, Training
+from scmdyn.physics.neural import MODES, Training
 
 #: A network's error is about this many times the spread of its ensemble.
 HUMBLE = 2.0

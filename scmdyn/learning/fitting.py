@@ -10,7 +10,6 @@ from tqdm.auto import tqdm
 from scmdyn._arguments import checked_count
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.prior import pooled_components
@@ -27,6 +26,7 @@ from scmdyn.learning.replay import rehearsed
 from scmdyn.learning.unknowns import Unknowns
 from scmdyn.learning.windows import Stretch, stretches_of
 from scmdyn.model.run import Run
+from scmdyn.parameters.domains import POSITIVE, Domain
 
 _VALIDATION = Domain("between 0 and 0.5", "", 0.0, 0.5)
 _BROKEN = 0.03  # a miss of a causal prior, as `Penalty.misses` measures it

@@ -1,4 +1,4 @@
-"""A network as a function of its inputs, apart from any motion. `graph.neural` has the formulas.
+"""A network as a function of its inputs, apart from any motion. `physics.neural` has the laws.
 
 A row of `inputs[point, column]` has the network's features in their own places, then each end's
 mass, and then each end's latents. On an edge, the velocity is the parting and the sliding speed.
@@ -12,7 +12,10 @@ from scipy.special import expit
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import trained
-from scmdyn.graph.neural import (
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import AXIS_NAMES, Scene
+from scmdyn.learning.windows import Stretch, filled_in, rough_path
+from scmdyn.physics.neural import (
     ALONG,
     BIAS,
     FEATURES,
@@ -26,9 +29,6 @@ from scmdyn.graph.neural import (
     VELOCITY,
     Network,
 )
-from scmdyn.graph.prior import Prior
-from scmdyn.graph.scene import AXIS_NAMES, Scene
-from scmdyn.learning.windows import Stretch, filled_in, rough_path
 
 MASS = FEATURES
 _LATENTS = MASS + 2

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.neural import Network
 from scmdyn.graph.rotations import turn_between
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.rollouts import Rollouts
 from scmdyn.learning.unknowns import Unknowns
 from scmdyn.learning.windows import Windows, filled_in, sizes_and_noise
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import Network
 
 _STEP = 1e-6  # of a finite difference, near the origin
 FAR = 100.0  # a rollout that is this many sizes off, or not finite, has diverged

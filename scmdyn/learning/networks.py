@@ -8,7 +8,9 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.learned import trained
-from scmdyn.graph.neural import (
+from scmdyn.graph.scene import Scene
+from scmdyn.model.run import Run
+from scmdyn.physics.neural import (
     ALONG,
     BIAS,
     FEATURES,
@@ -23,9 +25,7 @@ from scmdyn.graph.neural import (
     Network,
     Training,
 )
-from scmdyn.graph.parts import Rod
-from scmdyn.graph.scene import Scene
-from scmdyn.model.run import Run
+from scmdyn.physics.rod import Rod
 
 # Forces are mostly sums of terms in position and terms in velocity, each either independent of
 # mass or proportional to it. So units start as specialists, and the data may change them.

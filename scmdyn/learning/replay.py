@@ -17,13 +17,13 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.encoders.training import Map, train_encoder
 from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.neural import DEVIATION_NAME, MODES
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.ensemble import HUMBLE
 from scmdyn.learning.memory import Memory, Remembered, with_known
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import DEVIATION_NAME, MODES
 
 _TRIES = 64  # for each counterfactual that is wanted
 _MEMBERS = 4  # of the ensemble, beside the best network

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import logit
 
 from scmdyn.graph.learned import with_training
-from scmdyn.graph.neural import BIAS, FEATURES, GRIP, MODES, OUTPUT, VELOCITY, Training
-from scmdyn.graph.parts import Part
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.networks import STEADY, random_weights
+from scmdyn.physics.neural import BIAS, FEATURES, GRIP, MODES, OUTPUT, VELOCITY, Training
+from scmdyn.physics.part import Part
 
 _SLOPED = STEADY + 1  # the unit that is zero at the typical speed, and rises with it
 # Prior sds of the logit of the restitution, and of the square root of the friction over `GRIP`.

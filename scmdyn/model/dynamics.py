@@ -9,11 +9,12 @@ from scmdyn._arrays import Array
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance, Engine, Motion
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Forcing, Rod
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.initial_state import InitialState
 from scmdyn.model.run import Run
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.rod import Rod
 
 _LEAST_BOUNCE = 0.3  # undoing a deader impact would give absurd speeds
 

@@ -9,7 +9,6 @@ import xarray as xr
 
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
-from scmdyn.graph.parts import Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.records import along_runs, check_positive, signals_of, warn_of_unused
 from scmdyn.graph.scene import Scene
@@ -17,6 +16,7 @@ from scmdyn.graph.tracks import UNMEASURED, align, check_run, checked_time, with
 from scmdyn.model.clock import PLAIN, Jump, clock_jumps, repeated_frames, were_inserted
 from scmdyn.model.run import Run, label
 from scmdyn.model.wobble import with_wobble
+from scmdyn.physics.wall import Wall
 
 _TRIED = 16  # draws of the prior in which a wall that is not known is tried
 

@@ -13,13 +13,13 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.mechanism import rubbing_in, undisturbed
 from scmdyn.graph.poses import by_variable
 from scmdyn.graph.prior import Quantiles
 from scmdyn.graph.quantiles import SCORES, quantiles
 from scmdyn.model.run import LEAST_NOISE, NOISE_NAMES, Run
+from scmdyn.parameters.domains import NOT_NEGATIVE, POSITIVE
 
 # Each prior mixes two log-normals, given as (share, median, sd of the log). The first is for data
 # that follow the equations all but exactly, as simulated data do. One impact says little about the

@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.rotations import turned
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.measurement import Measurement
@@ -36,6 +35,8 @@ from scmdyn.model.start import Start
 from scmdyn.model.state_space import StateSpaceModel
 from scmdyn.model.track import STILL, Track
 from scmdyn.model.transition import Transition
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.rod import Rod
 
 # A body's jumps of position, velocity, turn and spin mostly repeat each other. They count as half
 # as many independent numbers, and at most this many.

@@ -15,10 +15,10 @@ from scipy.special import log_expit, logit, ndtr, ndtri
 from scmdyn._arrays import Array
 from scmdyn.engines.probing import proportional
 from scmdyn.graph.maybe import EXISTS
-from scmdyn.graph.parts import Spring
 from scmdyn.graph.prior import Prior, Quantiles
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.spring import Spring
 
 _CELLS = 48  # of the histogram that strengths are drawn from
 _REACH = 6.0  # sd of the likelihood that the histogram spans, to each side

@@ -10,10 +10,10 @@ from scmdyn._arrays import Array
 from scmdyn.engines.interface import Disturbance, Motion
 from scmdyn.graph.rotations import turn_between, turned
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.solids import Box
 from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.run import Run
+from scmdyn.physics.solids import Box
 
 #: With kicks of sd s, contacts act about s × this share of a radius from where they should.
 OFF_CENTRE = 0.5

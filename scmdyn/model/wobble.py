@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Body, Contact
-from scmdyn.graph.table import Table
 from scmdyn.model.run import MAD, Run
+from scmdyn.physics.contact import Contact
+from scmdyn.physics.part import Body
+from scmdyn.physics.table import Table
 
 _LEAST_STRETCHES = 30  # so that most windows of three stretches can be clear of impacts
 _CLEAR = 3.0  # times the noise, and times the wobble of the median body

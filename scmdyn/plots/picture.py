@@ -13,9 +13,9 @@ from scmdyn._formats import percent
 from scmdyn._plain import index_among, listed
 from scmdyn.graph.maybe import EXISTS
 from scmdyn.graph.rotations import vector_of
-from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import AXIS_NAMES, Placement, Scene
 from scmdyn.model.run import Run
+from scmdyn.physics.routes import Route
 
 _DRAWN = 40  # draws in a picture in three axes
 

@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
 from scmdyn.graph.scene import AXIS_NAMES
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
+from scmdyn.physics.wall import Wall
 from scmdyn.plots.canvas import canvas
 from scmdyn.plots.fixtures import corners_of, draw_fixtures
 from scmdyn.plots.picture import Picture

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from scmdyn._arrays import Array
-from scmdyn.graph.parts import Body
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
+from scmdyn.physics.part import Body
 
 _CREASE = 0.7  # the cosine between two faces below which their edge is drawn
 

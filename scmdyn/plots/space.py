@@ -15,7 +15,10 @@ from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from scmdyn._arrays import Array
 from scmdyn._formats import moment
-from scmdyn.graph.parts import Pivot, Rod, Spring, Wall
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
+from scmdyn.physics.wall import Wall
 from scmdyn.plots.canvas import canvas
 from scmdyn.plots.film import played
 from scmdyn.plots.fixtures import draw_in_space, shown_fixtures

@@ -17,12 +17,14 @@ from scmdyn._errors import InputError
 from scmdyn._formats import moment
 from scmdyn._plain import index_among
 from scmdyn.graph.geometry import Geometry
-from scmdyn.graph.parts import Ball, Rod, Spring
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import vector_of
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import checked_time, without_routed
 from scmdyn.model.run import Run
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
 from scmdyn.plots.fixtures import draw_routes
 from scmdyn.plots.picture import Picture, flat_pose, picture_of
 from scmdyn.plots.scenery import DASHED, INK, colour, links, stage

@@ -18,13 +18,13 @@ from scmdyn._formats import moment
 from scmdyn.counterfactual.setting import Act, Setting
 from scmdyn.counterfactual.sites import derived, intervenable
 from scmdyn.counterfactual.twin_rollout import twin_rollout
-from scmdyn.graph.computed import with_formulas
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import checked_time, facing
 from scmdyn.model.draws import Draws
 from scmdyn.model.measurement import carried_shares
 from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.parameters.computed import with_formulas
 from scmdyn.program.distributions import Observed, OneEvent, ProcessNoise
 from scmdyn.program.numerical import numerically
 

@@ -16,12 +16,12 @@ from scmdyn._fates import failed_in, settled
 from scmdyn._plain import plain_key
 from scmdyn._text import described
 from scmdyn.counterfactual.prediction import for_episode
-from scmdyn.graph.domains import SHARE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.interventions import parse
 from scmdyn.graph.limits import check_bodies_only
 from scmdyn.graph.scene import Scene
 from scmdyn.model.run import Run
+from scmdyn.parameters.domains import SHARE
 from scmdyn.questions.events import recorded, resting, track
 from scmdyn.questions.trials import check_enough, one_run, plain
 from scmdyn.world import World

@@ -15,11 +15,9 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError, not_among
 from scmdyn._formats import figure
 from scmdyn._plain import listed
-from scmdyn.graph.domains import POSITIVE, Domain
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import trained
 from scmdyn.graph.limits import check_bodies_only, check_no_solids
-from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import declared_axes
@@ -35,6 +33,8 @@ from scmdyn.learning.changes.mechanisms import (
 from scmdyn.learning.changes.refitting import refitted
 from scmdyn.model.reading import runs_of
 from scmdyn.model.run import Run
+from scmdyn.parameters.domains import POSITIVE, Domain
+from scmdyn.physics.neural import DEVIATION_NAME
 from scmdyn.scm import SCM
 
 _SURE = 0.8

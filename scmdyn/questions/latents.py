@@ -19,10 +19,10 @@ from scmdyn.engines.simulation import episodes_in
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.interventions import plain_call
 from scmdyn.graph.learned import trained, with_training
-from scmdyn.graph.neural import LATENT_NAME
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.latents import likeliest_values, responding, share_made, unconfoundedness
 from scmdyn.model.reading import runs_of
+from scmdyn.physics.neural import LATENT_NAME
 from scmdyn.scm import SCM
 
 _EPISODES, _FEWEST = 40, 4

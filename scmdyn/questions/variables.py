@@ -10,13 +10,13 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn._plain import listed
 from scmdyn.graph.changes import scale, shift
-from scmdyn.graph.domains import REAL, Domain
 from scmdyn.graph.interventions import Edit, parse
-from scmdyn.graph.neural import DEVIATION_NAME, WEIGHT_DEVIATION
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.graph.tracks import field_slices
 from scmdyn.model.run import Run
+from scmdyn.parameters.domains import REAL, Domain
+from scmdyn.physics.neural import DEVIATION_NAME, WEIGHT_DEVIATION
 from scmdyn.questions.events import never_there, numbers
 from scmdyn.world import World
 

@@ -9,9 +9,9 @@ from scmdyn._arrays import Array
 from scmdyn.engines.interface import IMPACT
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import carried_over
-from scmdyn.graph.routes import Route
 from scmdyn.graph.scene import Scene
 from scmdyn.model.run import Run
+from scmdyn.physics.routes import Route
 from scmdyn.saving.runs import run_from, run_record
 from scmdyn.saving.systems import Labels, scene_from, scene_record
 from scmdyn.saving.values import Record, labelled, unlabelled

@@ -13,15 +13,16 @@ import pyro.distributions
 import torch.distributions
 from torch.distributions import Distribution, Transform, constraints, transforms
 
-from scmdyn import graph
-from scmdyn.graph.callbacks import Callback
-from scmdyn.graph.causal_priors import CausalPrior
+from scmdyn import graph, physics
 from scmdyn.graph.changes import Relative
 from scmdyn.graph.choices import OneOf
-from scmdyn.graph.computed import Computed
-from scmdyn.graph.parts import Part, Shared
 from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.scales import Learned
+from scmdyn.parameters.callbacks import Callback
+from scmdyn.parameters.causal_priors import CausalPrior
+from scmdyn.parameters.computed import Computed
+from scmdyn.parameters.declared import Shared
+from scmdyn.physics.part import Part
 
 _MOST_COMPONENTS = 10_000  # of one distribution, each of which gets a table of quantiles
 
@@ -106,8 +107,9 @@ _OTHERS: dict[str, tuple[Any, str]] = {
 
 def recipes() -> dict[str, Recipe]:
     """By the names that files use. Every dataclass in scmdyn that is a `Part` is among them."""
-    for module in iter_modules(graph.__path__, f"{graph.__name__}."):  # each defines its parts
-        import_module(module.name)
+    for package in (physics, graph):  # their modules define the parts
+        for module in iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
     listed = dict(_OTHERS)
     for prefix, library, table in (
         ("pyro", pyro.distributions, _DISTRIBUTIONS),

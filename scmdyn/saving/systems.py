@@ -14,7 +14,11 @@ from scmdyn.encoders.amortized import Encoder
 from scmdyn.graph.belief import Belief
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import with_priors, with_training
-from scmdyn.graph.neural import (
+from scmdyn.graph.perceptrons import with_weights
+from scmdyn.graph.prior import Prior
+from scmdyn.graph.scene import Errors, Scene
+from scmdyn.graph.structure import checked_copy
+from scmdyn.physics.neural import (
     BIAS,
     DEVIATION_NAME,
     FEATURES,
@@ -27,10 +31,6 @@ from scmdyn.graph.neural import (
     Training,
     Weights,
 )
-from scmdyn.graph.perceptrons import with_weights
-from scmdyn.graph.prior import Prior
-from scmdyn.graph.scene import Errors, Scene
-from scmdyn.graph.structure import checked_copy
 from scmdyn.saving.values import Record, fields_of, labelled, savable, unlabelled
 
 _ROWS = {

@@ -15,9 +15,9 @@ import xarray as xr
 from scmdyn._arguments import MOST_NUMBERS
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.callbacks import Callback
-from scmdyn.graph.computed import Computed
-from scmdyn.graph.parts import Part
+from scmdyn.parameters.callbacks import Callback
+from scmdyn.parameters.computed import Computed
+from scmdyn.physics.part import Part
 from scmdyn.saving.recipes import recipes
 
 Record = dict[str, Any]

@@ -16,12 +16,12 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
 from scmdyn.graph.flatten import flatten
-from scmdyn.graph.parts import Ball
 from scmdyn.graph.rotations import matrix_of, unwound
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.solids import Box
 from scmdyn.graph.structure import checked_copy
 from scmdyn.graph.tracks import UNMEASURED, align, axes_of, checked_time
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.solids import Box
 
 _LEAST_FRAMES = 5
 

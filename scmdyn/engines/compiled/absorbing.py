@@ -6,9 +6,10 @@ from scmdyn.engines.compiled.impacts import log_impact
 from scmdyn.engines.compiled.jit import kernel, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import separation
-from scmdyn.engines.compiled.vectors import ZERO, add, get, less, norm, put, times
+from scmdyn.engines.compiled.vectors import add, get, less, put
 from scmdyn.engines.interface import TOUCH
-from scmdyn.graph.sinking import DEPTH
+from scmdyn.physics.algebra import ZERO, norm, times
+from scmdyn.physics.sink import DEPTH
 
 _LEAST = 1e-300  # a ball at rest on the rim falls in too, and only an impulse is a hit
 

@@ -16,22 +16,9 @@ from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.records import Draw, Extras, World
 from scmdyn.engines.compiled.rows import off_line, separation, surface_velocity
 from scmdyn.engines.compiled.stepping import closing_time
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    cross,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-    write,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put, write
 from scmdyn.engines.interface import TOUCH
+from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
 
 _CROWDED = 100  # impacts in one frame
 _ROUNDING = 1e-9  # of the two speeds

@@ -21,21 +21,9 @@ from scmdyn.engines.compiled.rows import (
     relative,
 )
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    cross,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.interface import TOUCH
+from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
 
 _TURN = 0.1  # radians that a normal or a joint may turn through in a step
 _SINK = 0.05  # of the reach: how far the forces alone could move a body in a step

@@ -4,9 +4,10 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import Record, add, get, plus, read, write
+from scmdyn.engines.compiled.vectors import Record, add, get, read, write
 from scmdyn.engines.interface import ELAPSED_AT, TIME_AT
 from scmdyn.engines.tracing.native import call_at
+from scmdyn.physics.algebra import plus
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The nearest points of a curve, whose arcs are those of `scmdyn.graph.splines`."""
+"""The nearest points of a curve, whose arcs are those of `scmdyn.physics.splines`."""
 
 from math import copysign, inf, sqrt
 
@@ -13,7 +13,7 @@ from scmdyn.engines.compiled.plane import (
     scaled,
 )
 from scmdyn.engines.compiled.vectors import Record
-from scmdyn.graph.splines import NEWTON_STEPS
+from scmdyn.physics.splines import NEWTON_STEPS
 
 #: Of the reach. A search for an impact moves at most this far beyond the gap, as a curve may bend
 #: into its way. Within this gap, a ball keeps to its branch of one.

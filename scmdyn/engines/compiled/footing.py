@@ -12,8 +12,9 @@ import numpy as np
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.plane import flat, inner, left, scaled
 from scmdyn.engines.compiled.records import World
-from scmdyn.engines.compiled.vectors import ZERO, Record, get, put
+from scmdyn.engines.compiled.vectors import Record, get, put
 from scmdyn.engines.interface import SPENT
+from scmdyn.physics.algebra import ZERO
 
 _PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(4)  # along each side
 _BLUNT = 0.02  # of the box's speed: the least slip of a point, even at the centre of turning

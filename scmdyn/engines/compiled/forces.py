@@ -9,19 +9,10 @@ from scmdyn.engines.compiled.linkage import constrain, factor_rods, yield_freely
 from scmdyn.engines.compiled.networks import neural_rate, push_neural
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.traced import push_traced
-from scmdyn.engines.compiled.vectors import (
-    Record,
-    Vec,
-    add,
-    cross,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
+from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
+from scmdyn.physics.ball import drag_force
+from scmdyn.physics.spring import spring_force, spring_rate
 
 
 @kernel
@@ -30,9 +21,13 @@ def accelerate(world: World, elapsed: float) -> None:
     settings, nodes = world.settings[0], world.nodes
     for node in nodes:
         weight = times(node.weight, get(settings.gravity))
-        put(node.push, plus(weight, -node.drag * node.mass, get(node.v)))
+        put(node.push, plus(weight, 1.0, drag_force(get(node.v), node.mass, node.drag)))
     for spring in world.springs:
-        _pull(spring, nodes[spring.a], nodes[spring.b])
+        a, b = nodes[spring.a], nodes[spring.b]
+        span, velocity = less(a.x, b.x), less(a.v, b.v)
+        force = spring_force(span, velocity, spring.stiffness, spring.length, spring.damping)
+        add(a.push, 1.0, force)
+        add(b.push, -1.0, force)
     if settings.forces:
         push_neural(nodes, world.layers, settings.forces, settings.clock + elapsed)
     if settings.drive:
@@ -58,17 +53,6 @@ def accelerate(world: World, elapsed: float) -> None:
             rate = less(nodes[rod.b].v, nodes[rod.a].v)
             rod.target = -dot(rate, rate)
         constrain(world)
-
-
-@inline
-def _pull(spring: Record, a: Record, b: Record) -> None:
-    span = less(b.x, a.x)
-    distance = norm(span)
-    if distance > 0:
-        stretching = dot(span, less(b.v, a.v)) / distance
-        pull = spring.stiffness * (distance - spring.length) + spring.damping * stretching
-        add(a.push, pull / distance, span)
-        add(b.push, -pull / distance, span)
 
 
 @inline
@@ -136,10 +120,9 @@ def fastest_rate(world: World) -> float:
         rate = max(rate, node.drag)
     for spring in world.springs:
         a, b = nodes[spring.a], nodes[spring.b]
-        mobility = a.mobility + b.mobility
-        rate = max(rate, sqrt(spring.stiffness * mobility), spring.damping * mobility)
-        if spring.length > 0 and spring.stiffness > 0:
-            rate = max(rate, norm(less(b.v, a.v)) / spring.length)
+        span, velocity, mobility = less(a.x, b.x), less(a.v, b.v), a.mobility + b.mobility
+        own = spring_rate(span, velocity, mobility, spring.stiffness, spring.length, spring.damping)
+        rate = max(rate, own)
     for index in range(world.settings[0].forces):
         rate = max(rate, neural_rate(nodes, world.layers[index]))
     for rod in world.rods:

@@ -9,19 +9,9 @@ from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, get, less, put
 from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
+from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
 
 
 @kernel

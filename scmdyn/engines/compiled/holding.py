@@ -14,8 +14,9 @@ from scmdyn.engines.compiled.linkage import clear_pushes, restore_rods
 from scmdyn.engines.compiled.movers import carry
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble
-from scmdyn.engines.compiled.vectors import ZERO, Record, Vec, add, dot, get, norm, plus, put, times
+from scmdyn.engines.compiled.vectors import Record, add, get, put
 from scmdyn.engines.interface import SPENT, STUCK
+from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
 
 # While balls move, steps are short and each goes on with the last one's sweeps. Whether they hold
 # must be settled at once, and a ball that holds n times its own mass needs about 20 n sweeps.

@@ -8,8 +8,9 @@ from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding, gap_and_rate
-from scmdyn.engines.compiled.vectors import Record, add, dot, get, norm
+from scmdyn.engines.compiled.vectors import Record, add, get
 from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH, kick_share
+from scmdyn.physics.algebra import dot, norm
 
 # Inelastic balls can trade impulses without end at one instant. After this many rounds they rest.
 _ROUNDS = 200

@@ -10,19 +10,8 @@ from scmdyn.engines.compiled.linkage import clear_pushes, respond, respond_alone
 from scmdyn.engines.compiled.records import Problem, World
 from scmdyn.engines.compiled.rows import strike, velocity_of
 from scmdyn.engines.compiled.splitting import GROUND_UNDER
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
+from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
 
 Block = tuple[Vec, Vec, Vec]
 

@@ -1,15 +1,17 @@
 """How kernels are compiled and cached."""
 
 from collections.abc import Callable
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.extending import overload
+from numba.extending import overload, typeof_impl
 
 from scmdyn._compiling import Function, cached
 from scmdyn.engines.compiled.linking import ForLinking
+from scmdyn.physics.algebra import Law
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -34,6 +36,17 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A kernel that is small or hot enough to be merged into its callers."""
     return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
+
+
+@typeof_impl.register(Law)
+def _type_of_law(law: Law, context: Any) -> Any:
+    """Where a kernel names a law of `scmdyn.physics`, it gets that law as an inline kernel."""
+    return numba.typeof(_inlined(law))
+
+
+@cache
+def _inlined(law: Law) -> Callable[..., Any]:
+    return inline(law.on_floats)
 
 
 def optional(compiled: Function) -> Function:
@@ -66,10 +79,8 @@ def entry(function: Function) -> Function:
 def engine_entry(*folders: Path) -> Callable[[Function], Function]:
     """An `entry` that never allocates. A change here or in `folders` has it compiled again."""
     here = Path(__file__).parent
-    graph = here.parents[1] / "graph"
-    files = [here.parent / "interface.py", graph / "neural.py", graph / "sinking.py"]
-    files.append(graph / "splines.py")
-    files.append(here.parent / "tracing" / "native.py")
-    files += [path for folder in (here, *folders) for path in sorted(folder.glob("*.py"))]
+    files = [here.parent / "interface.py", here.parent / "tracing" / "native.py"]
+    folders = here, here.parents[1] / "physics", *folders
+    files += [path for folder in folders for path in sorted(folder.glob("*.py"))]
     stamp = sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
     return cached(stamp, slow=True, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True, nogil=True)

@@ -11,8 +11,9 @@ from scmdyn.engines.compiled.linkage import clear_pushes
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble, enlist_holding, gap_and_rate
 from scmdyn.engines.compiled.splitting import BOND
-from scmdyn.engines.compiled.vectors import get, less, norm
+from scmdyn.engines.compiled.vectors import get, less
 from scmdyn.engines.interface import TOUCH
+from scmdyn.physics.algebra import norm
 
 # Two that close at less than this share of their speeds were joined before the call began.
 _TOGETHER = 1e-3

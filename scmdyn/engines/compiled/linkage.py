@@ -5,7 +5,8 @@ from math import inf, sqrt
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import Problem, World
-from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, put, times
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
+from scmdyn.physics.algebra import ZERO, dot, times
 
 # A rod whose pivot is this small a share of its own mobility repeats what other rods enforce.
 _REDUNDANT = 1e-12

@@ -9,21 +9,9 @@ from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import invert_masses
 from scmdyn.engines.compiled.records import Draw, Extras, World
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    read,
-    times,
-    write,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put, read, write
 from scmdyn.engines.interface import FAR
+from scmdyn.physics.algebra import ZERO, Vec, norm, plus, times
 
 
 @inline

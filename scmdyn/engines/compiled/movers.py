@@ -6,8 +6,9 @@ from scmdyn.engines.compiled.impulses import solve
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import Extras, World
 from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding
-from scmdyn.engines.compiled.vectors import get, norm, plus, put, times
+from scmdyn.engines.compiled.vectors import get, put
 from scmdyn.engines.interface import CRUSHED, TOUCH
+from scmdyn.physics.algebra import norm, plus, times
 
 _ROUNDING = 1e-12  # of a route's duration: a piece with less than this to go is over
 

@@ -1,23 +1,13 @@
-"""The forces and contact laws of neural parts. `scmdyn.graph.neural` gives the formulas."""
+"""The forces and contact laws of neural parts. `scmdyn.physics.neural` gives the formulas."""
 
 from math import exp, log, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import World
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    times,
-)
-from scmdyn.graph.neural import (
+from scmdyn.engines.compiled.vectors import Record, add, get, less
+from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
+from scmdyn.physics.neural import (
     ALONG,
     BIAS,
     FEATURES,

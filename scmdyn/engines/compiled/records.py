@@ -17,9 +17,11 @@ from scmdyn.engines.equations.code import Code
 from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT, STATE_AT
 from scmdyn.engines.traced_forces import TracedForce
 from scmdyn.graph.learned import trained
-from scmdyn.graph.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
-from scmdyn.graph.parts import Joint, Rod, Spring
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.joint import Joint
+from scmdyn.physics.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
 
 _NEIGHBOURS = 10  # room for this many contacts for each ball; equal spheres pack with six
 

@@ -13,8 +13,9 @@ from scmdyn.engines.compiled.rows import (
     separation,
     surface_velocity,
 )
-from scmdyn.engines.compiled.vectors import ZERO, dot, get, less, norm, plus, put
+from scmdyn.engines.compiled.vectors import get, less, put
 from scmdyn.engines.interface import TOUCH
+from scmdyn.physics.algebra import ZERO, dot, norm, plus
 
 # Steady forces are first order where the normal turns, so such a step turns it only this far.
 _TURN = 0.01

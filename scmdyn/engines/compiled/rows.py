@@ -8,20 +8,8 @@ from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.outlines import touch
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, LOCK, POINT, ROUND
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    Vec,
-    add,
-    cross,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
+from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
 
 
 @inline

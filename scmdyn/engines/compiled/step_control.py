@@ -12,8 +12,9 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.forces import integrate
 from scmdyn.engines.compiled.jit import inline, optional
 from scmdyn.engines.compiled.records import World
-from scmdyn.engines.compiled.vectors import Record, dot, get, less, norm, plus
+from scmdyn.engines.compiled.vectors import Record, get, less
 from scmdyn.engines.interface import CHATTER, SMOOTH
+from scmdyn.physics.algebra import dot, norm, plus
 
 # A step across a jump is never smooth. It passes once its error is this share of the speed, or
 # moves the body by this share of its radius.

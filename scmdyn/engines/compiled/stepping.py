@@ -19,7 +19,8 @@ from scmdyn.engines.compiled.resting import enlist_resting, pin, support
 from scmdyn.engines.compiled.rows import assemble, gap_and_rate, separation
 from scmdyn.engines.compiled.splitting import POINT
 from scmdyn.engines.compiled.step_control import controlled_step
-from scmdyn.engines.compiled.vectors import Record, Vec, dot, get, less, norm, plus, put, times
+from scmdyn.engines.compiled.vectors import Record, get, less, put
+from scmdyn.physics.algebra import Vec, dot, norm, plus, times
 
 _TURN = 0.1  # radians in a step, at which the 3/8 rule errs by a part in ten million
 # Impacts crowd together without end in a collapsing cluster. Past this many steps in one frame

@@ -4,7 +4,7 @@ from math import isnan
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import Record, Vec, add, get, plus, read, write
+from scmdyn.engines.compiled.vectors import Record, add, get, read, write
 from scmdyn.engines.interface import (
     MASS_AT,
     OTHER_POSITION_AT,
@@ -14,6 +14,7 @@ from scmdyn.engines.interface import (
     VELOCITY_AT,
 )
 from scmdyn.engines.tracing.native import call_at
+from scmdyn.physics.algebra import Vec, plus
 
 _BLOWN_UP = 1e77  # beyond this, a fourth power overflows
 

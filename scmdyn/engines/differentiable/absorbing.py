@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from scmdyn.engines.differentiable.bodies import norm
 from scmdyn.engines.differentiable.impacts import Impacts
-from scmdyn.graph.sinking import DEPTH
+from scmdyn.physics.algebra import norm
+from scmdyn.physics.sink import DEPTH
 
 
 def absorbed(impacts: Impacts, time: Tensor, state: Tensor, going: Tensor) -> tuple[Tensor, Tensor]:

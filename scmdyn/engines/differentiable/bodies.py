@@ -10,25 +10,10 @@ from torch import Tensor
 
 from scmdyn._arrays import Array
 from scmdyn.engines.switching import Switches
-from scmdyn.graph.parts import Ball, Rod
 from scmdyn.graph.scene import Placement, Scene
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    product = a * b
-    # Over a dimension this short, a product with ones is several times faster than a sum.
-    return product @ product.new_ones(product.shape[-1])
-
-
-def norm(vector: Tensor) -> Tensor:
-    """The length along the last dimension, whose gradient at zero is zero."""
-    return torch.linalg.vector_norm(vector, dim=-1)
-
-
-def ratio(top: Tensor, bottom: Tensor) -> Tensor:
-    """`top / bottom`, and zero with a finite gradient where `bottom` is zero."""
-    empty = bottom == 0
-    return (top / bottom.masked_fill(empty, 1.0)).masked_fill(empty, 0.0)
+from scmdyn.physics.algebra import ratio
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.rod import Rod
 
 
 class Origin(NamedTuple):

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scmdyn.engines.differentiable.bodies import Bodies, Pairs, dot, norm, ratio
+from scmdyn.engines.differentiable.bodies import Bodies, Pairs
 from scmdyn.engines.differentiable.movers import Steering
 from scmdyn.engines.differentiable.networks import neural_laws
 from scmdyn.engines.interface import TOUCH
-from scmdyn.graph.parts import Contact
 from scmdyn.graph.scene import Placement
+from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics.contact import Contact
 
 _PAST = 1e-3  # of the reach: a ball this near to the end of a line is as good as past it
 

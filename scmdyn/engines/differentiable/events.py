@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from scmdyn.engines.differentiable.absorbing import absorbed
-from scmdyn.engines.differentiable.bodies import norm, ratio
 from scmdyn.engines.differentiable.contacts import Gaps
 from scmdyn.engines.differentiable.crossing import first_crossings
 from scmdyn.engines.differentiable.flight import TURN, Flight
@@ -17,6 +16,7 @@ from scmdyn.engines.differentiable.movers import steering
 from scmdyn.engines.differentiable.resting import Support
 from scmdyn.engines.differentiable.solvers import Solver
 from scmdyn.engines.interface import CRUSHED
+from scmdyn.physics.algebra import norm, ratio
 
 # A draw that needs more steps than this in one frame cannot be integrated.
 _MOST_STEPS = 20_000

@@ -7,13 +7,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torchdiffeq import odeint
 
-from scmdyn.engines.differentiable.bodies import Bodies, norm
+from scmdyn.engines.differentiable.bodies import Bodies
 from scmdyn.engines.differentiable.forces import Drag, built_in_terms
 from scmdyn.engines.differentiable.halving import halved
 from scmdyn.engines.differentiable.networks import neural_terms
 from scmdyn.engines.differentiable.rods import Rods
 from scmdyn.engines.differentiable.user_forces import user_terms
-from scmdyn.graph.parts import Forcing, Rod
+from scmdyn.physics.algebra import norm
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.rod import Rod
 
 # Each yields the `Term`s of one kind of part.
 _TERMS = (built_in_terms, user_terms, neural_terms)

@@ -7,8 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scmdyn.engines.differentiable.bodies import Bodies, Pairs, dot, norm, ratio
-from scmdyn.graph.parts import Joint, Rod, Spring
+from scmdyn.engines.differentiable.bodies import Bodies, Pairs
+from scmdyn.physics.algebra import dot
+from scmdyn.physics.ball import drag_force
+from scmdyn.physics.joint import Joint
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring, spring_force, spring_rate
 
 
 class Term(Protocol):
@@ -32,11 +36,10 @@ def built_in_terms(bodies: Bodies) -> Iterator[Term]:
 
 class Drag:
     def __init__(self, bodies: Bodies, drag: Tensor) -> None:
-        self._drag = drag
-        self._pull = bodies.by_axis(-drag * bodies.mass)
+        self._drag, self._mass = drag, bodies.mass
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        return self._pull * velocity
+        return drag_force(velocity, self._mass, self._drag)
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
         return self._drag
@@ -47,24 +50,16 @@ class _Springs:
         springs = bodies.scene.placed(Spring)
         self._bodies = bodies
         self._pairs = Pairs(bodies, springs)
-        self._stiffness = bodies.scalars(springs, "spring_stiffness")
-        self._length = bodies.scalars(springs, "spring_length")
-        self._damping = bodies.scalars(springs, "spring_damping")
+        names = ("spring_stiffness", "spring_length", "spring_damping")
+        self._own = [bodies.scalars(springs, name) for name in names]
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        along = self._pairs.separation(position)
-        distance = norm(along)
-        direction = ratio(along, distance[..., None])
-        stretching = dot(direction, self._pairs.relative(velocity))
-        push = self._stiffness * self._length - self._damping * stretching
-        return self._pairs.spread(push[..., None] * direction - self._stiffness[..., None] * along)
+        span, moving = self._pairs.separation(position), self._pairs.relative(velocity)
+        return self._pairs.spread(spring_force(span, moving, *self._own))
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
-        lightness = self._pairs.total(self._bodies.lightness)
-        own = torch.maximum((self._stiffness.abs() * lightness).sqrt(), self._damping * lightness)
-        reach = torch.maximum(norm(self._pairs.separation(position)), self._length)
-        turning = ratio(norm(self._pairs.relative(velocity)), reach) * (self._length > 0)
-        return torch.maximum(own, turning)
+        span, moving = self._pairs.separation(position), self._pairs.relative(velocity)
+        return spring_rate(span, moving, self._pairs.total(self._bodies.lightness), *self._own)
 
 
 def _damping_matrix(bodies: Bodies) -> Tensor:

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scmdyn.engines.differentiable.bodies import dot, norm, ratio
 from scmdyn.engines.differentiable.flight import Flight
 from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
-from scmdyn.graph.parts import Rod
+from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics.rod import Rod
 
 # Gaps are followed as cubics, which holds while friction bends a step by this share of a radius.
 _BEND = 0.05

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from scmdyn.engines.differentiable.bodies import norm
 from scmdyn.engines.interface import CHATTER, SMOOTH
+from scmdyn.physics.algebra import norm
 
 # From a time and a state over a span: the new state, and the four stages' accelerations.
 Attempt = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Sequence[Tensor]]]

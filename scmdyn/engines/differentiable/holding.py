@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scmdyn.engines.differentiable.bodies import norm
 from scmdyn.engines.differentiable.contacts import Selection
 from scmdyn.engines.differentiable.flight import Flight
 from scmdyn.engines.differentiable.ground import Grip, Ground
 from scmdyn.engines.differentiable.impacts import Impacts
 from scmdyn.engines.differentiable.solvers import Problem, Solver
 from scmdyn.engines.interface import STUCK
+from scmdyn.physics.algebra import norm
 
 _WIDTH = 3  # a normal, and the two directions along the ground
 

@@ -1,4 +1,4 @@
-"""The forces and contact laws of neural parts. `scmdyn.graph.neural` gives the formulas."""
+"""The forces and contact laws of neural parts. `scmdyn.physics.neural` gives the formulas."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scmdyn.engines.differentiable.bodies import Bodies, Pairs, dot, norm, ratio
+from scmdyn.engines.differentiable.bodies import Bodies, Pairs
 from scmdyn.graph.learned import trained
-from scmdyn.graph.neural import (
+from scmdyn.graph.scene import Placement
+from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics.neural import (
     ALONG,
     BIAS,
     DEVIATION_NAME,
@@ -25,7 +27,6 @@ from scmdyn.graph.neural import (
     VELOCITY,
     Network,
 )
-from scmdyn.graph.scene import Placement
 
 
 def neural_terms(bodies: Bodies) -> Iterator["_NodeForce | _EdgeForce"]:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scmdyn.engines.differentiable.bodies import dot, norm, ratio
 from scmdyn.engines.differentiable.contacts import Gaps
 from scmdyn.engines.differentiable.impacts import ContactSpace, Impacts
+from scmdyn.physics.algebra import dot, norm, ratio
 
 # A step ends just short of the end of sliding, where the gradient is still that of sliding.
 _JUST_SHORT = 0.99

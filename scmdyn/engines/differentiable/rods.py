@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from scmdyn.engines.differentiable.bodies import Bodies, Pairs, dot, norm
-from scmdyn.graph.parts import Rod
+from scmdyn.engines.differentiable.bodies import Bodies, Pairs
+from scmdyn.physics.algebra import dot, norm
+from scmdyn.physics.rod import Rod
 
 
 class Rods:

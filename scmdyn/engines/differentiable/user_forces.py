@@ -11,8 +11,8 @@ from scmdyn.engines.calling import State, called, force_groups, returned_nan
 from scmdyn.engines.differentiable.bodies import Bodies
 from scmdyn.engines.differentiable.forces import Term
 from scmdyn.graph.binding import function_name
-from scmdyn.graph.parts import Forcing
 from scmdyn.graph.scene import Placement
+from scmdyn.physics.force import Forcing
 
 
 class Ends:

@@ -17,10 +17,10 @@ from scmdyn.engines.interface import ELAPSED_AT, STATE_AT, TIME_AT
 from scmdyn.engines.tracing.compiling import Compiled, compile_function
 from scmdyn.engines.tracing.failures import Untraceable
 from scmdyn.engines.tracing.watching import Clock
-from scmdyn.graph.neural import WEIGHT_DEVIATION
 from scmdyn.graph.perceptrons import perceptrons_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.signals import cubics
+from scmdyn.physics.neural import WEIGHT_DEVIATION
 
 _NUMBERS = ctypes.POINTER(ctypes.c_double)
 _CALLBACK = ctypes.CFUNCTYPE(None, _NUMBERS, _NUMBERS, _NUMBERS)

@@ -15,11 +15,12 @@ from scmdyn.engines.equations.layout import Layout
 from scmdyn.engines.interface import ELAPSED_AT, TIME_AT
 from scmdyn.graph.binding import Argument, arguments_of, function_name, readable, with_law
 from scmdyn.graph.detaching import with_function, with_functions
-from scmdyn.graph.neural import NeuralForce
-from scmdyn.graph.parts import Forcing, function_of
 from scmdyn.graph.perceptrons import fields_of, perceptrons_of
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.graph.variables import Variable
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.neural import NeuralForce
+from scmdyn.physics.part import function_of
 
 #: Equations that are linear in the weights take this share of a deviation, and scale its effect up.
 NUDGE = 1e-3

@@ -3,18 +3,8 @@
 from math import cos, exp, sin, sqrt
 
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import (
-    Record,
-    Vec,
-    add,
-    cross,
-    dot,
-    get,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, put
+from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
 
 MOST_TURN = 0.25  # radians in one step
 

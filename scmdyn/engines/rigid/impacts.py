@@ -3,11 +3,12 @@
 from math import sqrt
 
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, norm, put, times
+from scmdyn.engines.compiled.vectors import Record, add, get, put
 from scmdyn.engines.interface import kick_share
 from scmdyn.engines.rigid.bodies import momentum_of, spin_of, turn
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import solve
+from scmdyn.physics.algebra import ZERO, dot, norm, times
 
 # In radii of the smallest body: a gap that counts as closed, and an overlap that is undone.
 CLOSED, SUNK = 1e-3, 1e-2

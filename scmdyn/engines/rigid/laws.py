@@ -14,21 +14,11 @@ from scmdyn.engines.compiled.loading import load_extras
 from scmdyn.engines.compiled.movers import steer
 from scmdyn.engines.compiled.networks import load_networks, neural_law, push_neural
 from scmdyn.engines.compiled.traced import load_arguments, push_traced
-from scmdyn.engines.compiled.vectors import (
-    ZERO,
-    Record,
-    add,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    times,
-)
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.rigid.impacts import CLOSED
 from scmdyn.engines.rigid.records import World
-from scmdyn.graph.sinking import DEPTH
+from scmdyn.physics.algebra import ZERO, dot, norm, plus, times
+from scmdyn.physics.sink import DEPTH
 
 SWING = 0.05  # radians that a spring, a rod, drag or any force may turn through in a step
 _ASTRAY = 1e-4  # radii: a change of force in a step that moves a body by less is no matter

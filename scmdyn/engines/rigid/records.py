@@ -13,10 +13,14 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.interface import Disturbance
 from scmdyn.engines.rigid import library
-from scmdyn.graph.neural import NeuralForce
-from scmdyn.graph.parts import Ball, Forcing, Rod, Spring, Wall
 from scmdyn.graph.rotations import quaternion_of
 from scmdyn.graph.scene import Scene
+from scmdyn.physics.ball import Ball
+from scmdyn.physics.force import Forcing
+from scmdyn.physics.neural import NeuralForce
+from scmdyn.physics.rod import Rod
+from scmdyn.physics.spring import Spring
+from scmdyn.physics.wall import Wall
 
 _STIFF = "0.9999 0.9999 1"  # the highest impedance that MuJoCo allows
 _UNTURNING = 1e6  # the inertia of a ball that does not spin

@@ -8,23 +8,11 @@ that takes a point to its `target` speed: nothing for rest, or a rebound.
 from math import sqrt
 
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import (
-    Record,
-    Vec,
-    cross,
-    dot,
-    get,
-    less,
-    norm,
-    plus,
-    put,
-    read,
-    times,
-    write,
-)
+from scmdyn.engines.compiled.vectors import Record, get, less, put, read, write
 from scmdyn.engines.rigid.bodies import to_body, to_world
 from scmdyn.engines.rigid.library import call, numbers_at
 from scmdyn.engines.rigid.records import World
+from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
 
 _GONE = 1e3  # radii: the gap to a body that is sunk
 

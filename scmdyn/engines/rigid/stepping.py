@@ -4,12 +4,13 @@ from math import ceil, inf, isfinite, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.vectors import ZERO, Record, add, dot, get, less, norm, put, times
+from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
 from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
 from scmdyn.engines.rigid.laws import SWING, Laws, absorb, feel, follow_laws, pace, push_on
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import detect, expected, parting, slip_of, solve
+from scmdyn.physics.algebra import ZERO, dot, norm, times
 
 _FALL = 0.15  # the longest step, in units of the square root of radius over acceleration
 _APPROACH = 0.3  # radii by which two things may come nearer in a step, once they could touch

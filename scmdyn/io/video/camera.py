@@ -12,7 +12,6 @@ from scmdyn._arguments import check_room, checked_count
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import components
-from scmdyn.graph.domains import POSITIVE, REAL
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.scene import AXIS_NAMES
 from scmdyn.graph.tracks import checked_time
@@ -20,6 +19,7 @@ from scmdyn.io.arrays import elapsed
 from scmdyn.io.video.files import write_video
 from scmdyn.io.video.lens import Lens, in_space
 from scmdyn.io.video.studio import Cast, Studio
+from scmdyn.parameters.domains import POSITIVE, REAL
 from scmdyn.scm import SCM
 
 _OUTSIDE = 0.002  # the share of positions that `around` may leave out on each side

@@ -16,7 +16,6 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn._plain import plain
 from scmdyn.encoders.network import one_thread
-from scmdyn.graph.domains import POSITIVE
 from scmdyn.graph.flatten import checked_number
 from scmdyn.io.arrays import elapsed, trajectory
 from scmdyn.io.video.camera import Camera, cast_of
@@ -24,6 +23,7 @@ from scmdyn.io.video.files import read_video
 from scmdyn.io.video.network import Network, blank_network, planes_of, sightings
 from scmdyn.io.video.studio import Studio
 from scmdyn.io.video.training import located, train
+from scmdyn.parameters.domains import POSITIVE
 from scmdyn.saving.files import write_record
 from scmdyn.scm import SCM
 

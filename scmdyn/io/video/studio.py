@@ -8,14 +8,14 @@ import xarray as xr
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.parts import Wall
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
-from scmdyn.graph.solids import Box, Cylinder
 from scmdyn.graph.tracks import align
 from scmdyn.io.video.lens import Lens, in_space
 from scmdyn.io.video.rays import BALL, BOX, CYLINDER, paint
+from scmdyn.physics.solids import Box, Cylinder
+from scmdyn.physics.wall import Wall
 
 #: From red, green and blue to brightness and two differences of colour, as video is coded.
 TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])

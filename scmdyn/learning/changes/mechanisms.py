@@ -8,9 +8,9 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
-from scmdyn.graph.neural import DEVIATION_NAME, LATENT_NAME, NeuralContact, NeuralForce
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Placement, Scene
+from scmdyn.physics.neural import DEVIATION_NAME, LATENT_NAME, NeuralContact, NeuralForce
 
 #: The graph itself, a node, or the two ends of an edge.
 Place = tuple[Hashable, ...]

@@ -15,14 +15,16 @@ from scmdyn._arrays import Array
 from scmdyn.graph.flatten import flatten
 from scmdyn.graph.learned import with_belief_of, with_training
 from scmdyn.graph.maybe import Maybe
-from scmdyn.graph.neural import Network, NeuralForce, Training
-from scmdyn.graph.parts import Force, Part, Shared
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import parts_of
 from scmdyn.learning.changes.mechanisms import STEP, Place, Rule, Setting
 from scmdyn.learning.networks import first_training
 from scmdyn.learning.priors import BoundedNormal
 from scmdyn.model.run import Run
+from scmdyn.parameters.declared import Shared
+from scmdyn.physics.force import Force
+from scmdyn.physics.neural import Network, NeuralForce, Training
+from scmdyn.physics.part import Part
 
 _SCALES = ("centre", "spread", "size", "mass")
 

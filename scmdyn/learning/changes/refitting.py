@@ -7,7 +7,6 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.learned import trained, with_belief_of, with_training
-from scmdyn.graph.neural import Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.changes.mechanisms import Mechanism, Setting
@@ -20,6 +19,7 @@ from scmdyn.learning.networks import first_training
 from scmdyn.learning.unknowns import Unknowns
 from scmdyn.learning.windows import stretches_of
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import Network
 
 _STEPS, _VALIDATION = 30, 0.2
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.learned import trained, with_training
-from scmdyn.graph.neural import OUTPUT, POWER, Network
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
@@ -20,6 +19,7 @@ from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.unknowns import Unknowns
 from scmdyn.learning.windows import Stretch, Windows
+from scmdyn.physics.neural import OUTPUT, POWER, Network
 
 _DIRECTIONS = 20  # in which a law may change
 _POINTS = 256

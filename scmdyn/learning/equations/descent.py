@@ -15,7 +15,6 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.engines.equations.code import code_of
 from scmdyn.engines.equations.function import Equations
-from scmdyn.graph.neural import Weights
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.sensitivity import (
     Directions,
@@ -27,6 +26,7 @@ from scmdyn.learning.equations.sensitivity import (
 from scmdyn.learning.equations.shooting import Noise, Quadratic, Shooting, curvature_of
 from scmdyn.learning.equations.windows import Window
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import Weights
 
 DIRECTIONS = 32
 # The directions are found at this many states, of which each step renews some.

@@ -13,7 +13,6 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InferenceWarning, InputError
 from scmdyn.engines.equations.function import Equations
 from scmdyn.graph.detaching import detached, with_function
-from scmdyn.graph.neural import WEIGHT_DEVIATION, Weights
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
@@ -24,6 +23,7 @@ from scmdyn.learning.equations.free_running import calibrated_errors
 from scmdyn.learning.equations.training import trained
 from scmdyn.learning.priors import with_draws
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import WEIGHT_DEVIATION, Weights
 
 # The most frames and runs from which the sizes of the errors are found, and the draws for that.
 _FOR_ERRORS, _FEW_RUNS, _DRAWS = 12_500, 8, 100

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.graph.neural import Weights
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.windows import Window
@@ -15,6 +14,7 @@ from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.errors import KNEE, cost
 from scmdyn.model.run import LEAST_NOISE, MAD, Run
+from scmdyn.physics.neural import Weights
 
 _NUDGE, _STATE_NUDGE = 1e-5, 1e-6  # in prior sd
 _STRAY = 8.0  # sd. A window that took an impact wrongly must not pass for noise.

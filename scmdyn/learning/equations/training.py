@@ -10,13 +10,13 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.engines.equations.function import Equations
-from scmdyn.graph.neural import Weights
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.descent import Descent
 from scmdyn.learning.equations.windows import Window, first_paths, spans, window_of
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.physics.neural import Weights
 
 _SHORTEST, _GROWTH = 8, 3  # frames in the first windows, and the factor to the next
 _FEWEST = 8  # windows, which leaves some to hold out

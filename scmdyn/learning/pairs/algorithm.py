@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from scmdyn.graph.neural import OUTPUT, POWER, WIDTH
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.conclusion import Findings, Fitted
 from scmdyn.learning.ensemble import LastLayer
@@ -28,6 +27,7 @@ from scmdyn.learning.pilot import diverged
 from scmdyn.learning.posterior import Mode
 from scmdyn.learning.rollouts import checked_device
 from scmdyn.learning.unknowns import Unknowns
+from scmdyn.physics.neural import OUTPUT, POWER, WIDTH
 
 _STEPS = 4  # frames that a window lasts by default
 # Mean errors in a window, as shares of the motion's size. Pairs that differ leave more than the

@@ -11,12 +11,12 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError, not_among
 from scmdyn.graph.changes import scale
 from scmdyn.graph.interventions import Edit, parse
-from scmdyn.graph.neural import DEVIATION_NAME
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import STATE_FIELDS
 from scmdyn.model.run import Run
+from scmdyn.physics.neural import DEVIATION_NAME
 
 
 @dataclass(frozen=True)

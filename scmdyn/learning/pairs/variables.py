@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from scmdyn._arrays import Array
-from scmdyn.graph.computed import with_formulas
 from scmdyn.learning.networks import prior_spread
 from scmdyn.learning.pairs.changes import Change, apply
 from scmdyn.learning.unknowns import Unknowns
+from scmdyn.parameters.computed import with_formulas
 
 _STEP = 1e-4  # of a coordinate, for the slope of its table
 

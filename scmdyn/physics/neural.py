@@ -33,8 +33,8 @@ from scmdyn._arguments import check_limit, checked_flag, is_whole
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import index_among, listed
-from scmdyn.graph.causal_priors import CausalPrior, checked_priors
-from scmdyn.graph.parts import Part
+from scmdyn.parameters.causal_priors import CausalPrior, checked_priors
+from scmdyn.physics.part import Part
 
 WIDTH = 32
 # The rows of a network's weights.

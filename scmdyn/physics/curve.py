@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
-from scmdyn.graph.domains import PLACE
-from scmdyn.graph.parts import AXES, Declared, Fixture, Vector
-from scmdyn.graph.splines import Spline, checked_points
+from scmdyn.parameters.declared import AXES, Declared, Vector
+from scmdyn.parameters.domains import PLACE
+from scmdyn.physics.part import Fixture
+from scmdyn.physics.splines import Spline, checked_points
 
 
 @dataclass(frozen=True, eq=False)

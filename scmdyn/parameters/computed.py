@@ -11,9 +11,9 @@ from torch import Tensor
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.graph.callbacks import signature_of
-from scmdyn.graph.casting import Casting
-from scmdyn.graph.domains import Domain
+from scmdyn.parameters.callbacks import signature_of
+from scmdyn.parameters.casting import Casting
+from scmdyn.parameters.domains import Domain
 
 
 class Computed:

@@ -8,8 +8,9 @@ from torch.distributions import Distribution
 
 from scmdyn._arrays import Array
 from scmdyn._plain import index_among
-from scmdyn.graph.domains import LENGTH, MASS, POSITIVE
-from scmdyn.graph.parts import AXES, Body, Declared, Value, Vector, size_of
+from scmdyn.parameters.declared import AXES, Declared, Value, Vector, size_of
+from scmdyn.parameters.domains import LENGTH, MASS, POSITIVE
+from scmdyn.physics.part import Body
 
 
 @dataclass(frozen=True)

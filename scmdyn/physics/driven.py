@@ -6,9 +6,10 @@ from typing import Any
 
 from scmdyn._errors import InputError
 from scmdyn._plain import number_in
-from scmdyn.graph.domains import LENGTH, PLACE, POSITIVE, REAL
-from scmdyn.graph.parts import AXES, Declared, Fixture, Value, Vector
-from scmdyn.graph.routes import Route
+from scmdyn.parameters.declared import AXES, Declared, Value, Vector
+from scmdyn.parameters.domains import LENGTH, PLACE, POSITIVE, REAL
+from scmdyn.physics.part import Fixture
+from scmdyn.physics.routes import Route
 
 
 @dataclass(frozen=True, eq=False)

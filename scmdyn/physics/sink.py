@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scmdyn.graph.domains import LENGTH, PLACE
-from scmdyn.graph.parts import AXES, Declared, Fixture, Value, Vector
+from scmdyn.parameters.declared import AXES, Declared, Value, Vector
+from scmdyn.parameters.domains import LENGTH, PLACE
+from scmdyn.physics.part import Fixture
+
+#: Engines stop a sunk ball this share of the fixture's radius inside its rim, and take a ball that
+#: is half as deep to be sunk already. So a state alone tells, even after a small nudge, and a path
+#: has no jump that would hide from inference how nearly a ball was sunk.
+DEPTH = 1e-3
 
 
 @dataclass(frozen=True)

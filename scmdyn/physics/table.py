@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
-from scmdyn.graph.domains import NOT_NEGATIVE, POSITIVE
-from scmdyn.graph.parts import Declared, Part, Value
+from scmdyn.parameters.declared import Declared, Value
+from scmdyn.parameters.domains import NOT_NEGATIVE, POSITIVE
+from scmdyn.physics.part import Part
 
 
 @dataclass(frozen=True)

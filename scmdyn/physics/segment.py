@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
-from scmdyn.graph.domains import PLACE, THICKNESS
-from scmdyn.graph.parts import AXES, Declared, Fixture, Value, Vector
+from scmdyn.parameters.declared import AXES, Declared, Value, Vector
+from scmdyn.parameters.domains import PLACE, THICKNESS
+from scmdyn.physics.part import Fixture
 
 
 @dataclass(frozen=True)
