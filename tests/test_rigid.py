@@ -200,7 +200,6 @@ def test_a_quaternion_that_is_not_of_unit_length_names_its_body():
         (lambda: on_floor(sd.Cylinder(1, 1, dist.Normal(1.0, 1.0))), "mass of node 0"),
         (lambda: sd.Cylinder(1, 1, 1, axis="w"), "no axis 'w'"),
         (lambda: on_floor(sd.Box(1, 1.0), timing="step"), 'Use timing="event"'),
-        (lambda: on_floor(sd.Box(1, 1.0), contact=sd.Contact(0.5, stick=True)), "that sticks"),
         (lambda: on_floor(sd.Box(1, 1.0), contact=sd.NeuralContact()), "untrained"),
     ],
 )

@@ -168,9 +168,6 @@ def test_bad_options(options, message):
         sd.what_changed(track(), runs(), **options)
 
 
-def test_an_untrained_network_and_a_rigid_scene_are_refused():
+def test_an_untrained_network_is_refused():
     with pytest.raises(sd.InputError, match="untrained"):
         sd.what_changed(beads(sd.NeuralForce()), gliding([0.5]))
-    tower = sd.systems.block_tower(2)
-    with pytest.raises(sd.InputError, match="scenes of balls"):
-        sd.what_changed(tower, dataset(np.ones((1, 5, 2, 3)), TIME[:5]))

@@ -21,7 +21,8 @@ from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.shooting import ShootingModel
 from scmdyn.model.stage import Step
 
-_GRIDS = {"drift": np.linspace(-4.0, 4.0, 9), "model_error": np.linspace(-4.0, 4.0, 17)}  # scores
+_FINE = np.linspace(-4.0, 4.0, 17)  # scores
+_GRIDS = {"drift": _FINE[::2], "model_error": _FINE}
 _MOST_SETTINGS = 600
 _ROUNDS = 3  # sweeps that are kept, after one at the last temperature that is not
 _MOVED = 0.3  # the share of accepted moves after which the temperature rises again
@@ -58,10 +59,17 @@ class Target:
             unknowns[start.owns], self.width = own[hidden:], self.width + start.width
             self.columns.append(np.append(own[:hidden], unknowns))
             self.levels |= {int(unknowns[i]): start.coordinates.levels[i] for i in start.discrete}
-        axes = [_GRIDS.get(name, np.zeros(1)) for name in model.scales.unknown]
-        self._grid = np.array(list(product(*axes)))
-        self._cell = np.array([np.ptp(axis[:2]) for axis in axes])
-        self._log_prior = log_softmax(-np.square(self._grid).sum(axis=1) / 2)
+        # The log likelihood is a sum of a term for the bodies and one for each variable. So each
+        # has its own block of the grid, in which the others' scales are at their medians.
+        names = model.scales.unknown
+        walks = [name for name in names if name.endswith("_drift")]
+        grids: list[dict[str, Array]] = [_GRIDS, *({name: _FINE} for name in walks)]
+        axes = [[grid.get(name, np.zeros(1)) for name in names] for grid in grids]
+        blocks = [np.array(list(product(*block))) for block in axes]
+        self._grid = np.concatenate(blocks)
+        self._blocks = np.split(np.arange(len(self._grid)), np.cumsum([*map(len, blocks)])[:-1])
+        self._cell = np.sum([[np.ptp(axis[:2]) for axis in block] for block in axes], axis=0)
+        self._log_prior = np.concatenate([log_softmax(-(b**2).sum(axis=1) / 2) for b in blocks])
         self._known: dict[tuple[int, bytes], Array] = {}
 
     def unknowns(self, run: int) -> Array:
@@ -115,12 +123,18 @@ class Target:
         return np.stack([self.log_likelihood(run, scores) for run in range(len(self.columns))])
 
     def log_weight(self, each_run: Array) -> Array:
-        return logsumexp(self._log_prior + each_run.sum(axis=0), axis=1)
+        total = each_run.sum(axis=0)
+        each = [logsumexp(self._log_prior[own] + total[:, own], axis=1) for own in self._blocks]
+        at_medians = total[:, len(self._blocks[0]) // 2]
+        return np.sum(each, axis=0) - (len(each) - 1) * at_medians
 
     def scale_scores(self, each_run: Array, rng: np.random.Generator) -> Array:
         """For each particle, a cell of the grid that is drawn by its weight, and a point in it."""
-        shares = softmax(self._log_prior + each_run.sum(axis=0), axis=1).cumsum(axis=1)
-        points = self._grid[np.sum(shares[:, :-1] < rng.random((len(shares), 1)), axis=1)]
+        weights = self._log_prior + each_run.sum(axis=0)
+        points = np.zeros((len(weights), len(self._cell)))
+        for own in self._blocks:
+            shares = softmax(weights[:, own], axis=1).cumsum(axis=1)
+            points += self._grid[own[np.sum(shares[:, :-1] < rng.random((len(shares), 1)), axis=1)]]
         return points + self._cell * (rng.random(points.shape) - 0.5)
 
 

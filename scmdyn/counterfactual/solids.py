@@ -13,6 +13,7 @@ from scmdyn.model.solids import (
     SolidDynamics,
     at_the_rim,
     difference,
+    radii_of,
     shifted,
 )
 
@@ -22,14 +23,14 @@ _STIRRED = 0.01  # radii from its start, at which a body has moved
 _UNDER_WAY, _SETTLING = 0.25, 2.0  # a speed and a time, in units of gravity and a body's radius
 
 
-def closeness(dynamics: SolidDynamics, state: Array, factual: Array) -> Array:
+def squared_distance(dynamics: SolidDynamics, state: Array, factual: Array) -> Array:
     """`[draw, body]`. A contact's error depends on which corner or edge it is at."""
     run, radii = dynamics.run, dynamics.radii
     apart = at_the_rim(run.scene, difference(run.scene, state, factual), radii)
     speed = dynamics.speeds(factual) + 0.1 * run.speed
     squares = np.square(apart[..., POSE].sum(axis=-1) / (_PLACE * radii))
     squares += np.square(apart[..., RATES].sum(axis=-1) / (_PACE * speed))
-    return np.exp(-np.nan_to_num(squares) / 2)
+    return squares
 
 
 def imbalance(draws: Draws, dynamics: SolidDynamics, rng: np.random.Generator) -> Array:
@@ -56,7 +57,7 @@ def reach_times(
         columns = np.concatenate([[], *p.columns.values()]).astype(int)
         changed[p.ends[0] if p.edge is None else nodes + p.edge] |= differs[:, columns].any(axis=1)
     changed[:bodies] |= astray.T | differs[:, scene.parameters["gravity"].columns[None]].any(axis=1)
-    changed[[*scene.removed, *(nodes + edge for edge in scene.cut)]] = True
+    changed[[*scene.removed, *scene.held, *(nodes + edge for edge in scene.cut)]] = True
     changed[[n for n, route in scene.routes.items() if route is not factual.routes[n]]] = True
     for link, (source, target) in enumerate(scene.links):
         if link in scene.severed or scene.signals.get(source) is not factual.signals.get(source):
@@ -64,7 +65,10 @@ def reach_times(
     reached, times = np.where(changed, -np.inf, np.inf), iter(touched.T)
     edges = [p for p in scene.placements if p.edge is not None]
     acting = [next(times) if p.part._touches else -np.inf for p in edges]
+    links = [[*map(scene.nodes.index, link)] for link in scene.links if link[0] in scene.bodies]
     for _ in range(bodies):
+        for source, target in links:
+            reached[target] = np.minimum(reached[target], reached[source])
         for p, since in zip(edges, acting, strict=True):
             source = reached[[*p.ends, nodes + (p.edge or 0)]].min(axis=0)
             for end in (end for end in p.ends if end < bodies):
@@ -93,7 +97,7 @@ def add_shape_errors(draws: Draws, states: Array, start: Array, time: Array, sco
     `scores[draw, 2, body, axis]` are those of the two errors.
     """
     run, position = draws.run, states[..., draws.run.scene.position]
-    radii, factual = run.scene.radii(run.typical_values), draws.states[..., run.scene.position]
+    radii, factual = radii_of(run), draws.states[..., run.scene.position]
     place = np.interp(time, run.time, np.arange(len(run.time)))
     before, after = (factual[:, rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
     factual = before + (place % 1)[:, None, None] * (after - before)
@@ -109,7 +113,7 @@ def add_shape_errors(draws: Draws, states: Array, start: Array, time: Array, sco
 def _under_way(run: Run, states: Array, time: Array) -> Array:
     """`[draw, time, body]`: one for a body that moves, fading to zero once it has stopped."""
     scene, values = run.scene, run.typical_values
-    radii, gravity = scene.radii(values), values[scene.parameters["gravity"].columns[None]]
+    radii, gravity = radii_of(run), values[scene.parameters["gravity"].columns[None]]
     pace = np.maximum(np.sqrt(np.linalg.norm(gravity) * radii), run.speed)
     speed = np.nan_to_num(at_the_rim(scene, states, radii)[..., RATES].sum(axis=-1))
     shares = np.minimum(speed / (_UNDER_WAY * pace), 1.0)

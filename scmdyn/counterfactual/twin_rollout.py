@@ -335,12 +335,13 @@ def _closeness(dynamics: Dynamics, state: Array, factual: Array) -> Array:
     """`[draw, body]`. What the model misses depends on where a body is and how it moves. It is
     taken to change over a diameter, and over half the typical speed or a variable's spread.
     """
-    if isinstance(dynamics, SolidDynamics):
-        return solids.closeness(dynamics, state, factual)
     run = dynamics.run
     scene, weights = run.scene, np.zeros(state.shape[-1])
     weights[scene.position], weights[scene.velocity] = (2 * run.radius) ** -2, (run.speed / 2) ** -2
-    apart = np.square(state - factual) @ weights
+    if isinstance(dynamics, SolidDynamics):
+        apart = solids.squared_distance(dynamics, state, factual)
+    else:
+        apart = np.square(state - factual) @ weights
     if scene.variables:
         own, twin = (each[:, scene.variable_rows, scene.value] for each in (state, factual))
         relative = scene.relative[scene.variable_rows]

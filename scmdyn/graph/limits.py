@@ -1,13 +1,7 @@
 """Every combination of parts that is refused. `docs/reference/combinations.md` lists them."""
 
-import numpy as np
-
-from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn.graph.scene import Placement, Scene
-from scmdyn.physics.rod import Rod
-
-_AMONG_SOLIDS = "which a scene with a Box or a Cylinder in three axes cannot have"
 
 
 def check_limits(scene: Scene) -> None:
@@ -19,8 +13,6 @@ def check_limits(scene: Scene) -> None:
             )
     if scene.has_equations and scene.timing != "event":
         raise InputError('Variables, inputs and deep networks need timing="event". Use that.')
-    if scene.rigid:
-        _check_solids(scene)
     for placement in _outlined(scene) if scene.timing != "event" else ():
         raise InputError(
             f'{_holds(scene, placement)}, which timing="{scene.timing}" lacks. Use timing="event".'
@@ -59,14 +51,6 @@ def check_bodies_only(scene: Scene, what: str) -> None:
         )
 
 
-def check_no_solids(scene: Scene, what: str) -> None:
-    if scene.rigid:
-        raise InputError(
-            f"{what} is for scenes of balls, and this one has a Box or a Cylinder in three axes. "
-            "Use scm.abduct(runs, pool=True), and compare the posterior with the prior."
-        )
-
-
 def check_steady_parents(scene: Scene) -> None:
     for formula in (f for f in scene.formulas if not scene.by_episode.keys().isdisjoint(f.read)):
         raise InputError(
@@ -83,16 +67,6 @@ def check_differentiable(scene: Scene) -> None:
         )
 
 
-def check_rod_masses(scene: Scene, values: Array) -> None:
-    """Of a scene with solids. NaN stands for an unknown."""
-    for rod in scene.placed(Rod):
-        if np.any(values[..., rod.columns["rod_mass"]] != 0):
-            raise InputError(
-                f"{_holds(scene, rod)} with a rod_mass, {_AMONG_SOLIDS}. Leave it at 0, or make "
-                "the rod's ends heavier."
-            )
-
-
 def _outlined(scene: Scene) -> list[Placement]:
     """The boxes, cylinders, curves and contacts that stick."""
     bodies = [placement for part, placement in scene.shapes if part._axes]
@@ -101,14 +75,6 @@ def _outlined(scene: Scene) -> list[Placement]:
 
 def _sticky(scene: Scene) -> list[Placement]:
     return [contact for contact in scene.contacts if "stick" in contact.columns]
-
-
-def _check_solids(scene: Scene) -> None:
-    if scene.variables:
-        raise InputError(f"The graph has a Variable, {_AMONG_SOLIDS}. Use balls, or two axes.")
-    for contact in _sticky(scene):
-        raise InputError(f"{_holds(scene, contact)}, {_AMONG_SOLIDS}. Use balls, or two axes.")
-    check_rod_masses(scene, scene.known)
 
 
 def _check_ground(scene: Scene, ground: Placement) -> None:

@@ -44,6 +44,13 @@ class Perceptron:
         return [*hidden, (self.outputs, widths[-1] + self.features + 1)]
 
     @property
+    def vectors(self) -> list[slice]:
+        """The features that are the components of a force's position or velocity."""
+        fields = fields_of(self.part) if isinstance(self.part, NeuralForce) else ()
+        count = len({"position", "velocity"}.intersection(fields))
+        return [slice(i * self.outputs, (i + 1) * self.outputs) for i in range(count)]
+
+    @property
     def count(self) -> int:
         return sum(map(prod, self.shapes))
 

@@ -1,5 +1,7 @@
 """What the tracks of solids show of the model's faults: misfits, and shapes that are not ideal."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from scmdyn._arrays import Array
@@ -9,6 +11,7 @@ from scmdyn.model.track import Track
 
 # Errors beyond these are no longer corrections to the equations.
 _MOST_KICK, _MOST_DRIFT = 0.4, 0.15
+_MOST_WALK = 0.25  # a variable's drift, over its spread in a period
 _FAR = 5.0  # sd of a position, with the model's error at most half of those
 _GROSS, _STEADY = 1.5, 0.05  # radii by which one stretch, or many stretches, may miss
 _OFTEN = 0.4  # of the stretches
@@ -16,8 +19,9 @@ _NEAR, _LASTING = 0.15, 0.02  # radii: a gap at which things may touch, and its 
 _ENGINE = 5e-4  # radii by which the engine's own contacts give
 
 
-def misfits(track: Track, jumps: Array, drift: float, kick: float) -> tuple[list[str], float]:
+def misfits(track: Track, jumps: Array, sds: Mapping[str, float]) -> tuple[list[str], float]:
     """The problems as sentences, and the typical jump in sds, from `jumps[stretch, body, 4]`."""
+    drift, kick = sds["drift"], sds["model_error"]
     run, miss, scales = track.run, jumps[..., PLACE], np.array([drift, kick])
     squares = (jumps**2 / track.variances(slice(None), *scales)).sum(axis=-1)
     scores = np.sqrt(squares / np.maximum(track.counts.sum(axis=-1), 1))
@@ -51,6 +55,14 @@ def misfits(track: Track, jumps: Array, drift: float, kick: float) -> tuple[list
             f"A force that the graph does not explain acts most on {who} {when}. Check gravity, "
             "drag and friction, and the units."
         )
+    for index, (name, variable) in enumerate(run.scene.variables.items()):
+        large = sds[f"{name}_drift"] > _MOST_WALK * run.magnitudes.drift[index]
+        if large and variable.rate is not None:
+            found.append(
+                f"The rate of {name!r} explains little of how it moves. Check that equation, its "
+                "units, and the priors of its parameters."
+            )
+    there[:, run.scene.variable_rows] = False
     return [run.label + each for each in found], float(np.quantile(scores[there], 0.7))
 
 

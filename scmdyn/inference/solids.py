@@ -14,7 +14,6 @@ from scmdyn.graph.scene import Scene
 from scmdyn.inference.diagnostics import Diagnostics
 from scmdyn.inference.solid_errors import gaps_at_rest, misfits
 from scmdyn.model.draws import Draws
-from scmdyn.model.run import NOISE_NAMES
 from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, Shot
 from scmdyn.model.solids import shifted
@@ -56,16 +55,16 @@ def refined_solids(
         openings = [target.opening(run, scores) for run in range(len(model.runs))]
         _draw_other_scales(model, openings, sds, rng)
         scales, density, verdicts = model.scales.named(sds), np.zeros(len(sds)), []
-        typical = np.median(scales["drift"]), np.median(scales["model_error"])
+        typical = {name: float(np.median(own)) for name, own in scales.items()}
         for (start, shots), opening, replay in zip(model.episodes, openings, replays, strict=True):
             density -= np.square(opening.residuals).sum(axis=1) / 2
             density += start.log_factor(opening) + start.log_marginal(opening, sds)
             jumps = []
             for shot, step in zip(shots, replay.steps, strict=True):
-                step = step._replace(states=step.states[which, -1:], hits=step.hits[which])
+                step = step._replace(states=step.states[which], hits=step.hits[which])
                 density += shot.log_marginal(step, sds)
                 jumps.append(np.median(shot.jumps(step), axis=0))
-            verdicts.append(misfits(start.track, np.array(jumps), *typical))
+            verdicts.append(misfits(start.track, np.array(jumps), typical))
         for (start, shots), opening in zip(model.episodes if count else (), openings, strict=False):
             unknowns = opening.values[:, start.coordinates.prior.column]
             states = _true_states(shots, opening, scales["model_error"], rng)
@@ -126,7 +125,7 @@ def _idle(scene: Scene, acted: Array) -> Array:
     for p in scene.placements:
         if not (p.part._touches or isinstance(p.part, Body)):
             weighed[:, [end for end in p.ends if end < bodies]] = True
-    idle[:, scene.of_bodies("mass")] = ~weighed
+    idle[:, scene.of_bodies("mass")] = ~weighed & (not scene.variables)  # a rate may read a mass
     for formula in reversed(scene.formulas):  # each parent has that one use
         idle[:, formula.read] = idle[:, [formula.column]]
     return ~(~idle @ (prior.source[:, None] == np.arange(len(prior))))
@@ -137,7 +136,7 @@ def _draw_other_scales(
 ) -> None:
     """Fill in the scales that the tracks tell with no equations: the noises and the shape error."""
     scales, starts = model.scales, [start for start, _ in model.episodes]
-    for name in (name for name in scales.unknown if name in NOISE_NAMES.values()):
+    for name in (name for name in scales.unknown if scales.group[name] in scales.noises):
         tried = _along(scales, name)[:, None]
         each = [s.log_marginal(o, tried)[:, 0] for s, o in zip(starts, openings, strict=True)]
         sds[:, scales.group[name]] = _drawn(scales, name, np.sum(each, axis=0), len(sds), rng)
@@ -183,6 +182,7 @@ def _true_states(
             kicks *= np.outer(kick, unseen)[..., None]
             forcing = Disturbance(np.zeros_like(kicks), kicks)
             motion = shot.dynamics.advance(shot.scene, values, own[:, 0], shot.time, forcing)
+            track.variables.restore(motion.states, shot.first)
             own[...] = np.where(np.isnan(own), motion.states, own)
     return states
 

@@ -15,7 +15,7 @@ from scmdyn.graph.labels import key_array, labelled_by, labelled_states, labelle
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Errors
 from scmdyn.model.dynamics import Dynamics
-from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.run import Run
 from scmdyn.model.scales import Learned, Scales
 from scmdyn.model.solids import SolidDynamics
 
@@ -90,7 +90,7 @@ class Draws:
 
         One of free flight would say nothing of contacts.
         """
-        names = [name for name in self.scales if name not in NOISE_NAMES.values()]
+        names = [name for name in self.scales if name in ("shape_error", "drift", "model_error")]
         if not (self.tracked and set(names) <= set(self.scale_priors.unknown)):
             return None
         logs = {name: np.log(self.scales[name]) for name in names}

@@ -73,7 +73,7 @@ class Scales:
             else:
                 self.priors[name] = _checked(given, "model_error")
         for name, unit in _drift_units(runs).items():
-            if model_error is not None:
+            if not (model_error is None or isinstance(model_error, Learned)):
                 self.priors[name] = _rescaled(_checked(model_error, "model_error"), unit)
             elif scene.errors and name in scene.errors.scales:
                 self.priors[name], tables[name] = _carried(*scene.errors.scales[name])

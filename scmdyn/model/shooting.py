@@ -6,18 +6,19 @@ stretch to the next, tumbling does not make a needle of the likelihood, and a sa
 derivatives. Drifts, kicks and the track's errors are integrated out, and so are not controls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.rotations import turned
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.overlaps import rebounds_late
-from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.solids import (
     PLACE,
@@ -57,10 +58,14 @@ class TrackedState:
     def __init__(self, track: Track) -> None:
         self._track, scene = track, track.run.scene
         unknown, cornered = np.isnan(track.mean[0]), [type(p) is not Ball for p, _ in scene.shapes]
+        cornered += [False] * len(scene.variables)
         self._unturned = np.flatnonzero(unknown[:, scene.angle].any(axis=1) & cornered)
         self._unspun = np.flatnonzero(unknown[:, scene.angular_velocity].any(axis=1))
+        self._first_values = FirstValues(scene) if scene.variables else None
+        self._hidden = [row for row in scene.variable_rows if unknown[row, scene.value]]
+        turning = np.append(self._unturned, self._unspun).repeat(scene.spins)
         #: Whose each score is.
-        self.bodies = np.append(self._unturned, self._unspun).repeat(scene.spins)
+        self.bodies = np.append(turning, self._hidden).astype(np.intp)
         self.guess, self.doubt = np.zeros(len(self)), np.ones(len(self))
 
     def __len__(self) -> int:
@@ -69,9 +74,14 @@ class TrackedState:
     def state(self, values: Array, scores: Array) -> Array:
         track, scene = self._track, self._track.run.scene
         state = np.tile(np.nan_to_num(track.mean[0]), (len(scores), 1, 1))
-        if not len(self):
+        scores, hidden = np.hsplit(scores, [len(self) - len(self._hidden)])
+        if (first := self._first_values) is not None and self._hidden:
+            every, own = np.zeros((len(scores), len(first))), np.isin(first.rows, self._hidden)
+            every[:, own] = hidden
+            state[:, self._hidden, scene.value] = first.at(every)[:, own]
+        if not scores.shape[1]:
             return state
-        scores = scores.reshape(len(scores), len(self) // scene.spins, scene.spins)
+        scores = scores.reshape(len(scores), scores.shape[1] // scene.spins, scene.spins)
         turns, spins = np.split(scores, [len(self._unturned)], axis=1)
         tipped = np.pi / 2 * np.eye(3)[np.digitize(turns[..., 0], [-_TERCILE, _TERCILE])]
         upright = turned(tipped, np.pi * turns[..., 1:2] * np.eye(3)[2])
@@ -95,9 +105,9 @@ class TrackedStart(Start):
     def log_marginal(self, step: Step, sds: Array) -> Array:
         """The roughness of the tracks tells their noise."""
         found = np.zeros(np.broadcast_shapes(sds.shape[:-1], (len(step.vector),)))
-        for name, entries in self.run.fields.items():
-            ratio = sds[..., self.scales.group[NOISE_NAMES[name]]] / self.track.noise[name]
-            count = np.isfinite(self.run.seen[..., entries]).sum()
+        for name, noise, rows, entries, _ in self.run.channels:
+            ratio = sds[..., self.scales.group[noise]] / self.track.noise[name]
+            count = np.isfinite(self.run.seen[:, rows, entries]).sum()
             found -= count * np.square(np.log(ratio) / _ROUGHNESS) / 2
         return found
 
@@ -129,8 +139,10 @@ class Shot(Transition):
         if self.scene.placed(Rod) or not self.scene.rigid:  # that engine undoes overlaps itself
             state = self.dynamics.geometry(self.scene).settle(values, state)
         motion = self.dynamics.moved(self.scene, values, state, self._engine_time, None, record)
-        vector, end = vector.copy(), self.track.mean[self.last]
-        end = np.where(np.isnan(end), motion.states[:, -1], end)
+        vector, end, led = vector.copy(), self.track.mean[self.last], motion.states
+        if self.scene.variables:
+            self.track.variables.restore(led := led.copy(), self.first)
+        end = np.where(np.isnan(end), led[:, -1], end)
         vector[:, self.layout.state] = end.reshape(len(vector), -1)
         step = Step(vector, values, np.zeros((len(vector), 0)), *motion)
         if isinstance(motion, Traced):
@@ -156,7 +168,16 @@ class Shot(Transition):
         precisions = independent / (total * variances * (TAILS - 2))
         distances = np.einsum("...bi,...bi->...b", self.jumps(step) ** 2, precisions, optimize=True)
         log_volume = (np.log(variances) * counts * independent / total).sum(axis=(-2, -1))
-        return -(np.log1p(distances) @ (TAILS + independent[:, 0]) + log_volume) / 2
+        found = -(np.log1p(distances) @ (TAILS + independent[:, 0]) + log_volume) / 2
+        return found + self._of_variables(step, scales) if self.scene.variables else found
+
+    def _of_variables(self, step: Step, scales: Mapping[str, Array]) -> Array:
+        tracks, names = self.track.variables, self.dynamics.drift_names[len(self.scene.tangible) :]
+        drifts = np.stack([scales[name] for name in names], axis=-1)
+        variances, measured = tracks.variances(self.first, self.last, drifts)
+        distances = tracks.jumps(step.states, self.first) ** 2 / (variances * (TAILS - 2))
+        distances = np.nan_to_num(distances, nan=_FLOWN_OFF**2)
+        return -((TAILS + 1) * np.log1p(distances) + np.log(variances)) @ measured / 2
 
     def _rocking(self, jump: Array, lengths: Array) -> Array:
         """How much of `lengths` a pile that stands may show in the engine.

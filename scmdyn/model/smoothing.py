@@ -42,6 +42,13 @@ def smoothed(run: Run, noise: dict[str, float]) -> Smoothed:
     return _smoothed(run, noise, struck)
 
 
+def smoothed_series(time: Array, series: Array, noise: float) -> Smoothed:
+    """That of one number, at the times at which it was measured."""
+    fit = _fitted(time, series[:, None], noise)
+    assert fit is not None
+    return Smoothed(*np.where(np.isnan(series), np.nan, [fit.estimate[:, 0, 0], fit.sd[:, 0]]))
+
+
 def _struck(run: Run, path: Smoothed) -> Array:
     """`[time, body]`: whether a neighbour's velocity has jumped since the frame before.
 
@@ -63,7 +70,8 @@ def _struck(run: Run, path: Smoothed) -> Array:
 def _smoothed(run: Run, noise: dict[str, float], struck: Array) -> Smoothed:
     scene, radii = run.scene, run.scene.radii(run.typical_values)
     mean, sd = np.full((2, *run.seen.shape), np.nan)
-    for body in range(len(scene.bodies)):
+    mean[:, scene.variable_rows], sd[:, scene.variable_rows] = 0.0, 0.0
+    for body in range(len(scene.tangible)):
         frames = np.flatnonzero(run.present[:, body])
         if not len(frames):
             mean[:, body], sd[:, body] = 0.0, 0.0

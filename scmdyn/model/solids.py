@@ -22,6 +22,7 @@ TAILS = 3.0
 # A box on another bears on some corners of their overlap, which simulators and real faces each pick
 # in their own way. Its errors are this many times larger, as the bands of towers need.
 _PILED = 4.0
+_SURELY = 5.0  # sd of the noise, within which two things that stick are taken to be joined
 #: The places of the four lengths that `at_the_rim` gives.
 PLACE, TURN, POSE, RATES = 0, 1, slice(0, 2), slice(2, 4)
 
@@ -48,6 +49,12 @@ def at_the_rim(scene: Scene, entries: Array, radii: Array) -> Array:
     return np.stack(lengths, axis=-1) * radii[..., None] ** np.array([0, 1, 0, 1])
 
 
+def radii_of(run: Run) -> Array:
+    """Each body's typical radius. A variable has none, and gets that of the run."""
+    radii = run.scene.radii(run.typical_values)
+    return np.where(np.arange(len(radii)) < len(run.scene.tangible), radii, run.radius)
+
+
 class Traced(Motion):
     """A motion, with the time at which each `[draw, contact]` first `touched`, or infinity."""
 
@@ -62,7 +69,7 @@ class SolidDynamics(Dynamics):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self.radii = run.scene.radii(run.typical_values)
+        self.radii = radii_of(run)
         boxes = {body for body, (part, _) in enumerate(run.scene.shapes) if isinstance(part, Box)}
         piled = [end for c in run.scene.contacts if boxes >= set(c.ends) for end in c.ends]
         #: The factor on each body's errors in a forecast.
@@ -88,7 +95,20 @@ class SolidDynamics(Dynamics):
         return at_the_rim(self.run.scene, state, self.radii)[..., RATES].sum(axis=-1)
 
     def drift_unit(self, span: float, drift_time: float) -> Array:
-        return np.full(self.run.scene.freedoms, 1 / span)
+        unit, rows = np.full(self.shape[1:], 1 / span), self.run.scene.variable_rows
+        if rows:
+            unit[rows] = super().drift_unit(span, drift_time)[rows]
+        return unit
+
+    @cached_property
+    def _doubt(self) -> tuple[float, float]:
+        """How far the noise of a track can put a corner off, and its velocity."""
+        run = self.run
+        reach = np.linalg.norm(run.scene.halves(run.typical_values), axis=-1).max()
+        gap = _SURELY * np.hypot(
+            run.noise_guess("position"), reach * run.noise_guess("orientation")
+        )
+        return float(gap), float(2 * gap / run.frame_time)
 
     def forcing(
         self, disturbance: Array, span: float, drift_time: float, fresh: Array | None = None
@@ -110,13 +130,14 @@ class SolidDynamics(Dynamics):
         record: bool = False,
     ) -> Traced:
         if forcing is not None:
-            drift = forcing.drift * self.speeds(state)[..., None]
+            speeds = self.speeds(state)
+            speeds[:, scene.variable_rows] = 1.0  # their drifts are in their own units
+            drift = forcing.drift * speeds[..., None]
             drift[..., scene.angle] /= self.radii[:, None]
             forcing = forcing._replace(drift=drift)
         engine: Any = self.engine(scene)
-        found, touched = engine.trace(
-            values, state, engine_time, forcing, record=record, off_centre=self._off_centre
-        )
+        options = {"record": record, "off_centre": self._off_centre, "doubt": self._doubt}
+        found, touched = engine.trace(values, state, engine_time, forcing, **options)
         motion, waiting = Traced(*found), sorted(scene.removed)
         motion.states[:, :, waiting] = state[:, None, waiting]
         motion.touched = self.run.shown(touched + self.origin)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.model.run import NOISE_NAMES, Run
+from scmdyn.model.run import Channel, Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.smoothing import smoothed
-from scmdyn.model.solids import OFF_CENTRE, POSE, RATES, at_the_rim
+from scmdyn.model.solids import OFF_CENTRE, POSE, RATES, at_the_rim, radii_of
+from scmdyn.model.variable_tracks import VariableTracks
 
 _TRAVEL = 2.0  # radii that the fastest body covers in a stretch
 _NEIGHBOURS = 0.01  # the share of the hardest jolt in a stretch by which any body may be off
@@ -23,14 +24,14 @@ class Track:
 
     `run` has knots that are clear of impacts. `noise` is the sd of each measured variable, as the
     smoothing took it. A jump is four lengths, as `at_the_rim` gives them, and `counts[stretch,
-    body, 4]` says how many measured components each has.
+    body, 4]` says how many measured components each has. They are none for the `variables`.
     """
 
     def __init__(self, run: Run, scales: Scales) -> None:
         scene = run.scene
-        self.noise = {field: _noise(scales, run, field) for field in run.fields}
+        self.noise = {channel.name: _noise(scales, run, channel) for channel in run.channels}
         self.mean, self.sd = smoothed(run, self.noise)
-        self.radii, self._time = scene.radii(run.typical_values), run.taken(run.time)
+        self.radii, self._time = radii_of(run), run.taken(run.time)
         self.gravity = run.typical_values[scene.parameters["gravity"].columns[None]]
         self._errors = np.nan_to_num(at_the_rim(scene, self.sd, self.radii))
         rates = np.nan_to_num(at_the_rim(scene, self.mean, self.radii)) - 2 * self._errors
@@ -38,6 +39,9 @@ class Track:
         self.speeds = np.maximum(rates[..., RATES].sum(axis=-1), 0) * run.present
         self.run = replace(run, splits=self._knots(run))
         self._size_jumps()
+        self.variables, rows = VariableTracks(run, self.noise), scene.variable_rows
+        self.mean[:, rows, scene.value] = self.variables.mean
+        self.sd[:, rows, scene.value], self.counts[:, rows] = self.variables.sd, 0
 
     def rests(self, first: int = 0, last: int = -1) -> bool:
         """Whether no body gets anywhere between two frames."""
@@ -93,6 +97,10 @@ class Track:
         # However gentle a contact is, an error in where it acts displaces the body.
         displaced = np.minimum(OFF_CENTRE * self.radii, 2 * jolt * span)
         self._kick[..., POSE] += displaced[..., None] ** 2
+        struck = [
+            scene.units[end] for c in scene.contacts for end in c.ends if end < len(scene.units)
+        ]
+        self._kick[:, ~np.isin(scene.units, struck)] = 0.0  # their jolts are those of forces
         known = np.isfinite(at_the_rim(scene, self.mean[last], self.radii))
         known[..., 1::2] &= scene.spinning[:, None]
         self.counts = scene.axes * (known & (run.present[first] & run.present[last])[..., None])
@@ -108,11 +116,11 @@ class Track:
         return np.maximum(jolt - doubt, 0) * (run.present[first] & run.present[last])
 
 
-def _noise(scales: Scales, run: Run, field: str) -> float:
-    prior = scales.priors[NOISE_NAMES[field]]
+def _noise(scales: Scales, run: Run, channel: Channel) -> float:
+    prior = scales.priors[channel.noise]
     if isinstance(prior, float):
         return prior
-    return float(np.clip(run.noise_guess(field), *scales.bounds(NOISE_NAMES[field])))
+    return float(np.clip(run.noise_guess(channel.name), *scales.bounds(channel.noise)))
 
 
 def _surest(frames: Array, doubt: Array) -> int:

@@ -17,7 +17,7 @@ from scmdyn._formats import figure
 from scmdyn._plain import listed
 from scmdyn.graph.flatten import checked_number
 from scmdyn.graph.learned import trained
-from scmdyn.graph.limits import check_bodies_only, check_no_solids
+from scmdyn.graph.limits import check_bodies_only
 from scmdyn.graph.prior import Prior, pooled_components
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.structure import declared_axes
@@ -62,7 +62,6 @@ def what_changed(
     if not isinstance(scm, SCM):
         raise InputError(f"what_changed takes an SCM and then its new runs, not {scm!r}.")
     check_bodies_only(scm._scene, "what_changed")
-    check_no_solids(scm._scene, "what_changed")
     scene, rng = scm._scene_of(runs), np.random.default_rng(seed_sequence(seed))
     if scene.networks:
         trained(scene)

@@ -17,7 +17,6 @@ from scmdyn.engines.rigid.laws import Laws
 from scmdyn.engines.rigid.library import Trap
 from scmdyn.engines.rigid.records import Constants, Layout, World
 from scmdyn.engines.rigid.rolling import QUIET, Call, Draws, roll
-from scmdyn.graph.limits import check_rod_masses
 from scmdyn.graph.rotations import matrix_of, vector_of
 from scmdyn.graph.scene import Scene
 
@@ -80,13 +79,14 @@ class RigidEngine:
         record: bool = False,
         off_centre: Array | None = None,
         weights: Array | None = None,
+        doubt: tuple[float, float] = (0.0, 0.0),
     ) -> tuple[Motion, Array]:
         """The motion, and when each `[draw, contact]` first carried a force, or infinity.
 
         `off_centre[draw, body, 3]` moves each centre of mass within its body, unless a rod or a
-        spring is tied to it. States remain those of the shapes' centres.
+        spring is tied to it. States remain those of the shapes' centres. Sticky things count as
+        joined if their gap and their relative speed are within the `doubt` of the state.
         """
-        check_rod_masses(self._scene, values)
         still = np.zeros((*state.shape[:2], self._scene.freedoms))
         arms = still[..., :3] if off_centre is None else off_centre * self._layout.untied
         times = np.broadcast_to(np.array(time, float), (len(state), np.shape(time)[-1]))
@@ -101,16 +101,17 @@ class RigidEngine:
         drive, constants = np.zeros((0, 0)), values[:, :0]
         if (feed := self._sources.feed) is not None:
             frames, drive, kept = feed.plan(time)
-            elapsed, constants = np.tile(frames, (len(state), 1)), feed.constants(values, None)
+            elapsed, constants = np.tile(frames, (len(state), 1)), feed.constants(values, pushes[0])
         tables = self._tables(values, state, arms, Disturbance(*pushes))
         found = np.empty((*elapsed.shape, state.shape[1], _STORED))
         own = *tables, np.hstack([values, constants], dtype=float), epoch, elapsed, found
         draws = Draws(*map(np.ascontiguousarray, own))
-        impacts = self._in_pieces(Call(drive, modes), draws, record)
+        impacts = self._in_pieces(Call(drive, modes, doubt), draws, record)
         if feed is not None:
             feed.code.raise_errors()
 
         states = _states(draws, kept, arms)
+        states[:, :, self._scene.variable_rows, self._scene.position] *= 0.0  # it has no place
         states[:, 0] = state
         states.swapaxes(1, 2)[self._gone(state)] = np.nan
         impacts, hits, touched = self._contacts(draws, impacts, record)
@@ -127,7 +128,8 @@ class RigidEngine:
         gone, values = self._gone(state), values.astype(float)
         state = np.where(gone[..., None], 0.0, state)
         sound = np.isfinite(state).all(axis=(1, 2)) & np.isfinite(values).all(axis=1)
-        origin = local_origin(state[:, self._layout.linked, :3], self._scene.radii(values)[:, 0])
+        placed = state[:, np.flatnonzero(self._layout.linked), :3]
+        origin = local_origin(placed, self._scene.radii(values)[:, 0])
         state[..., :3] -= origin[:, None]
         for fixture in self._scene.fixtures:
             for role in fixture.roles.keys() & {"place", "end"}:
@@ -153,7 +155,7 @@ class RigidEngine:
 
     def _contacts(self, draws: Draws, impacts: Array, record: bool) -> tuple[Array, Array, Array]:
         """The impacts in the data's units, and each contact's hits and first touch."""
-        pairs, sinkings = draws.pairs, _sinkings(draws.nodes[:, : len(self._scene.bodies)])
+        pairs, sinkings = draws.pairs, _sinkings(draws.nodes[:, : self._layout.bodies])
         if record and len(sinkings):
             impacts = np.sort(np.append(impacts, sinkings), order=["draw", "time"], kind="stable")
         impacts["impulse"] *= draws.units[impacts["draw"], :2].prod(axis=1)

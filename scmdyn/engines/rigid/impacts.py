@@ -4,10 +4,11 @@ from math import sqrt
 
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import Record, add, get, put
-from scmdyn.engines.interface import kick_share
+from scmdyn.engines.interface import JOINED, kick_share
 from scmdyn.engines.rigid.bodies import momentum_of, spin_of, turn
 from scmdyn.engines.rigid.records import World
-from scmdyn.engines.rigid.solving import solve
+from scmdyn.engines.rigid.solving import parting, solve
+from scmdyn.engines.rigid.ties import fasten
 from scmdyn.physics.algebra import ZERO, dot, norm, times
 
 # In radii of the smallest body: a gap that counts as closed, and an overlap that is undone.
@@ -45,6 +46,22 @@ def separate(world: World, allowed: float) -> bool:
 
 
 @kernel
+def join(world: World) -> bool:
+    """Join the sticky pairs that touch, or were joined before the call. Says if there were any."""
+    clock, found = world.clock[0], False
+    for point in world.points[: clock.points]:
+        pair = world.pairs[point.pair]
+        if pair.sticks and not pair.joined and point.gap < max(clock.capture, CLOSED):
+            if point.gap > 2 * JOINED and norm(parting(world, point)) > clock.together:
+                continue
+            pair.joined, pair.touched, found = True, min(pair.touched, clock.time), True
+            for index in range(clock.ties):
+                if world.links[index].pair == point.pair:
+                    fasten(world, index)
+    return found
+
+
+@kernel
 def collide(world: World, done: int) -> bool:
     """Resolve the points that are closed and closing, after `done` rounds. Says if any were."""
     clock, fastest = world.clock[0], 0.0
@@ -52,8 +69,8 @@ def collide(world: World, done: int) -> bool:
         world.pairs[index].speed = 0.0
     for index in range(clock.points):
         point = world.points[index]
-        if point.gap < CLOSED and point.closing > clock.gentle:
-            pair = world.pairs[point.pair]
+        pair = world.pairs[point.pair]
+        if (point.gap < CLOSED or pair.joined) and point.closing > clock.gentle:
             pair.speed, fastest = max(pair.speed, point.closing), max(fastest, point.closing)
     if not fastest:
         return False
@@ -65,6 +82,7 @@ def collide(world: World, done: int) -> bool:
             pair = world.pairs[point.pair]
             restitution = liveliness * pair.restitution
             point.used = point.gap < CLOSED and (pair.speed > 0 or restitution < _DEAD)
+            point.used &= not pair.joined
             point.target, point.slip = restitution * max(point.closing, 0.0), 0.0
         clear(world)
         solve(world, fastest, 0.0, True, 12, 2e-3 * fastest)
@@ -80,7 +98,7 @@ def collide(world: World, done: int) -> bool:
         pair = world.pairs[index]
         if pair.speed > 0 and pair.pressure > 0:
             _note(world, pair)
-            liveliest = max(liveliest, pair.restitution)
+            liveliest = max(liveliest, 0.0 if pair.joined else pair.restitution)
             _kick(world.nodes[pair.a], pair)
             if pair.b < clock.bodies:
                 _kick(world.nodes[pair.b], pair)
@@ -105,6 +123,10 @@ def _energies(world: World) -> tuple[float, float]:
         push, moment = get(node.push), momentum_of(node, get(node.turn))
         size += node.mass * (dot(push, push) + dot(get(node.turn), moment)) / 2
         work += node.mass * (dot(get(node.velocity), push) + dot(get(node.spin), moment))
+    for rod in world.links:
+        a, b = world.nodes[rod.a], world.nodes[rod.b]
+        size += rod.shared * dot(get(a.push), get(b.push))
+        work += rod.shared * (dot(get(a.velocity), get(b.push)) + dot(get(b.velocity), get(a.push)))
     return work, size
 
 

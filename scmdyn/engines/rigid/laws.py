@@ -22,6 +22,7 @@ from scmdyn.physics.sink import DEPTH
 
 SWING = 0.05  # radians that a spring, a rod, drag or any force may turn through in a step
 _ASTRAY = 1e-4  # radii: a change of force in a step that moves a body by less is no matter
+_SLIGHT = 1e-6  # the same for a variable, as a share of its value
 _HALVINGS = 12  # of a step, after which a force is taken to jump
 
 
@@ -62,13 +63,17 @@ def load_laws(world: World, laws: Any, values: Array, modes: Array) -> None:
 
 @kernel
 def feel(world: World, laws: Laws, moved: float, sped: float) -> None:
-    """Set each body's `pull`, with its place and its velocity carried on by those two times."""
+    """Set each body's `pull`, with its place and its velocity carried on by those two times.
+
+    A variable is carried on by the longer one, and its `pull` is its rate.
+    """
     clock, settings, nodes = world.clock[0], laws.settings[0], laws.nodes
     for index in range(len(nodes)):
         node, own = world.nodes[index], nodes[index]
         mean = plus(get(node.velocity), moved / 2, get(node.gain))
         put(own.x, times(clock.length, plus(get(node.position), moved, mean)))
-        put(own.v, times(clock.length, plus(get(node.velocity), sped, get(node.gain))))
+        ahead = max(moved, sped) if own.variable else sped
+        put(own.v, times(clock.length, plus(get(node.velocity), ahead, get(node.gain))))
         put(own.push, ZERO)
         own.sunk = node.sunk
     time = clock.time + moved
@@ -81,9 +86,9 @@ def feel(world: World, laws: Laws, moved: float, sped: float) -> None:
         put(rod.span, less(nodes[rod.b].x, nodes[rod.a].x))
     for hinge in laws.hinges:
         damp(nodes, laws.rods, hinge)
-    for index in range(clock.bodies):
+    for index in range(clock.rows):
         node = world.nodes[index]
-        if node.linked:
+        if node.linked or nodes[index].variable:
             unit = node.mass * clock.mass * clock.length
             put(node.pull, plus(get(node.steady), 1 / unit, get(nodes[index].push)))
 
@@ -95,13 +100,16 @@ def pace(world: World, laws: Laws, span: float) -> None:
     feel(world, laws, 0.0, 0.0)
     for node in world.nodes:
         put(node.felt, get(node.pull))
+    for variable in world.nodes[clock.bodies : clock.rows]:
+        put(variable.gain, get(variable.felt))
     step = min(span, 2 / clock.rate) if clock.rate else span
     for _ in range(_HALVINGS):
         feel(world, laws, step, step)
         smooth = True
-        for node in world.nodes:
+        for node in world.nodes[: clock.bodies]:
             travel = step * (norm(get(node.velocity)) + step * norm(get(node.felt)))
             smooth &= norm(less(node.pull, node.felt)) * step**2 <= SWING**2 * travel + _ASTRAY
+        smooth = smooth and (clock.rows == clock.bodies or _variables_follow(world, laws, step))
         if smooth:
             break
         step /= 2
@@ -110,6 +118,27 @@ def pace(world: World, laws: Laws, span: float) -> None:
     clock.rate = 1 / step
     settings = laws.settings[0]
     settings.fault = settings.fault if not smooth else -1  # a step that was too long may meet NaN
+
+
+@inline
+def _variables_follow(world: World, laws: Laws, step: float) -> bool:
+    """Whether their rates bend little in a step, which is the error of the midpoint rule.
+
+    The bodies keep their velocities here. Those of bodies at rest are all error, in any step.
+    """
+    variables, smooth = world.nodes[world.clock[0].bodies : world.clock[0].rows], True
+    feel(world, laws, step / 2, 0.0)
+    for variable in variables:
+        put(variable.gain, get(variable.pull))
+    feel(world, laws, step, 0.0)
+    for variable in variables:
+        first, middle, last = variable.felt.x, variable.gain.x, variable.pull.x
+        allowed = (
+            SWING**2 * (abs(first) + abs(last)) / 4 + _SLIGHT * abs(variable.velocity.x) / step
+        )
+        smooth &= abs(first - 2 * middle + last) <= allowed
+        put(variable.gain, get(variable.felt))
+    return smooth
 
 
 @kernel

@@ -4,7 +4,8 @@ Lengths are in units of a draw's smallest body and masses in units of its mean m
 MuJoCo's own tolerances suit a scene in any units.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -40,26 +41,33 @@ def _record(vectors: str = "", numbers: str = "", counts: str = "") -> np.dtype:
 # `spin_gain` are those of the last step. `corner` is how far a body that is not round reaches.
 # `position` is the centre of mass, and `centre` that of the shape in the body's axes. Of `pull`,
 # `steady` is gravity and drift. A body that is `sunk` in this call notes by which contact, when,
-# and with what momentum.
+# and with what momentum. Its `mass` has its share of its rods'. The variables follow the bodies,
+# each with its value as a `velocity`. MuJoCo holds them as fixed things that nothing touches.
 NODE = _record(
     "position axis velocity spin moments size centre normal pull twist gain spin_gain push turn "
-    "kick kick_turn fresh fresh_turn steady felt",
+    "kick kick_turn fresh fresh_turn steady felt given",
     "real mass radius reach corner drag sunk_at sunk_with",
     "linked spins moves sunk sunk_by",
 )
 PAIR = _record(
-    "impulse", "restitution friction touched pressure speed", "a b wall contact seen hits"
+    "impulse",
+    "restitution friction touched pressure speed",
+    "a b wall contact seen hits sticks joined",
 )
-LINK = _record("", "length stiffness damping", "a b")
+# A rod, a spring, or a tie of the joint of a `pair`. `shared` is the term that a rod's mass puts
+# between its ends in the mass matrix. A pin lies `along` an axis of the smaller body.
+LINK = _record("along on_a on_b", "length stiffness damping shared", "a b pair pinned holds")
 # A point of contact. `normal` points from the node `a` to the node `b`.
 POINT = _record("normal arm_a arm_b", "gap closing target slip", "a b pair used")
 CLOCK = _record(
     "",
     # A draw is `forced` if it has forces that change, which need steps at some `rate`. With those
-    # or a pusher it is `restless`, and never sleeps.
-    "time stride sight horizon acceleration gentle dose hardest length mass rate",
-    "model data apply batch draw points bodies rods recorded due asleep failed forced restless "
-    + " ".join(library.STAGES),
+    # or a pusher it is `restless`, and never sleeps. As a call begins, sticky things are joined
+    # within the gap `capture` and the speed `together`. It is `coupled` if a rod between two bodies
+    # has a mass. The `rows` of a state are the `bodies` and the variables.
+    "time stride sight horizon acceleration gentle dose hardest length mass rate capture together",
+    "model data apply batch draw points bodies rows ties recorded due asleep failed forced "
+    "restless coupled " + " ".join(library.STAGES),
 )
 
 
@@ -69,7 +77,7 @@ class World(NamedTuple):
     clock: Array
     nodes: Array
     pairs: Array
-    links: Array  # the rods, and then the springs
+    links: Array  # the rods, the ties of joints, and then the springs
     points: Array
     pair_of: Array
     impacts: Array
@@ -82,6 +90,8 @@ class World(NamedTuple):
     qacc_warmstart: Array
     pair_margin: Array
     mocap_pos: Array
+    eq_active: Array
+    eq_data: Array
 
 
 class Constants(NamedTuple):
@@ -107,31 +117,57 @@ class Tables(NamedTuple):
     mass: Array
 
 
+class _Masses(NamedTuple):
+    """`[draw, body]`: its `own`, and with its rods', as it is `moved` and as it is `weighed`."""
+
+    own: Array
+    moved: Array
+    weighed: Array
+
+
 class Layout:
     """Node i is MuJoCo's geom i. The model holds no name or text of the user's."""
 
     def __init__(self, scene: Scene) -> None:
-        self.scene, self.bodies = scene, len(scene.bodies)
+        self.scene, self.bodies = scene, len(scene.tangible)
         acting = [(i, c) for i, c in enumerate(scene.contacts) if scene.acts(c)]
         self._contacts = [(i, c) for i, c in acting if c.ends[1] not in scene.sinks]
         sinking = [c for _, c in acting if c.ends[1] in scene.sinks]
         self._contacts.sort(key=lambda each: sorted(each[1].ends))  # as MuJoCo sorts its pairs
-        self._rods = scene.placed(Rod)
-        self._links = [*self._rods, *scene.placed(Spring)]
+        self._links = [*scene.placed(Rod), *scene.placed(Spring)]
+        self._rods, ties = scene.placed(Rod), list(self._ties())
+        self._tied = len(self._rods) + len(ties)
+        self._blank_links = np.zeros(len(self._links) + len(ties), LINK)
+        self._blank_links[["pair", "holds"]] = -1, True
+        self._blank_links[len(self._rods) : self._tied] = ties
+        self._declared = np.flatnonzero(self._blank_links["pair"] < 0)
+        for index, link in zip(self._declared, self._links, strict=True):
+            self._blank_links[index]["a"], self._blank_links[index]["b"] = link.ends
         forces = [*scene.placed(Forcing), *scene.placed(NeuralForce)]
         joined = [c for _, c in acting] + self._links + forces
         self.linked = np.isin(np.arange(self.bodies), [end for p in joined for end in p.ends])
+        self.linked |= bool(scene.variables)  # a rate may read any body, at any time
         tied = [end for link in (*self._links, *sinking) for end in link.ends]
-        self.untied = (scene.spinning & ~np.isin(np.arange(self.bodies), tied))[:, None]
+        self.untied = (scene.spinning & ~np.isin(np.arange(len(scene.bodies)), tied))[:, None]
         self._walls = {p.ends[0] for p in scene.placed(Wall)}
         self.model = mujoco.MjModel.from_xml_string(self._xml())
+
+    def _ties(self) -> Iterator[Array]:
+        """Those that would join each pair that may stick."""
+        for pair, (_, contact) in enumerate(self._contacts):
+            points = sum(end < self.bodies and not self.scene.spinning[end] for end in contact.ends)
+            for along in np.eye(3)[: 1 if points else 3] if "stick" in contact.columns else ():
+                tie = np.zeros((), LINK)
+                tie[["a", "b", "pair", "pinned"]] = *contact.ends, pair, points < 2
+                _put(tie["along"], along)
+                yield tie
 
     def views(
         self, model: mujoco.MjModel, data: mujoco.MjData, trap: library.Trap
     ) -> tuple[World, Constants]:
         clock, count = np.zeros(1, CLOCK), len(self.scene.nodes)
-        clock[["model", "data", "bodies", "rods", *library.STAGES]] = (
-            *(model._address, data._address, self.bodies, len(self._rods)),
+        clock[["model", "data", "bodies", "rows", "ties", *library.STAGES]] = (
+            *(model._address, data._address, self.bodies, len(self.scene.bodies), self._tied),
             *library.stages(),
         )
         clock["apply"], clock["batch"] = trap.apply, trap.batch
@@ -140,34 +176,43 @@ class Layout:
             pair_of[contact.ends] = pair_of[contact.ends[::-1]] = pair
         live = {"header": library.header(data), "contacts": library.contacts(data)}
         live["warnings"] = data.warning.number
-        for name in {*World._fields[-7:], *Constants._fields} - live.keys():
+        mujocos = World._fields[World._fields.index("header") :]
+        for name in {*mujocos, *Constants._fields} - live.keys():
             live[name] = getattr(model if hasattr(model, name) else data, name)
         world = World(
             clock,
             np.zeros(count, NODE),
             np.zeros(len(self._contacts), PAIR),
-            np.zeros(len(self._links), LINK),
+            self._blank_links.copy(),
             np.zeros(_POINTS * len(self._contacts), POINT),
             pair_of,
             np.zeros(0),
-            *(live[name] for name in World._fields[-9:]),
+            *(live[name] for name in mujocos),
         )
         return world, Constants(*(live[name] for name in Constants._fields))
 
     def tables(
         self, values: Array, state: Array, off_centre: Array, disturbance: Disturbance
     ) -> Tables:
-        scene, counted = self.scene, self.linked | (not self.linked.any())
-        mass = values[:, scene.of_bodies("mass")]
-        length, weight = scene.radii(values)[:, counted].min(axis=1), mass[:, counted].mean(axis=1)
+        scene, bodies = self.scene, slice(self.bodies)
+        counted = np.flatnonzero(self.linked | (not self.linked.any()))
         nodes = np.zeros((len(values), len(scene.nodes)), NODE)
+        links = np.tile(self._blank_links, (len(values), 1))
+        masses = self._masses(values, links)
+        length = scene.radii(values)[:, counted].min(axis=1)
+        weight = masses.moved[:, counted].mean(axis=1)
+        pushes: list[Any] = [None if each is None else each[:, bodies] for each in disturbance[:3]]
         self._fill_bodies(
-            nodes[:, : self.bodies], values, state, disturbance, length[:, None, None]
+            nodes[:, bodies], values, state[:, bodies], masses, Disturbance(*pushes), length
         )
-        _put(nodes["centre"][:, : self.bodies], -off_centre / length[:, None, None])
-        nodes["reach"][:, : self.bodies] += np.linalg.norm(off_centre, axis=-1) / length[:, None]
-        nodes["mass"][:, : self.bodies], nodes["mass"][:, self.bodies :] = mass, np.inf
+        _put(nodes["centre"][:, bodies], -off_centre[:, bodies] / length[:, None, None])
+        nodes["reach"][:, bodies] += (
+            np.linalg.norm(off_centre[:, bodies], axis=-1) / length[:, None]
+        )
+        nodes["mass"], rows = np.inf, scene.variable_rows
+        nodes["mass"][:, bodies], nodes["mass"][:, rows] = masses.moved, 1.0
         nodes["mass"] /= weight[:, None]
+        nodes["velocity"]["x"][:, rows] = state[:, rows, scene.value] / length[:, None]
         self._fill_fixed(nodes, values, length[:, None])
         pairs = np.zeros((len(values), len(self._contacts)), PAIR)
         for pair, (index, contact) in zip(pairs.T, self._contacts, strict=True):
@@ -178,25 +223,51 @@ class Layout:
             )
             pair["seen"] = True if disturbance.seen is None else disturbance.seen[:, index]
             for name, given in contact.own(values).items():
-                pair[name] = given[:, 0]
+                pair["sticks" if name == "stick" else name] = given[:, 0]
         pairs["touched"] = np.inf
-        links = np.zeros((len(values), len(self._links)), LINK)
-        for link, placement in zip(links.T, self._links, strict=True):
+        for place, placement in zip(self._declared, self._links, strict=True):
             own = {name.partition("_")[2]: v[:, 0] for name, v in placement.own(values).items()}
-            link[["a", "b"]], link["length"] = placement.ends, own["length"] / length
+            link = links[:, place]
+            link["length"], link["damping"] = own["length"] / length, own["damping"] / weight
             link["stiffness"] = own.get("stiffness", 0.0) / weight
-            link["damping"] = own["damping"] / weight
+        links["shared"] /= weight[:, None]
         return Tables(nodes, pairs, links, length, weight)
 
+    def _masses(self, values: Array, links: Array) -> _Masses:
+        """Also gives `links` their shared masses."""
+        own = values[:, self.scene.of_bodies("mass")[: self.bodies]]
+        moved, weighed = own.copy(), own.copy()
+        for link, rod in zip(links.T, self._rods, strict=False):
+            mass, centre, turning = (
+                values[:, rod.columns[f"rod_{name}"][0]] for name in ("mass", "centre", "inertia")
+            )
+            for end, share in zip(rod.ends, (1 - centre, centre), strict=True):
+                if end < self.bodies:
+                    moved[:, end] += mass * (share**2 + turning)
+                    weighed[:, end] += mass * share
+            if max(rod.ends) < self.bodies:
+                link["shared"] = mass * (centre * (1 - centre) - turning)
+        lost = moved == 0  # a massless ball that has lost its rod is masked: any mass will do
+        return _Masses(own + lost, moved + lost, weighed + lost)
+
     def _fill_bodies(
-        self, nodes: Array, values: Array, state: Array, disturbance: Disturbance, length: Array
+        self,
+        nodes: Array,
+        values: Array,
+        state: Array,
+        masses: _Masses,
+        disturbance: Disturbance,
+        unit: Array,
     ) -> None:
-        scene, (drift, kick, fresh, _) = self.scene, disturbance
+        scene, (drift, kick, fresh, _), length = self.scene, disturbance, unit[:, None, None]
         fresh = kick if fresh is None else fresh
-        gravity = values[:, None, scene.parameters["gravity"].columns[None]]
-        quaternion, halves = quaternion_of(state[..., scene.orientation]), scene.halves(values)
+        own, weighed = masses.own / masses.moved, masses.weighed / masses.moved
+        gravity = values[:, None, scene.parameters["gravity"].columns[None]] * weighed[..., None]
+        quaternion = quaternion_of(state[..., scene.orientation])
+        halves = scene.halves(values)[:, : self.bodies]
         moments = np.stack([part._moments(p.own(values)) for part, p in scene.shapes], axis=1)
-        spins = scene.spinning[:, None]
+        moments = moments * own[..., None]
+        spins = scene.spinning[: self.bodies, None] & (own[..., None] > 0)
         for name, vectors in {
             "position": state[..., scene.position] / length,
             "axis": quaternion[..., 1:],
@@ -213,7 +284,7 @@ class Layout:
         }.items():
             _put(nodes[name], vectors)
         nodes["real"], nodes["linked"] = quaternion[..., 0], self.linked
-        nodes["spins"], nodes["sunk_by"] = scene.spinning, -1
+        nodes["spins"], nodes["sunk_by"] = spins[..., 0], -1
         for node, half, (part, placement) in zip(
             nodes.T, np.moveaxis(halves / length, 1, 0), scene.shapes, strict=True
         ):
@@ -223,6 +294,7 @@ class Layout:
             node["radius"], node["reach"] = half.min(axis=1), np.linalg.norm(corner, axis=1)
             node["corner"] = 0.0 if isinstance(part, Ball) else node["reach"]
             node["drag"] = values[:, placement.columns["drag"][0]] if isinstance(part, Ball) else 0
+        nodes["drag"] *= own
 
     def _fill_fixed(self, nodes: Array, values: Array, length: Array) -> None:
         nodes["real"][:, self.bodies :], nodes["radius"][:, self.bodies :] = 1.0, np.inf
@@ -240,36 +312,43 @@ class Layout:
             along = own.get("normal", line + half * _ASKEW)
             along = along / np.maximum(np.linalg.norm(along, axis=1, keepdims=True), 1e-300)
             _put(node["normal"], along)
-            # Half a turn about the bisector takes z to the normal. MuJoCo scales it to length 1.
+            # Half a turn about the bisector takes z to the normal.
             node["real"], bisector = 0.0, along + np.array([0.0, 0.0, 1.0])
-            _put(node["axis"], np.where(bisector[:, 2:] > 1e-12, bisector, (1.0, 0.0, 0.0)))
+            bisector = np.where(bisector[:, 2:] > 1e-12, bisector, (1.0, 0.0, 0.0))
+            _put(node["axis"], bisector / np.linalg.norm(bisector, axis=1, keepdims=True))
 
     def _xml(self) -> str:
         things = [
-            f'<body><freejoint/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>'
+            f'<body name="{i}"><freejoint/><inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>'
             f'<geom name="{i}" type="{part._shape}" size="1 1 1" pos="1 0 0" '
             f'quat="{_ALONG[part._long_axis]}"/><site name="{i}"/></body>'
             for i, (part, _) in enumerate(self.scene.shapes)
         ]
         for i in range(self.bodies, len(self.scene.nodes)):
             shape = 'type="plane" size="0 0 1"' if i in self._walls else f'size="{_PEG}"'
-            if "end" in self.scene.fixture(i).roles:
+            if i not in self.scene.variable_rows and "end" in self.scene.fixture(i).roles:
                 shape = 'type="capsule" size="1 1"'
-            things.append(f'<body mocap="true"><geom name="{i}" {shape}/><site name="{i}"/></body>')
+            things.append(
+                f'<body name="{i}" mocap="true"><geom name="{i}" {shape}/><site name="{i}"/></body>'
+            )
         pairs = ['<pair geom1="{}" geom2="{}"/>'.format(*c.ends) for _, c in self._contacts]
-        tendons = [
-            '<spatial name="{}"><site site="{}"/><site site="{}"/></spatial>'.format(i, *rod.ends)
-            for i, rod in enumerate(self._rods)
-        ]
-        rods = [f'<tendon tendon1="{i}" solimp="{_STIFF}"/>' for i in range(len(self._rods))]
-        rows = 3 * _POINTS * min(len(pairs), 12 * self.bodies) + len(rods)
+        tendons, ties = [], []
+        for i, (a, b, pinned) in enumerate(self._blank_links[: self._tied][["a", "b", "pinned"]]):
+            if pinned:
+                ties.append(f'<connect body1="{a}" body2="{b}" anchor="0 0 0" solimp="{_STIFF}"/>')
+            else:
+                tendons.append(
+                    f'<spatial name="{i}"><site site="{a}"/><site site="{b}"/></spatial>'
+                )
+                ties.append(f'<tendon tendon1="{i}" solimp="{_STIFF}"/>')
+        rows = 3 * _POINTS * min(len(pairs), 12 * self.bodies) + 3 * len(ties)
         memory = 2**20 + 64 * (6 * self.bodies) ** 2 + rows * (1000 + 200 * self.bodies)
         return (
             f'<mujoco><size memory="{memory}"/><option cone="elliptic" solver="Newton" '
             'tolerance="1e-11" iterations="50"><flag island="disable"/></option><default>'
             f'<geom contype="0" conaffinity="0"/><pair solimp="{_STIFF}"/></default>'
             f"<worldbody>{''.join(things)}</worldbody><contact>{''.join(pairs)}</contact>"
-            f"<tendon>{''.join(tendons)}</tendon><equality>{''.join(rods)}</equality></mujoco>"
+            f"<tendon>{''.join(tendons)}</tendon><equality>{''.join(ties)}</equality></mujoco>"
         )
 
 

@@ -9,6 +9,7 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.coupling import load_drive
 from scmdyn.engines.compiled.jit import engine_entry, inline, kernel
 from scmdyn.engines.compiled.vectors import get, put, read, write
+from scmdyn.engines.interface import JOINED
 from scmdyn.engines.rigid.laws import Laws, feel, follow_laws, leave_out, load_laws
 from scmdyn.engines.rigid.library import call, trapped
 from scmdyn.engines.rigid.records import Constants, World
@@ -23,6 +24,7 @@ class Call(NamedTuple):
 
     drive: Array
     modes: Array
+    doubt: tuple[float, float]
 
 
 class Draws(NamedTuple):
@@ -99,6 +101,10 @@ def _roll_each(world: World, constants: Constants, laws: Laws, shared: Call, dra
         clock.time, clock.failed, clock.rate = time[0], not draws.sound[draw], 0.0
         clock.due, clock.asleep, clock.dose, clock.hardest = True, False, 0.0, 0.0
         clock.length, clock.mass = draws.units[draw, 0], draws.units[draw, 1]
+        clock.capture = 2 * JOINED + shared.doubt[0] / clock.length
+        clock.together, clock.coupled = shared.doubt[1] / clock.length, False
+        for link in world.links:
+            clock.coupled |= link.shared != 0
         put(settings.origin, read(draws.units[draw], 2, 3))
         if draws.sound[draw]:
             load_laws(world, laws, draws.values[draw], shared.modes)

@@ -12,9 +12,12 @@ from scmdyn.engines.compiled.vectors import Record, get, less, put, read, write
 from scmdyn.engines.rigid.bodies import to_body, to_world
 from scmdyn.engines.rigid.library import call, numbers_at
 from scmdyn.engines.rigid.records import World
+from scmdyn.engines.rigid.ties import aim_ties, enlist_ties, tally_ties
 from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
 
-_GONE = 1e3  # radii: the gap to a body that is sunk
+_GONE = 1e3  # radii: the gap to a body that is sunk, or joined
+# Rods' masses are shared out in at most so many rounds, until impulses change by this share.
+_SHARINGS, _SHARED = 200, 1e-5
 
 
 @kernel
@@ -42,7 +45,7 @@ def detect(world: World) -> None:
         put(point.arm_a, plus(place, -1.0, get(world.nodes[point.a].position)))
         put(point.arm_b, plus(place, -1.0, get(world.nodes[point.b].position)))
         point.closing = -dot(parting(world, point), get(point.normal))
-        if world.nodes[point.a].sunk or world.nodes[point.b].sunk:
+        if world.nodes[point.a].sunk or world.nodes[point.b].sunk or world.pairs[point.pair].joined:
             point.gap, point.closing = _GONE, 0.0
 
 
@@ -74,7 +77,7 @@ def slip_of(point: Record, velocity: Vec) -> float:
 
 @kernel
 def solve(world: World, unit: float, step: float, moving: bool, rounds: int, slack: float) -> None:
-    """Add to each body's `push` and `turn` what its rods and the `used` points need.
+    """Add to each body's `push` and `turn` what its ties and the `used` points need.
 
     They come in holding the changes of velocity and spin that other forces make, of about the
     size `unit`. The bodies are in the middle of a `step`. If not `moving`, velocities and friction
@@ -82,8 +85,11 @@ def solve(world: World, unit: float, step: float, moving: bool, rounds: int, sla
 
     MuJoCo's convex cones lift a sliding point off by friction × slip. So that much is taken off
     its target, for up to `rounds` guesses of the slip, until targets are met within `slack`.
+
+    A rod with a mass couples its two ends, and MuJoCo's free bodies have no such term. So it is
+    a force, by Jacobi's iteration, which converges for every tree of rods.
     """
-    clock, needed = world.clock[0], world.clock[0].rods
+    clock, needed = world.clock[0], enlist_ties(world)
     for index in range(len(world.pairs)):
         world.pairs[index].pressure = 0.0
     for index in range(clock.points):
@@ -93,20 +99,20 @@ def solve(world: World, unit: float, step: float, moving: bool, rounds: int, sla
     if not needed:
         return
     call(clock.comPos, clock.model, clock.data)
-    if clock.rods:
+    if clock.ties:
         call(clock.tendon, clock.model, clock.data)
     call(clock.makeConstraint, clock.model, clock.data)
     if not world.header[0].nefc:
         return
     for index in range(clock.bodies):
         node = world.nodes[index]
-        push, turn = times(1 / unit, get(node.push)), times(1 / unit, to_body(node, get(node.turn)))
+        put(node.given, get(node.push))
+        turn = times(1 / unit, to_body(node, get(node.turn)))
         moment = turn[0] * node.moments.x, turn[1] * node.moments.y, turn[2] * node.moments.z
-        write(world.qacc_smooth, 6 * index, 3, push)
         write(world.qacc_smooth, 6 * index + 3, 3, turn)
-        write(world.qfrc_smooth, 6 * index, 3, times(node.mass, push))
         write(world.qfrc_smooth, 6 * index + 3, 3, times(node.mass, moment))
-    for _ in range(rounds):
+    _share_rods(world, unit)
+    for done in range(1, rounds + _SHARINGS):
         _aim(world, unit, step, moving)
         call(clock.fwdConstraint, clock.model, clock.data)
         for index in range(len(world.qacc)):
@@ -117,24 +123,37 @@ def solve(world: World, unit: float, step: float, moving: bool, rounds: int, sla
                 put(node.push, times(unit, read(world.qacc, 6 * index, 3)))
                 turn = to_world(node, read(world.qacc, 6 * index + 3, 3))
                 put(node.turn, times(unit * node.spins, turn))
-        if not moving or _worst_miss(world) <= slack:
+        met = not moving or _worst_miss(world) <= slack or done >= rounds
+        if (not clock.coupled or _share_rods(world, unit) <= _SHARED) and met:
             break
     _tally(world, unit)
+    tally_ties(world, unit)
+
+
+@kernel
+def _share_rods(world: World, unit: float) -> float:
+    """Give MuJoCo each body's `given` push, less what it takes to bring its rods along with their
+    other ends. Returns the largest change in that.
+    """
+    clock, change = world.clock[0], 0.0
+    for index in range(clock.bodies):
+        node = world.nodes[index]
+        push = get(node.given)
+        for rod in world.links[: clock.ties * clock.coupled]:
+            if index == rod.a or index == rod.b:
+                other = world.nodes[rod.a + rod.b - index]
+                push = plus(push, -rod.shared / node.mass, get(other.push))
+        push = times(1 / unit, push)
+        change = max(change, norm(plus(push, -1.0, read(world.qacc_smooth, 6 * index, 3))))
+        write(world.qacc_smooth, 6 * index, 3, push)
+        write(world.qfrc_smooth, 6 * index, 3, times(node.mass, push))
+    return change
 
 
 @kernel
 def _aim(world: World, unit: float, step: float, moving: bool) -> None:
     reference = numbers_at(world.header[0].efc_aref)
-    for row in range(world.clock[0].rods):
-        rod = world.links[row]
-        a, b = world.nodes[rod.a], world.nodes[rod.b]
-        span = less(b.position, a.position)
-        velocity, lacking = less(b.velocity, a.velocity), rod.length - norm(span)
-        stretching = dot(velocity, span) / norm(span)
-        # The rod turns on for half a step, and must not be stretching when that ends.
-        turning = step / 2 * (dot(velocity, velocity) - stretching**2) / rod.length
-        mending = (lacking + turning * step / 4) * step / world.clock[0].stride ** 2 / 2
-        reference[row] = (mending - turning - stretching if moving else lacking) / unit
+    aim_ties(world, unit, step, moving)
     for index in range(world.clock[0].points):
         point, found = world.points[index], world.contacts[index]
         if point.used and found.efc_address >= 0:

@@ -6,7 +6,7 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
-from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, separate
+from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, join, separate
 from scmdyn.engines.rigid.laws import SWING, Laws, absorb, feel, follow_laws, pace, push_on
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import detect, expected, parting, slip_of, solve
@@ -58,12 +58,15 @@ def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
         if learned:  # MuJoCo reads a pair's friction as it finds its points
             follow_laws(world, laws, friction, learned)
             detect(world)
-        if moves < 3 and separate(world, SUNK):
+        if join(world):
+            rounds += collide(world, rounds)
+        elif moves < 3 and separate(world, SUNK):
             moves += 1
         elif rounds < _MOST_ROUNDS and collide(world, rounds):
             rounds += 1
         else:
             break
+    clock.capture = 0.0
     if learned:
         follow_laws(world, laws, friction, not learned)
     _look_ahead(world, 0.0)
@@ -82,8 +85,9 @@ def _plan(world: World, span: float) -> None:
             rate = max(
                 rate, node.drag / SWING, (node.corner > 0) * norm(get(node.spin)) / MOST_TURN
             )
-    for index in range(len(world.links)):
-        link = world.links[index]
+    for link in world.links:
+        if not link.holds:
+            continue
         a, b = world.nodes[link.a], world.nodes[link.b]
         lightness, apart = 1 / a.mass + 1 / b.mass, norm(less(a.position, b.position))
         pull += link.stiffness * abs(apart - link.length) * lightness
@@ -93,13 +97,14 @@ def _plan(world: World, span: float) -> None:
     rate = max(rate, sqrt(pull) / _FALL, 1 / span)
     for index in range(len(world.pairs)):
         closing, room = _approach(world, world.pairs[index])
-        rate = max(rate, closing / room)
+        rate = max(rate, 0.0 if world.pairs[index].joined else closing / room)
     clock.failed = not isfinite(speed + pull) or not rate * span < _MOST_STEPS
     clock.stride, clock.sight, clock.acceleration = 1 / rate, 1.5 / rate, pull
     clock.gentle = _FALL * sqrt(pull) + 1e-3 * speed
     for index in range(len(world.pairs)):
         closing, _ = _approach(world, world.pairs[index])
-        world.pair_margin[index] = clock.sight * (closing + pull * clock.sight / 2) + 2 * CLOSED
+        near = 2 * CLOSED + clock.capture * world.pairs[index].sticks
+        world.pair_margin[index] = clock.sight * (closing + pull * clock.sight / 2) + near
 
 
 @kernel
@@ -141,6 +146,8 @@ def _step(world: World, laws: Laws, step: float) -> None:
             put(node.spin_gain, times(1 / step, get(node.turn)))
             speed = max(speed, norm(get(node.velocity)) + node.reach * norm(get(node.spin)))
             change = max(change, norm(get(node.push)) + node.reach * norm(get(node.turn)))
+    for variable in world.nodes[clock.bodies : clock.rows]:
+        add(variable.velocity, step, get(variable.pull))
     _look_ahead(world, step)
     _glide(world, laws, step / 2)
     given = clock.acceleration * step
@@ -171,7 +178,7 @@ def _forces(world: World, step: float) -> None:
         node = world.nodes[index]
         put(node.push, free_change(node, step) if node.linked else ZERO)
         put(node.turn, times(step * node.linked, get(node.twist)))
-    for index in range(world.clock[0].rods, len(world.links)):
+    for index in range(world.clock[0].ties, len(world.links)):
         spring = world.links[index]
         a, b = world.nodes[spring.a], world.nodes[spring.b]
         apart = norm(less(b.position, a.position))
@@ -196,7 +203,8 @@ def _look_ahead(world: World, step: float) -> None:
         normal = get(point.normal)
         closing = -dot(parting(world, point), normal)
         gap = point.gap - closing * step / 2
-        if gap < -SUNK or (gap < CLOSED and closing > clock.gentle):
+        sticks = world.pairs[point.pair].sticks
+        if gap < -SUNK or (gap < CLOSED and (closing > clock.gentle or sticks)):
             clock.due = True
         elif gap > 0:
             gain = -dot(expected(world, point, 1.0), normal) - closing

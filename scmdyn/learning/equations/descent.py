@@ -94,6 +94,8 @@ class Descent:
         rows = [*scene.variable_rows, *np.repeat(coupled, scene.axes)]
         for perceptron, own in zip(equations.perceptrons, each, strict=True):
             centre, spread = np.mean(own, axis=0), np.std(own, axis=0)
+            for vector in perceptron.vectors:  # across a straight path, the spread is all noise
+                spread[vector] = spread[vector].max()
             spread = np.where(
                 spread > 1e-9 * np.abs(centre), spread, np.abs(centre) + (centre == 0)
             )

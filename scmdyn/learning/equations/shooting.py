@@ -14,6 +14,7 @@ from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.errors import KNEE, cost
 from scmdyn.model.run import LEAST_NOISE, MAD, Run
+from scmdyn.model.solids import difference
 from scmdyn.physics.neural import Weights
 
 _NUDGE, _STATE_NUDGE = 1e-5, 1e-6  # in prior sd
@@ -89,7 +90,13 @@ class Shooting:
         """`[draw, number]`."""
         most = _LOST * window.measurement.residuals.sizes
         with np.errstate(all="ignore"):
-            errors = window.errors(self.states(window, shared, scores))
+            states = self.states(window, shared, scores)
+            if self.scene.rigid:  # the difference of two rotation vectors is no turn
+                seen = np.nan_to_num(
+                    self._runs[window.episode].seen[window.first : window.last + 1]
+                )
+                states = seen + difference(self.scene, states, seen)
+            errors = window.errors(states)
         return np.where(np.abs(errors) < most, errors, most)
 
     def costs(self, window: Window, shared: Array, scores: Array, noise: Noise) -> Array:

@@ -13,7 +13,7 @@ from scmdyn.engines.equations.function import Equations
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.descent import Descent
-from scmdyn.learning.equations.windows import Window, first_paths, spans, window_of
+from scmdyn.learning.equations.windows import Window, first_paths, spans, tracked_rows, window_of
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.physics.neural import Weights
@@ -63,11 +63,8 @@ def trained(
 ) -> Trained:
     new, scene = scene.weights is None, with_first_weights(scene, rng)
     runs = [run if run.scene.weights else _with(run, scene) for run in runs]
-    descent, scales, paths = (
-        Descent(scene, runs, pooled, rng, tick),
-        Scales(runs),
-        first_paths(runs),
-    )
+    descent, scales = Descent(scene, runs, pooled, rng, tick), Scales(runs)
+    paths = first_paths(runs, scales)
 
     def cut(frames: int, budget: tuple[int, int]) -> list[Window]:
         """Some at random. One that a fitted window leads up to starts on its path."""
@@ -81,8 +78,9 @@ def trained(
                 break
         errors = np.array([_error(descent, [window], relative=True) for window in windows])
         for index in np.flatnonzero(errors < min(_LOST, _ODD * np.median(errors))):
-            window = windows[index]
-            paths[window.episode][window.first : window.last + 1] = descent.path(window)
+            window, fitted = windows[index], slice(tracked_rows(scene), None)
+            own = paths[window.episode][window.first : window.last + 1]
+            own[:, fitted] = descent.path(window)[:, fitted]
 
     lengths = _lengths(runs, longest)
     if not (windows := cut(lengths[0], _EARLY)):

@@ -8,13 +8,17 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.first_values import FirstValues
+from scmdyn.graph.geometry import Geometry
+from scmdyn.graph.scene import Scene
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.model.track import Track
 
 _VAGUE = 30.0  # the prior sd of a window's first state, in typical sizes
+_NEAR, _ALONG = 0.2, 0.01  # a gap in radii, and the cosine between an axis and a contact's normal
 
 
 @dataclass(eq=False)
@@ -54,9 +58,33 @@ class Window:
         return self.measurement.errors(np.concatenate([before, states], axis=1))
 
 
-def first_paths(runs: Sequence[Run]) -> list[Array]:
-    """For each run, `[time, body, :]`: what was seen, and NaN for the rest."""
-    return [np.where(np.isfinite(run.seen).any(axis=0), run.bridged, np.nan) for run in runs]
+def first_paths(runs: Sequence[Run], scales: Scales) -> list[Array]:
+    """For each run, `[time, body, :]`: what was seen, and NaN for the rest. Solids are smoothed."""
+    paths = [np.where(np.isfinite(run.seen).any(axis=0), run.bridged, np.nan) for run in runs]
+    for run, path in zip(runs, paths, strict=True):
+        if count := tracked_rows(run.scene):
+            path[:, :count] = Track(run, scales).mean[:, :count]
+    return paths
+
+
+def tracked_rows(scene: Scene) -> int:
+    """How many bodies start each window on their tracks, and not on an earlier fit."""
+    return len(scene.tangible) * scene.rigid
+
+
+def _unhindered(run: Run, state: Array) -> Array:
+    """`[body, :]`: the entries that move a solid along all that it nearly touches.
+
+    A contact is a kink in the cost, so the others have no useful slope.
+    """
+    scene, values, geometry = run.scene, run.typical_values[None], Geometry(run.scene)
+    pose = state[None, :, scene.position], state[None, :, scene.orientation]
+    (gaps,), (normals,) = geometry.gaps(values, *pose)
+    found = np.ones((len(scene.nodes), scene.freedoms), bool)
+    for contact, gap, normal in zip(geometry.contacts, gaps, normals, strict=True):
+        if gap < _NEAR * run.radius:
+            found[list(contact.ends)] &= np.append(np.abs(normal) < _ALONG, [False] * scene.spins)
+    return np.tile(found[: len(scene.bodies)], 2)
 
 
 def spans(runs: Sequence[Run], frames: int) -> Iterator[tuple[int, int, int]]:
@@ -84,6 +112,8 @@ def window_of(
         turning = np.hstack([np.ones((count, scene.axes), bool), scene.free_spins[:count]])
         free[:count] = np.tile(turning, 2) & run.present[first, :count, None]
     state = np.where(np.isnan(path[first]), guess, path[first])
+    if scene.rigid:
+        free[:count] &= (np.isnan(path[first]) | _unhindered(run, state))[:count]
     centre, doubt = state.copy(), _VAGUE * sizes
     if not first:  # there the variables have the priors that the graph declares
         centre[initial.entries], doubt[initial.entries] = (
