@@ -59,7 +59,10 @@ _WALL_NAMES = {
 # Billiard cloth, cushions and balls, from carom to pool. The lengths are in a ball's radii.
 _SLIDING = Shared("sliding", dist.LogNormal(np.log(0.2), 0.3))
 _ROLLING = Shared("rolling", dist.LogNormal(np.log(0.01), 0.5))
-_AT_CUSHIONS, _BETWEEN_BALLS = Coulomb(0.85, 0.2), Coulomb(0.94, 0.06)
+_SPINNING = Shared("spinning", dist.LogNormal(np.log(0.01), 0.6))
+_DRAG = 5e-4  # over √(gravity / radius): about that of air at a metre a second
+_CUSHION_HEIGHT = Shared("cushion_height", dist.Uniform(1.1, 1.45))
+_AT_CUSHIONS, _BETWEEN_BALLS = Coulomb(0.88, 0.2), Coulomb(0.94, 0.06)
 _GIVE = 0.15  # the sd of where a cushion turns a ball back
 _NOSE, _CORNER_JAW, _MIDDLE_JAW, _POCKET = 0.5, 2.8, 2.7, 2.2
 _SMALLEST_TABLE = 12.0
@@ -241,13 +244,17 @@ def billiards(
             "their units, such as 9810 for millimetres."
         )
     gravity = checked_number(_GRAVITY if gravity is None else gravity, POSITIVE, "gravity")
-    cloth = Table(_SLIDING, _ROLLING, gravity=gravity)
+    drag = Shared("air", dist.LogNormal(np.log(_DRAG * np.sqrt(gravity / radius)), 1.0))
+    ball = Ball(radius, 1.0, drag=drag, inertia=_SOLID)
+    cloth = Table(
+        _SLIDING, _ROLLING, spinning=_SPINNING, cushion_height=_CUSHION_HEIGHT, gravity=gravity
+    )
     cushion, contact = cushion or NeuralContact(), contact or NeuralContact()
     rim = _with_pockets(sides, radius) if checked_flag("pockets", pockets) else _rim(sides, radius)
     if len({*names, *rim}) < len(names) + len(rim):
         raise InputError(f"The balls' names must differ from each other and the rim's: {names!r}.")
     graph = nx.Graph()
-    graph.add_nodes_from(names, part=(Ball(radius, 1.0, inertia=_SOLID), cloth))
+    graph.add_nodes_from(names, part=(ball, cloth))
     graph.add_nodes_from((name, {"part": part}) for name, part in rim.items())
     graph.add_edges_from(combinations(names, 2), part=contact)
     for name, part in rim.items():

@@ -54,7 +54,9 @@ def chain(masses, contact, *, rod=None, **options):
 
 def billiards(metre=1.0, second=1.0):
     """Three balls on a unit table with a pocket at each corner, and a hand that sweeps in."""
-    cloth = sd.Table(0.1, 0.02, gravity=9.81 * metre / second**2)
+    cloth = sd.Table(
+        0.1, 0.02, spinning=0.02, cushion_height=1.27, gravity=9.81 * metre / second**2
+    )
     nodes = {i: (sd.Ball(0.06 * metre, 1.0 + i, inertia=0.4), cloth) for i in range(3)}
     corners = metre * np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
     for i, (a, b) in enumerate(pairwise(corners)):

@@ -228,6 +228,77 @@ def test_a_puck_on_a_spring_and_a_slope_matches_an_ode_solver(engine):
     assert_allclose(final[0], expected, atol=2e-4)
 
 
+@pytest.mark.parametrize("frames", [2, 21])
+@pytest.mark.parametrize("speed", [0.0, 1.0])
+def test_spin_falls_steadily_and_stops(engine, frames, speed):
+    scene = scene_of({0: (BALL[0], sd.Table(SLIDING, ROLLING, spinning=0.01))})
+    time, slowing = np.linspace(0, 4, frames), 0.01 * G / (0.4 * R)
+    state = state_of(scene, [[0, 0]], (speed, 0), (0, 0, -20.0))
+    states = run(engine, scene, state, time).states[:, 0]
+    lasted = np.minimum(time, 20 / slowing)
+    assert_allclose(states[:, -1], slowing * lasted - 20, atol=1e-7)
+    assert_allclose(states[:, 4], slowing * lasted**2 / 2 - 20 * lasted, atol=1e-5)
+    unslowed = run(engine, scene_of({0: BALL}), state, time).states[:, 0]
+    assert_allclose(states[:, :2], unslowed[:, :2], atol=1e-7)
+
+
+def at_cushion(barrier, restitution, friction, height=1.3, **options):
+    ball = BALL[0], sd.Table(SLIDING, ROLLING, cushion_height=height)
+    return touching({0: ball, "cushion": barrier}, restitution, friction, **options)
+
+
+@pytest.mark.parametrize("barrier", [sd.Wall((0, 0), (1, 0)), sd.Segment((0, -1), (0, 1))])
+@pytest.mark.parametrize("friction", [0.0, 0.1, 1.0])
+def test_a_rolling_ball_meets_a_cushion_above_its_centre(engine, barrier, friction):
+    scene, sine, cosine = at_cushion(barrier, 0.8, friction), 0.3, np.sqrt(0.91)
+    state = state_of(scene, [[R, 0]], (-1, 0), (-1 / R, 0, 0))
+    final = run(engine, scene, state, [0, 1e-9]).states[-1, 0]
+    if friction < 1:  # it rubs down the cushion all the while
+        speed, roll = 0.8, 1.8 * friction / (0.4 * (cosine + friction * sine)) - 1
+    else:  # it turns about the cushion's nose
+        speed = 0.8 * (1 - 0.4 * sine) / (1 + 0.4 * sine**2)
+        roll = -sine * speed
+    assert_allclose(final[5:] * (1, 1, R, R, R), (speed, 0, roll, 0, 0), atol=1e-6)
+
+
+def test_a_high_cushion_adds_no_energy_and_no_turn_about_its_nose(engine):
+    scene, rng = at_cushion(sd.Wall((0, 0), (1, 0)), 1.0, 0.3), np.random.default_rng(0)
+    state = state_of(scene, np.full((50, 1, 2), R))
+    state[..., 5:] = rng.standard_normal((50, 1, 5)) / (1, 1, R, R, R)
+    state[..., 5] = -0.1 - abs(state[..., 5])
+    rates = run(engine, scene, state, [0, 1e-9]).states[:, :, 0, 5:] * (1, 1, R, R, R)
+    assert (np.diff(rates**2 @ (1, 1, 0.4, 0.4, 0.4)) < 1e-9).all()
+    _, along, _, roll, spin = (rates[:, 1] - rates[:, 0]).T
+    assert_allclose([0.4 * roll, 0.4 * spin], np.outer([0.3, -np.sqrt(0.91)], along), atol=1e-6)
+
+
+def test_a_peg_touches_a_ball_at_its_centre_whatever_the_cushions_height(engine):
+    scenes = [at_cushion(sd.Pivot((0, 0)), 0.8, 0.2, height) for height in (None, 1.3)]
+    state = state_of(scenes[0], [[R, 0]], (-1, 0.5), (-1 / R, 0, 5))
+    assert_array_equal(*(run(engine, scene, state, [0, 0.1]).states for scene in scenes))
+
+
+def test_the_engines_agree_on_a_ball_that_leans_on_a_high_cushion():
+    scene = at_cushion(sd.Wall((0, 0), (1, 0)), 0.5, 0.2, gravity=(-1.0, 0))
+    state, time = state_of(scene, [[R, 0]], (0, 0.5), (0, 0.5 / R, 0)), np.linspace(0, 0.3, 7)
+    first, second = (run(engine, scene, state, time).states[:, 0] for engine in ENGINES.values())
+    assert_allclose(first[:, 0], R, atol=1e-6)
+    assert_allclose(first[:, :2], second[:, :2], atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"spinning": 0.01}, "spinning is for a ball that rolls"),
+        ({"cushion_height": 1.27}, "cushion_height is for a ball that rolls"),
+        ({"rolling": 0.01, "cushion_height": 0.037}, "between 1 and 1.5, in the ball's radii"),
+    ],
+)
+def test_a_table_refuses(options, words):
+    with pytest.raises(sd.InputError, match=words):
+        scene_of({0: (BALL[0], sd.Table(SLIDING, **options))})
+
+
 def test_drift_leaves_a_ball_at_rest(engine):
     scene, drift = scene_of({0: BALL}), np.array([[[1.0, 1, 1, 1, 0]]])
     final = run(engine, scene, state_of(scene, [[1, 1]]), [0, 1], Disturbance(drift, drift)).states

@@ -15,15 +15,6 @@ TOUCH = 1e-6
 JOINED = 1e-3
 # With timing="step", overlapping things are pushed apart over this many frames.
 PUSH_OUT_FRAMES = 8
-# On the ground, a slip or a roll that has less than this share of a radius to go is over.
-SPENT = 1e-6
-# There a step ends before a sideways force has turned a slip or a roll by the first, in radians,
-# or has moved the ball by the second, in radii.
-VEER, ASIDE = 0.05, 5e-4
-# With a rod or a lasting contact, it ends before friction could move the ball by this many radii.
-CROWDED_SLIP = 1e-3
-# There a slip or a roll is none if it is below this share of what friction can take in a step.
-STUCK = 1e-6
 # A ball is crushed, and its draw given up, if no impulses can keep a gap from closing at this share
 # of a moving fixture's speed.
 CRUSHED = 0.05

@@ -13,8 +13,8 @@ from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.plane import flat, inner, left, scaled
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import Record, get, put
-from scmdyn.engines.interface import SPENT
 from scmdyn.physics.algebra import ZERO
+from scmdyn.physics.table import SPENT
 
 _PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(4)  # along each side
 _BLUNT = 0.02  # of the box's speed: the least slip of a point, even at the centre of turning

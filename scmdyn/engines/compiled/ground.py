@@ -1,17 +1,13 @@
 """The ground under balls that are seen from above, as a steady force over one step.
 
-A step ends where a slip or a roll does, so with no other force the motion is exact.
-`docs/explanation/physics.md` gives the laws. `holding` serves the balls whose load is not known
-beforehand.
+`scmdyn.physics.table` has the laws. `holding` serves the balls whose load is not known beforehand.
 """
-
-from math import inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import Record, get, less, put
-from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
-from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
+from scmdyn.physics.algebra import ZERO, Vec, norm, plus
+from scmdyn.physics.table import accelerations, crowded_step, longest_steps, mean_rate, worn_motion
 
 
 @kernel
@@ -24,28 +20,34 @@ def resist(nodes: Array, grounds: Array, h: float) -> float:
         body = nodes[ground.body]
         if body.coupled:
             if not ground.rests:
-                h = min(h, sqrt(2 * CROWDED_SLIP * body.radius / ground.sliding))
-            ground.wear = ground.sliding * (1 + ground.lightness)
+                h = min(h, crowded_step(ground.sliding, body.radius))
+            ground.wear = ground.slip_wear
             put(ground.motion, slip_of(body) if ground.slips else ZERO)
             put(ground.pull, get(body.a0))
         elif body.sunk:
             continue
         else:
             _choose(ground, body)
-        h = min(h, _lasting(ground, body.radius))
+            if ground.spin_wear > 0:
+                spin, pull = _spinning(ground, body)
+                h = min(h, longest_steps(spin, pull, ground.spin_wear, body.radius)[0])
+        ends, veers = longest_steps(get(ground.motion), get(ground.pull), ground.wear, body.radius)
+        h = min(h, ends, veers)
     for ground in grounds:
         body = nodes[ground.body]
         if not (body.sunk or body.coupled):
-            linear = roll = _mean_rate(ground, body.radius, h)
-            if ground.slips:
-                friction = times(1 / (1 + ground.lightness), plus(linear, -1.0, get(ground.force)))
-                linear = plus(get(ground.force), 1.0, friction)
-                roll = times(-ground.lightness, friction)
+            rate = mean_rate(get(ground.motion), get(ground.pull), ground.wear, body.radius, h)
+            force = get(ground.force)
+            linear, roll = accelerations(ground.slips != 0, rate, force, ground.lightness)
             # The force rides on the drift, which every integrator adds.
             put(body.drift, plus(linear, -1.0, less(body.a0, body.drift)))
             put(body.a0, linear)
             if body.rolls:
                 set_roll(body.spin_drift, roll, body.radius)
+        if ground.spin_wear > 0 and not body.sunk:
+            spin, pull = _spinning(ground, body)
+            rate = mean_rate(spin, pull, ground.spin_wear, body.radius, h)
+            body.spin_drift.z = rate[0] / body.radius
     return h
 
 
@@ -57,68 +59,37 @@ def set_roll(angular: Record, along: Vec, radius: float) -> None:
 
 @inline
 def slip_of(body: Record) -> Vec:
-    """The velocity of the lowest point of a ball that rolls."""
-    return plus(get(body.v), -body.radius, (body.spin.y, -body.spin.x, 0.0))
+    """The velocity of the lowest point of a ball that rolls, and zero for a puck."""
+    return plus(get(body.v), -body.radius, (body.spin.y, -body.spin.x, 0.0)) if body.rolls else ZERO
+
+
+@inline
+def _spinning(ground: Record, body: Record) -> tuple[Vec, Vec]:
+    """The spin about the vertical as a motion along one axis, and its pull."""
+    return (body.radius * body.spin.z, 0.0, 0.0), (body.radius * ground.spin_drift, 0.0, 0.0)
 
 
 @inline
 def _choose(ground: Record, body: Record) -> None:
     """Tell whether the ball slips, rolls or rests, and end a motion that is all but spent."""
-    free, velocity, lightness = less(body.a0, body.drift), get(body.v), ground.lightness
-    force, share = plus(free, 1.0, get(ground.drift)), 1.0
+    free = less(body.a0, body.drift)
+    force = plus(free, 1.0, get(ground.drift))
+    ground.slips, motion, pull, ground.wear = worn_motion(
+        get(body.v),
+        slip_of(body),
+        force,
+        norm(free),
+        ground.slip_wear,
+        ground.roll_wear,
+        ground.lightness,
+        body.radius,
+    )
     put(ground.force, force)
-    ground.slips = False
-    if body.rolls:
-        slip = slip_of(body)
-        ground.wear = ground.sliding * (1 + lightness)
-        if dot(slip, slip) > SPENT * ground.wear * body.radius or norm(free) > ground.wear:
-            ground.slips = True
-            put(ground.motion, slip)
-            put(ground.pull, force)
-            return
-        velocity, share = plus(velocity, -1 / (1 + lightness), slip), lightness / (1 + lightness)
-    ground.wear = ground.rolling
-    spent = dot(velocity, velocity) <= SPENT * ground.wear * body.radius
-    if spent and share * norm(free) <= ground.wear:
-        velocity, share = ZERO, 0.0
-    put(ground.motion, velocity)
-    put(ground.pull, times(share, force))
-    put(body.v, velocity)
-    put(body.v0, velocity)
-    if body.rolls:
-        set_roll(body.spin, velocity, body.radius)
-        set_roll(body.spin0, velocity, body.radius)
-
-
-@inline
-def _heading(ground: Record, radius: float) -> tuple[Vec, float]:
-    """The motion's direction and size. One that is spent has no size, and follows the pull."""
-    size, pull = norm(get(ground.motion)), norm(get(ground.pull))
-    if size**2 > SPENT * ground.wear * radius:
-        return times(1 / size, get(ground.motion)), size
-    return times(1 / pull, get(ground.pull)) if pull > 0 else ZERO, 0.0
-
-
-@inline
-def _lasting(ground: Record, radius: float) -> float:
-    """How long the motion lasts by the rule of `_mean_rate`, or keeps its direction."""
-    heading, size = _heading(ground, radius)
-    if size == 0 or ground.wear == 0:
-        return inf
-    along, half = dot(get(ground.pull), heading), ground.wear / 2
-    across, longest = norm(plus(get(ground.pull), -along, heading)), inf
-    if across > 0:
-        longest = min(VEER * size / across, sqrt(2 * ASIDE * radius / across))
-    slowing = half - along + sqrt(half**2 - across**2) if across < half else 0.0
-    return min(longest, size / slowing) if slowing > 0 else longest
-
-
-@inline
-def _mean_rate(ground: Record, radius: float, h: float) -> Vec:
-    """The motion's rate of change, with friction against its first and last directions alike."""
-    heading, half = _heading(ground, radius)[0], ground.wear / 2
-    rate = plus(get(ground.pull), -half, heading)
-    ahead = plus(get(ground.motion), h, rate)
-    if norm(ahead) <= half * h:
-        return times(-1 / h, get(ground.motion))
-    return plus(rate, -half / norm(ahead), ahead)
+    put(ground.motion, motion)
+    put(ground.pull, pull)
+    if not ground.slips:
+        put(body.v, motion)
+        put(body.v0, motion)
+        if body.rolls:
+            set_roll(body.spin, motion, body.radius)
+            set_roll(body.spin0, motion, body.radius)

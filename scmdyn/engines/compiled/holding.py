@@ -15,8 +15,8 @@ from scmdyn.engines.compiled.movers import carry
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import assemble
 from scmdyn.engines.compiled.vectors import Record, add, get, put
-from scmdyn.engines.interface import SPENT, STUCK
-from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
+from scmdyn.physics.algebra import ZERO, Vec, norm, plus, times
+from scmdyn.physics.table import STUCK, after_slip, before_slip, is_spent, lasts
 
 # While balls move, steps are short and each goes on with the last one's sweeps. Whether they hold
 # must be settled at once, and a ball that holds n times its own mass needs about 20 n sweeps.
@@ -48,9 +48,8 @@ def couple(world: World, grounds: Array) -> bool:
 @inline
 def _release(ground: Record, body: Record, changing: bool) -> bool:
     slip, roll = _motions(ground, body)
-    slipping = ground.sliding * (1 + ground.lightness)
-    ground.slips = dot(slip, slip) > SPENT * slipping * body.radius
-    ground.rests = ground.slips == 0 and dot(roll, roll) <= SPENT * ground.rolling * body.radius
+    ground.slips = lasts(slip, ground.slip_wear, body.radius)
+    ground.rests = ground.slips == 0 and is_spent(roll, ground.roll_wear, body.radius)
     coupled = body.sunk == 0 and (body.coupled != 0 or (changing and ground.rests != 0))
     body.coupled = coupled
     put(body.rub, ZERO)
@@ -66,15 +65,8 @@ def _release(ground: Record, body: Record, changing: bool) -> bool:
 @inline
 def _motions(ground: Record, body: Record) -> tuple[Vec, Vec]:
     """The slip, and the velocity at which the ball would roll. Friction wears each down apart."""
-    slip = slip_of(body) if body.rolls else ZERO
-    return slip, plus(get(body.v), -1 / (1 + ground.lightness), slip)
-
-
-@inline
-def _effect(ground: Record, to_slip: Vec, to_roll: Vec) -> tuple[Vec, Vec]:
-    """What changes in `_motions` add to the velocity, and to the radius times the turning."""
-    share = 1 / (1 + ground.lightness)
-    return plus(to_roll, share, to_slip), plus(to_roll, share - 1, to_slip)
+    slip = slip_of(body)
+    return slip, after_slip(get(body.v), slip, ground.lightness)
 
 
 @optional
@@ -140,8 +132,8 @@ def _oppose(rate: Record, motion: Vec, most: float, h: float) -> Vec:
 def _rub(ground: Record, body: Record, h: float) -> float:
     """One ball's turn in a sweep. Returns by how much its friction changed."""
     slip, roll = _motions(ground, body)
-    to_slip = _oppose(ground.to_slip, slip, ground.sliding * (1 + ground.lightness), h)
-    to_roll = _oppose(ground.to_roll, roll, 0.0 if ground.slips else ground.rolling, h)
+    to_slip = _oppose(ground.to_slip, slip, ground.slip_wear, h)
+    to_roll = _oppose(ground.to_roll, roll, 0.0 if ground.slips else ground.roll_wear, h)
     _push(ground, body, to_slip, to_roll, h)
     return norm(to_slip) + norm(to_roll)
 
@@ -149,7 +141,7 @@ def _rub(ground: Record, body: Record, h: float) -> float:
 @inline
 def _push(ground: Record, body: Record, to_slip: Vec, to_roll: Vec, h: float) -> None:
     """Set a ball's `push` and `twist` to the impulse of that friction over the step."""
-    linear, turning = _effect(ground, to_slip, to_roll)
+    linear, turning = before_slip(to_roll, to_slip, ground.lightness)
     put(body.push, times(body.mass * h, linear))
     if body.rolls:
         inertia = body.mass * body.radius**2 / ground.lightness
@@ -172,7 +164,7 @@ def _steady(ground: Record, body: Record, stuck: float) -> None:
     """Apply the friction that was found all through the step."""
     stopped = ground.slips == 0 and norm(_motions(ground, body)[1]) <= stuck
     body.held = stopped and ground.rests != 0
-    linear, turning = _effect(ground, get(ground.to_slip), get(ground.to_roll))
+    linear, turning = before_slip(get(ground.to_roll), get(ground.to_slip), ground.lightness)
     if body.linked:  # rods with mass share a force out, which they would not do with a drift
         put(body.rub, times(body.mass, linear))
     else:

@@ -12,6 +12,7 @@ from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put, read, write
 from scmdyn.engines.interface import FAR
 from scmdyn.physics.algebra import ZERO, Vec, norm, plus, times
+from scmdyn.physics.table import wear_rates
 
 
 @inline
@@ -130,16 +131,19 @@ def load_extras(world: World, extras: Extras, values: Array) -> None:
         put(mover.offset, less(mover.home, settings.origin))
         add(mover.offset, 1.0, read(values, mover.place_at, settings.axes))
     for ground in extras.grounds:
-        put(ground.drift, get(nodes[ground.body].drift))
-        put(nodes[ground.body].rub, ZERO)
+        body = nodes[ground.body]
+        put(ground.drift, get(body.drift))
+        put(body.rub, ZERO)
         put(ground.to_slip, ZERO)
         put(ground.to_roll, ZERO)
-        ground.sliding = values[ground.sliding_at] * values[ground.pressing_at]
-        ground.rolling, ground.lightness = ground.sliding, 0.0
-        if ground.rolling_at >= 0:
-            rolling = values[ground.rolling_at] * values[ground.pressing_at]
-            ground.rolling = min(rolling, ground.sliding)
-            ground.lightness = 1 / values[nodes[ground.body].inertia_at]
+        sliding, gravity = values[ground.sliding_at], values[ground.pressing_at]
+        rolling = values[ground.rolling_at] if body.rolls else 0.0
+        spinning = values[ground.spinning_at] if ground.spinning_at >= 0 else 0.0
+        ground.lightness = 1 / values[body.inertia_at] if body.rolls else 0.0
+        rates = wear_rates(sliding, rolling, spinning, gravity, ground.lightness)
+        ground.slip_wear, ground.roll_wear, ground.spin_wear = rates
+        ground.sliding, ground.spin_drift = sliding * gravity, body.spin_drift.z
+        body.cushion_height = values[ground.height_at] if ground.height_at >= 0 else 0.0
         settings.grip = max(settings.grip, ground.sliding)
 
 

@@ -62,7 +62,7 @@ NODE = _record(
     # box's `radius` is that of the largest ball in it. A curve has the arcs `first` to `last`.
     # A table slows a box by its `grip`. The box has the drift that was `given` while it slides.
     "radius mass weight drag mobility spin_mobility sweep dose hardest skin corner curvature "
-    "grip given_spin_drift",
+    "grip given_spin_drift cushion_height",
     # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
     # a force or impulse and the response to it; the disturbances; the ground's force, if linked.
     "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
@@ -72,9 +72,10 @@ NODE = _record(
 # A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
 # `wear`, while other forces change that motion at the rate `pull`.
 GROUND = _record(
-    "body slips rests sliding_at rolling_at pressing_at",
-    "sliding rolling lightness wear",  # two decelerations, and m r² / I if it rolls
-    # `drift` is the disturbance alone, and `force` is per mass. The last two are what friction
+    "body slips rests sliding_at rolling_at spinning_at height_at pressing_at",
+    # `sliding` is a deceleration. `scmdyn.physics.table` explains the next four.
+    "sliding slip_wear roll_wear spin_wear lightness wear spin_drift",
+    # A drift is the disturbance alone, and `force` is per mass. The last two are what friction
     # adds to the slip and to the roll of a coupled ball, per unit of time.
     "drift force motion pull to_slip to_roll",
 )

@@ -10,6 +10,7 @@ from scmdyn.engines.compiled.rows import (
     assemble,
     enlist,
     gap_and_rate,
+    pressing_normal,
     separation,
     surface_velocity,
 )
@@ -30,7 +31,7 @@ def enlist_resting(world: World) -> float:
         contact = world.contacts[index]
         if contact.resting:
             a, b = world.nodes[contact.a], world.nodes[contact.b]
-            _, normal = separation(b, contact.reach, less(a.x, b.x))
+            normal = pressing_normal(a, b, separation(b, contact.reach, less(a.x, b.x))[1])
             slip = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
             enlist(world, index)
             put(world.touching[settings.touching - 1].slip, plus(slip, -dot(slip, normal), normal))

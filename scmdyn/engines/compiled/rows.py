@@ -10,6 +10,7 @@ from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, LOCK, POINT, ROUND
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
+from scmdyn.physics.table import cushion_normal
 
 
 @inline
@@ -29,6 +30,13 @@ def separation(b: Record, reach: float, span: Vec) -> tuple[float, Vec]:
     span = off_line(b, span)
     distance = norm(span)
     return distance - reach, times(1 / distance, span) if distance > 0 else (1.0, 0.0, 0.0)
+
+
+@inline
+def pressing_normal(a: Record, b: Record, normal: Vec) -> Vec:
+    """The direction in which `b` presses on ball `a`, given the normal of their `separation`."""
+    cushioned = a.cushion_height > 0 and (b.wall or b.long)
+    return cushion_normal(normal, a.cushion_height) if cushioned else normal
 
 
 @inline
@@ -112,6 +120,7 @@ def _place(world: World, row: Record) -> Vec:
     normal, arm_a, arm_b = (0.0, 0.0, 1.0), ZERO, ZERO
     if contact.kind == ROUND:
         row.gap, normal = separation(b, contact.reach, less(a.x, b.x))
+        normal = pressing_normal(a, b, normal)
         arm_a, arm_b = times(-a.radius, normal), times(b.radius, normal)
     elif contact.kind == POINT:
         row.gap, _, along, at = touch(world.nodes, world.contacts, world.arcs, row.contact)

@@ -17,6 +17,7 @@ from scmdyn.engines.interface import TOUCH
 from scmdyn.graph.scene import Placement
 from scmdyn.physics.algebra import dot, norm, ratio
 from scmdyn.physics.contact import Contact
+from scmdyn.physics.table import cushion_normal
 
 _PAST = 1e-3  # of the reach: a ball this near to the end of a line is as good as past it
 
@@ -122,6 +123,13 @@ class Contacts:
         of_walls = ends[:, 1:] == [p.ends[0] for p in walls]  # [contact, wall]
         self.flat = bodies.index(of_walls.any(1)).bool()
         self._ends = bodies.index(ends)
+        self._cushion_height = None
+        if any("height" in ground.roles for ground in scene.grounds):
+            under = bodies.index([ground.ends[0] for ground in scene.grounds])
+            given = bodies.role(scene.grounds, "height")[..., 0]
+            height = torch.zeros_like(bodies.radius).index_copy(1, under, given)[:, ends[:, 0]]
+            cushioned = (self.flat | bodies.index(long).bool()) & (height > 0)
+            self._cushion_height = torch.where(cushioned, height, 1.0)
         self._walls = None
         if of_walls.any():
             normal = bodies.role(walls, "normal", scene.axes)
@@ -213,12 +221,11 @@ class Contacts:
         found = [law.coefficients(x) for law, x in zip(self._laws, approaches, strict=True)]
         return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
 
-    def jacobian(self, normal: Tensor, chosen: Selection) -> Tensor:
+    def jacobian(self, frame: Tensor, chosen: Selection) -> Tensor:
         """Maps velocities to those at the contacts: `[row, slot, direction, body, freedom]`.
 
-        The first direction is `normal[row, slot, axis]`. Slots that are not used are zero.
+        The directions are those of `frames`. Slots that are not used are zero.
         """
-        frame = self.frames(normal)
         signs = (self.pairs.signs[chosen.slots] * chosen.used[..., None])[:, :, None, :, None]
         linear = frame[..., None, : self._scene.axes] * signs
         if not self._scene.spins:
@@ -229,8 +236,10 @@ class Contacts:
             turn = torch.stack([turn[..., 1], -turn[..., 0], turn[..., 2]], -1)
         return torch.cat([linear, turn[..., None, :] * lever], -1)
 
-    def frames(self, normal: Tensor) -> Tensor:
-        """`[..., direction, axis]`. A ball that rolls also rubs up or down what it touches."""
+    def frames(self, normal: Tensor, chosen: Selection) -> Tensor:
+        """`[row, slot, direction, axis]`. A ball that rolls also rubs up or down."""
+        if self._cushion_height is not None:
+            return _frames(cushion_normal(normal, chosen.take(self._cushion_height)))
         return _frames(pad(normal, (0, 1)) if self._scene.rolls else normal)
 
 

@@ -38,13 +38,13 @@ class Flight:
             self._radius = bodies.scalars(bodies.balls, "radius")
         self._unit = bodies.values.new_tensor([0.0, 1.0])
         self._steady = bodies.gravity.expand(-1, bodies.count, -1).contiguous()
-        self._steady_spin = self._steady.new_zeros(len(bodies.values), bodies.count, scene.spins)
+        self.steady_spin = self._steady.new_zeros(len(bodies.values), bodies.count, scene.spins)
         self.drift = torch.zeros_like(self._steady) if drift is None else drift[..., scene.position]
         if drift is not None:
             self._steady = self._steady + self.drift
-            self._steady_spin = drift[..., scene.angle] * bodies.constant(scene.spinning)[:, None]
+            self.steady_spin = drift[..., scene.angle] * bodies.constant(scene.spinning)[:, None]
             if scene.rolls:
-                self._steady_spin = pad(self._steady_spin[..., 2:], (2, 0))
+                self.steady_spin = pad(self.steady_spin[..., 2:], (2, 0))
         self._decay = self._linear_decay()
         #: Whether the forces on a body that rests can change.
         self.changing = self._decay is None
@@ -53,7 +53,7 @@ class Flight:
         """The rate of change of the state, with the acceleration `extra[draw, body, freedom]`."""
         scene = self.scene
         position, _, velocity, spin = state.split_with_sizes([scene.axes, scene.spins] * 2, -1)
-        linear, angular = self._unconstrained(time, position, velocity), self._steady_spin
+        linear, angular = self._unconstrained(time, position, velocity), self.steady_spin
         if extra is not None:
             linear, angular = linear + extra[..., scene.position], angular + extra[..., scene.angle]
         if self.rods is not None:

@@ -1,7 +1,6 @@
 """The ground under balls that are seen from above, as a steady force over one step.
 
-The rule is that of `scmdyn.engines.compiled.ground`. A step ends where a slip or a roll does, and
-that time has a gradient.
+`scmdyn.physics.table` has the laws. A step ends where a motion does, and that time has a gradient.
 """
 
 from functools import cached_property
@@ -13,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from scmdyn.engines.differentiable.flight import Flight
-from scmdyn.engines.interface import ASIDE, CROWDED_SLIP, SPENT, VEER
-from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics import table
+from scmdyn.physics.algebra import norm, ratio
 from scmdyn.physics.rod import Rod
 
 # Gaps are followed as cubics, which holds while friction bends a step by this share of a radius.
@@ -24,9 +23,9 @@ _BEND = 0.05
 class Grip(NamedTuple):
     """Friction wears down each ball's `motion`, its slip or else its velocity, at the rate `wear`.
 
-    Other forces change that motion at the rate `pull`. They are `force` per mass. The `heading`
-    is the motion's direction, and `size` is zero for one that is spent. A ball `rests` if its
-    slip and its roll are both spent. The friction on one that is `coupled` is left to `Holding`.
+    Other forces change that motion at the rate `pull`. They are `force` per mass. A ball `rests` if
+    its slip and its roll are both spent. The friction on one that is `coupled` is left to
+    `Holding`. `spin` is that about the vertical, as a motion along one axis.
     """
 
     slips: Tensor
@@ -34,10 +33,9 @@ class Grip(NamedTuple):
     wear: Tensor
     pull: Tensor
     force: Tensor
-    heading: Tensor
-    size: Tensor
     rests: Tensor
     coupled: Tensor
+    spin: Tensor
 
 
 class Ground:
@@ -48,12 +46,15 @@ class Ground:
         self._balls = bodies.index([ground.ends[0] for ground in grounds])
         self._radius = bodies.radius[:, self._balls]
         self._rolls = bodies.index(flight.scene.rolling)[self._balls].bool()
-        pressing = bodies.role(grounds, "pressing")[..., 0]
-        self._sliding = bodies.role(grounds, "sliding")[..., 0] * pressing
-        rolling = bodies.role(grounds, "rolling")[..., 0] * pressing
-        self._rolling = torch.where(self._rolls, rolling.minimum(self._sliding), self._sliding)
         lightness = (bodies.inverse_inertia * bodies.mass)[:, self._balls] * self._radius**2
-        self._lightness = lightness * self._rolls  # m r² / I
+        self._lightness = lightness * self._rolls
+        roles = "sliding", "rolling", "spinning", "pressing"
+        sliding, rolling, spinning, gravity = (bodies.role(grounds, k)[..., 0] for k in roles)
+        rates = table.wear_rates(sliding, rolling, spinning, gravity, self._lightness)
+        self._slip_wear, self._roll_wear, self._spin_wear = rates
+        self._sliding = sliding * gravity
+        self._slows_spin = any("spinning" in ground.roles for ground in grounds)
+        self._spin_pull = flight.steady_spin[:, self._balls, -1:] * self._radius[..., None]
         #: `[draw, 1]`: the strongest friction, as an acceleration.
         self.strongest = self._sliding.detach().amax(1, keepdim=True)
         ends = {end for rod in flight.scene.placed(Rod) for end in rod.ends}
@@ -75,7 +76,7 @@ class Ground:
         roll = velocity - slip / (1 + lightness[..., None, None, None])
         mass = bodies.mass[:, self._balls]
         rolling_mass = mass * (1 + ratio(torch.ones_like(lightness), lightness))
-        limits = [rolling_mass * self._rolling, mass * self._sliding * self._rolls]
+        limits = [rolling_mass * self._roll_wear, mass * self._sliding * self._rolls]
         return torch.stack([roll, slip], 2).flatten(1, 2), torch.stack(limits, 2).flatten(1)
 
     def of_bodies(self, values: Tensor) -> Tensor:
@@ -96,78 +97,62 @@ class Ground:
         slip = torch.zeros_like(velocity)
         if scene.rolls:
             slip = (velocity - radius[..., None] * own[..., -3:-1]) * self._rolls[:, None]
-        slipping = self._sliding * (1 + lightness)
-        slips = dot(slip, slip) > SPENT * slipping * radius
-        rolled = velocity - slip / (1 + lightness[..., None])
-        share = torch.where(self._rolls, lightness / (1 + lightness), 1.0)
-        spent = dot(rolled, rolled) <= SPENT * self._rolling * radius
-        rests = spent & ~slips
+        rolled = table.after_slip(velocity, slip, lightness)
+        rests = table.is_spent(rolled, self._roll_wear, radius)
+        rests = rests & ~table.lasts(slip, self._slip_wear, radius)
         joined = self.linked if touched is None else self.linked | touched
         coupled = joined[..., self._balls] | (rests & self._flight.changing)
-        slips = slips | (self._rolls & ~coupled & (free > slipping))
-        moves = ~(spent & (share * free <= self._rolling))
-        rolled, pull = rolled * moves[..., None], force * (share * moves)[..., None]
+        wears = self._slip_wear, self._roll_wear
+        slips, motion, pull, wear = table.worn_motion(
+            velocity, slip, force, free * ~coupled, *wears, lightness, radius
+        )
+        motion = motion[..., : scene.axes]
 
-        rates = rolled
-        if scene.spins:
-            spin = own[..., scene.angular_velocity]
-            if scene.rolls:
-                roll = torch.where(self._rolls[:, None], rolled / radius[..., None], spin[..., :2])
-                spin = torch.cat([roll, spin[..., 2:]], -1)
-            rates = torch.cat([rolled, spin], -1)
-        ended = torch.cat([own[..., : scene.freedoms], rates], -1)
+        rates, spin = motion, own[..., scene.angular_velocity]
+        if scene.rolls:
+            roll = torch.where(self._rolls[:, None], motion / radius[..., None], spin[..., :2])
+            rates = torch.cat([motion, roll], -1)
+        ended = torch.cat([own[..., : scene.freedoms], rates, spin[..., -1:]], -1)
         state = state.index_copy(
             1, self._balls, torch.where((slips | coupled)[..., None], own, ended)
         )
-
-        motion = torch.where(slips[..., None], slip, rolled * ~coupled[..., None])
-        pull = torch.where(slips[..., None], force, pull)
-        wear = torch.where(slips, slipping, self._rolling)
-        size = norm(motion) * (dot(motion, motion) > SPENT * wear * radius)
-        towards = torch.where(size[..., None] > 0, motion, pull)
-        heading = ratio(towards, norm(towards)[..., None])
-        return state, Grip(slips, motion, wear, pull, force, heading, size, rests, coupled)
+        motion, spin = motion * (slips | ~coupled)[..., None], spin[..., -1:] * radius[..., None]
+        return state, Grip(slips, motion, wear, pull, force, rests, coupled, spin)
 
     def lasting(self, grip: Grip) -> Tensor:
         """`[draw]`: the longest step."""
-        along, half = dot(grip.pull, grip.heading), grip.wear / 2
-        across = norm(grip.pull - along[..., None] * grip.heading)
-        held = across < half
-        root = (half**2 - across**2).masked_fill(~held, 1.0).sqrt()
-        slowing = half - along + root
-        worn = (grip.size > 0) & (grip.wear > 0)
-        ends = ratio(grip.size, slowing).masked_fill(~(worn & held & (slowing > 0)), torch.inf)
+        radius = self._radius
+        ends, veers = table.longest_steps(grip.motion, grip.pull, grip.wear, radius)
+        if self._slows_spin:
+            stops, _ = table.longest_steps(grip.spin, self._spin_pull, self._spin_wear, radius)
+            ends = torch.where((stops < ends) & ~grip.coupled, stops, ends)
         with torch.no_grad():
-            veers = torch.minimum(
-                VEER * grip.size / across, (2 * ASIDE * self._radius / across).sqrt()
-            )
-            longest = veers.masked_fill(~(worn & (across > 0)), torch.inf)
-            friction = torch.where(grip.slips | grip.coupled, self._sliding, self._rolling)
-            bend = torch.where(grip.coupled, CROWDED_SLIP * self._radius, _BEND * self._radius)
+            friction = torch.where(grip.slips, self._sliding, self._roll_wear)
+            bent = (2 * _BEND * radius / friction).sqrt()
+            bent = torch.where(grip.coupled, table.crowded_step(self._sliding, radius), bent)
             moving = torch.where(grip.coupled, ~grip.rests, norm(grip.motion) > 0)
-            bent = (2 * bend / friction).sqrt().masked_fill(~moving, torch.inf)
-        return torch.minimum(ends, longest.minimum(bent)).min(1).values
+            longest = veers.minimum(bent.masked_fill(~moving, torch.inf))
+        return torch.minimum(ends, longest).min(1).values
 
     def acceleration(self, grip: Grip, step: Tensor) -> Tensor:
-        """`[draw, body, freedom]`, with friction against the first and last directions alike.
+        """`[draw, body, freedom]`. A coupled ball gets none along the ground.
 
-        A coupled ball gets none, and loses its drift if it rests.
+        It also loses its drift if it rests.
         """
-        scene, span, half = self._flight.scene, step[:, None, None], grip.wear[..., None] / 2
-        rate = grip.pull - half * grip.heading
-        ahead = grip.motion + span * rate
-        size = norm(ahead)[..., None]
-        rate = torch.where(
-            size <= half * span, ratio(-grip.motion, span), rate - ratio(half * ahead, size)
-        )
-        slips, lightness = grip.slips[..., None], self._lightness[..., None]
-        found = (rate - grip.force) / torch.where(slips, 1 + lightness, 1.0)
+        scene, radius, span = self._flight.scene, self._radius, step[:, None]
+        rate = table.mean_rate(grip.motion, grip.pull, grip.wear, radius, span)
+        linear, roll = table.accelerations(grip.slips, rate, grip.force, self._lightness)
+        found = linear - grip.force
         if scene.rolls:
-            roll = torch.where(slips, -lightness * found, rate) * self._rolls[:, None]
-            found = torch.cat([found, roll / self._radius[..., None]], -1)
+            found = torch.cat([found, roll * self._rolls[:, None] / radius[..., None]], -1)
         undrifted = -self._flight.drift[:, self._balls] * grip.rests[..., None]
         found, undrifted = (pad(x, (0, scene.freedoms - x.shape[-1])) for x in (found, undrifted))
-        return self.of_bodies(torch.where(grip.coupled[..., None], undrifted, found))
+        found = torch.where(grip.coupled[..., None], undrifted, found)
+        if self._slows_spin:
+            rate = table.mean_rate(grip.spin, self._spin_pull, self._spin_wear, radius, span)
+            braking = (rate - self._spin_pull) / radius[..., None]
+            found = found + pad(braking, (scene.freedoms - 1, 0))
+        return self.of_bodies(found)
 
     def pinned(self, state: Tensor, start: Tensor, held: Tensor) -> Tensor:
         """The balls that are `held[draw, body]` at rest where they were, but free to spin."""

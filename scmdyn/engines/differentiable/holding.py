@@ -1,7 +1,8 @@
 """The ground's friction on balls whose load is not known before the step.
 
-The rule is that of `scmdyn.engines.compiled.holding`. Here it is one impulse problem, in which each
-kind of friction under a ball is a contact whose normal impulse is fixed at that friction's limit.
+As in `scmdyn.engines.compiled.holding`, Coulomb's law holds at the end of the step. Here that is
+one impulse problem, in which each kind of friction under a ball is a contact whose normal impulse
+is fixed at that friction's limit.
 """
 
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from scmdyn.engines.differentiable.flight import Flight
 from scmdyn.engines.differentiable.ground import Grip, Ground
 from scmdyn.engines.differentiable.impacts import Impacts
 from scmdyn.engines.differentiable.solvers import Problem, Solver
-from scmdyn.engines.interface import STUCK
 from scmdyn.physics.algebra import norm
+from scmdyn.physics.table import STUCK
 
 _WIDTH = 3  # a normal, and the two directions along the ground
 

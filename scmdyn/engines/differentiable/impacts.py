@@ -31,7 +31,10 @@ class ContactSpace:
         self.chosen = chosen
         self.width = 3 if flight.scene.rolls else flight.scene.axes
         self._freedoms = flight.scene.freedoms
-        jacobian = contacts.jacobian(normal, chosen).flatten(1, 2)
+        frames = contacts.frames(normal, chosen)
+        #: `[row, slot, direction, axis]`, without any part that is across the scene's plane.
+        self.frames = frames[..., : flight.scene.axes]
+        jacobian = contacts.jacobian(frames, chosen).flatten(1, 2)
         self.jacobian = jacobian.flatten(2)
         if fixed is not None:
             jacobian = jacobian * ~fixed[chosen.rows, None, :, None]
@@ -39,9 +42,8 @@ class ContactSpace:
         self.matrix = self.jacobian @ self._response.mT
         self._carried = None
         if contacts.carried is not None:
-            frames = contacts.frames(normal)[..., : flight.scene.axes]
             carried = chosen.take(contacts.carried) * chosen.used[..., None]
-            self._carried = (frames @ carried[..., None]).flatten(1)
+            self._carried = (self.frames @ carried[..., None]).flatten(1)
 
     def velocity(self, state: Tensor) -> Tensor:
         moving = state[self.chosen.rows, :, self._freedoms :].flatten(1)

@@ -37,7 +37,8 @@ class Support:
         middle = (state + free) / 2
         space = impacts.space(middle, contacts.gaps(middle, span / 2).normal, resting)
         chosen = space.chosen
-        closing = chosen.take(contacts.gaps(free, span).speed)[..., None]
+        slant = norm(space.frames[..., 0, :])  # below one where a cushion presses a ball down
+        closing = (slant * chosen.take(contacts.gaps(free, span).speed))[..., None]
         velocity = torch.cat([closing, space.split(space.velocity(free))[..., 1:]], -1).flatten(1)
         friction = chosen.take(contacts.coefficients(gaps.speed)[1])
         impulse = impacts.solver(space.problem(velocity, friction), coulomb=True)
