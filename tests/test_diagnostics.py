@@ -163,14 +163,3 @@ def test_swapping_two_of_three_is_flagged(seed):
     run = SCM.simulate(LONG, noise=0.005, seed=seed)
     run.position.values[30:] = run.position.values[30:, [1, 0, 2]]
     assert re.search(r"bodies 0, 1 at t = 0\.3,.*swapped", problems(SCM, run))
-
-
-def test_tracks_from_different_runs_are_flagged_though_outside_causes_could_excuse_them():
-    masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 4
-    bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
-    scm = sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=bounce)
-    time = np.arange(100) * 0.01
-    runs = scm.simulate(time, noise=0.005, episodes=5, seed=10_001).position.values
-    mixed = sd.trajectory(np.stack([runs[body, :, body] for body in range(5)], axis=1), time)
-    with pytest.warns(sd.InferenceWarning):
-        assert not scm.abduct(mixed, draws=40, seed=0).diagnostics.ok

@@ -9,6 +9,7 @@ import resource
 import subprocess
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import combinations
 from time import perf_counter, process_time
@@ -36,9 +37,13 @@ def runs(scm: sd.SCM, seed: int, frames: int = 100, **options) -> xr.Dataset:
     return scm.simulate(np.arange(frames) * 0.01, noise=NOISE, seed=seed, **options)
 
 
+def standard_seconds() -> float:
+    scm = standard_scm()
+    return np.median([query(scm, runs(scm, seed))[0] for seed in STANDARD_SEEDS])
+
+
 def report(label: str, scm: sd.SCM, scenes: Iterable[xr.Dataset], pool: bool = False) -> None:
-    standard, rows = standard_scm(), []
-    base = np.median([query(standard, runs(standard, seed))[0] for seed in STANDARD_SEEDS])
+    base, rows = standard_seconds(), []
     for run in scenes:
         seconds, world = query(scm, run, pool)
         found, true = (
@@ -83,12 +88,31 @@ def pooled(seeds: range, size: int) -> None:
 
 
 def unexplainable(seeds: range, size: int) -> None:
-    """Each ball's track is taken from a run of its own, so they pass through each other."""
-    scm = standard_scm()
-    each = (runs(scm, seed, size, episodes=5) for seed in seeds)
-    picked = xr.DataArray(np.arange(5), dims="body")
-    mixed = (run.isel(episode=picked, body=picked).drop_vars("episode") for run in each)
-    report("Tracks that pass through each other", scm, mixed)
+    """Runs that the standard graph cannot produce."""
+    scm, base = standard_scm(), standard_seconds()
+    falling, roomy = standard_scm(gravity=(0.0, -9.8)), standard_scm(box=(1.5, 1.5))
+
+    def spoiled(seed: int) -> dict[str, np.ndarray]:
+        rng, tracks = np.random.default_rng(seed), runs(scm, seed, size, episodes=5).position.values
+        return {
+            "Tracks that pass through each other": np.einsum("btba->tba", tracks),
+            "Undeclared gravity": runs(falling, seed, size).position.values,
+            "Walls that are nearer than declared": 0.25 + tracks[0],
+            "Shuffled frames": rng.permutation(tracks[0]),
+            "Pure noise": rng.uniform(0.1, 0.9, tracks[0].shape),
+        }
+
+    found = defaultdict(list)
+    for seed in seeds:
+        for kind, position in spoiled(seed).items():
+            graph = roomy if kind.startswith("Walls") else scm
+            seconds, world = query(graph, sd.trajectory(position, np.arange(size) * 0.01))
+            found[kind].append((seconds / base, not world.diagnostics.ok))
+    for kind, rows in found.items():
+        costs, flagged = np.transpose(rows)
+        cost = {"Median cost": f"{np.median(costs):.1f}", "Most": f"{costs.max():.1f}"}
+        row = {"Run": kind, "Scenes": len(rows), **cost, "Flagged": int(flagged.sum())}
+        save("scaling_unexplainable", row)
 
 
 def springs(seeds: range, size: int) -> None:

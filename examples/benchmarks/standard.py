@@ -14,11 +14,12 @@ ROLLOUTS = 1000
 QUESTION = {"mass": {2: 3.0}}
 
 
-def standard_scm(balls: int = 5) -> sd.SCM:
+def standard_scm(balls: int = 5, **changes) -> sd.SCM:
     """With more balls, the box grows to keep their density."""
     masses, box = [1.0] + [dist.LogNormal(0.0, 0.5)] * (balls - 1), (np.sqrt(balls / 5),) * 2
     bounce = sd.Shared("bounce", dist.Uniform(0.6, 0.99))
-    return sd.systems.bouncing_balls(balls, radius=0.1, mass=masses, restitution=bounce, box=box)
+    options = {"radius": 0.1, "mass": masses, "restitution": bounce, "box": box} | changes
+    return sd.systems.bouncing_balls(balls, **options)
 
 
 def standard_scene(scm: sd.SCM, seed: int) -> tuple[xr.Dataset, xr.Dataset, xr.Dataset]:

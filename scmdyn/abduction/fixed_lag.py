@@ -3,10 +3,12 @@
 Over a whole run the likelihood is a needle. A few more frames change the mode only a little,
 unless they hold an event that the fit does not expect. Such frames are met with restarts from the
 posterior so far, some of which have that event. A unit that none explains is left to an outside
-cause for that stretch, so the work is bounded and the rest of the run still teaches.
+cause for that stretch, so the rest of the run still teaches. Second looks draw on the model's
+budget, and once that is spent the search only hurries to the end.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -38,7 +40,7 @@ _CURED, _SURPRISE = 0.3, 0.1  # what one costs that does not, and what frames co
 _UNEXPLAINED = 40.0
 _GUILTY = 9.0  # the least part of that for which a stretch is blamed
 _INFLATED, _LOST, _MOST_INFLATION = 1.3, 3.0, 8.0
-_HASTY = 2  # Gauss–Newton steps, once no effort is likely to pay
+_HASTY, _HASTY_RESTARTS = 2, 32  # Gauss–Newton steps and restarts, once no effort is likely to pay
 
 
 class FixedLag:
@@ -58,13 +60,33 @@ class FixedLag:
         self._most_sds = _MOST_INFLATION * sds
         self._earlier: list[Fit] = []
         self._process_cost, self._patience = 0.0, _PATIENCE * effort
-        self._eventful = bool(len(model.layout.event_owners))  # else there is no wrong turn
+        self.eventful = bool(len(model.layout.event_owners))  # else there is no wrong turn
 
     @property
     def lost(self) -> bool:
         """Whether most frames are far off, which no wrong turn explains."""
         noises = self.model.scales.noises
         return bool((self.sds[noises] > self._most_sds[noises] / _MOST_INFLATION * _LOST).any())
+
+    @property
+    def hurried(self) -> bool:
+        """Whether no more is done than it takes to reach the end of the run."""
+        return self.lost or self.model.budget.spent
+
+    @property
+    def _patient(self) -> bool:
+        return self._patience > 0 and not self.hurried
+
+    @property
+    def _restarts(self) -> int:
+        if not self.eventful:
+            return 1
+        return _HASTY_RESTARTS if self.hurried else _RESTARTS * self.effort
+
+    def improved(self, fit: Fit, most: int) -> Fit:
+        """After contact hypotheses, as far as the budget allows."""
+        found = self.model.budget.attempt(lambda: improved(fit, self.rng, most))
+        return found[0] if found else fit
 
     def opened(self, start: Start, end: int) -> Fit:
         """The best fit to the first frames, among first states rewound from several of them."""
@@ -75,7 +97,7 @@ class FixedLag:
         point = Point(vector, np.append(start.initial.guess, vector[start.owns]))
         blind = around([start], [point], self.sds).policy._replace(linear=[])
         found: list[tuple[float, Fit, StateSpaceModel, list[Fit]]] = []
-        anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and self._eventful]
+        anchors = [a for a in _ANCHORS if a + LINE <= end + 1 and self.eventful]
         for anchor in anchors or [0]:
             self.model, self.sds = model, blind.sds[0]
             normals = self.rng.standard_normal((count, len(spread)))
@@ -92,9 +114,11 @@ class FixedLag:
             fit = self.grown(smoothed(at(window, paths, best, blind)), min(_TRIAL, end), False)
             found.append((fit.rescaled(blind.sds[0]).cost, fit, self.model, self._earlier))
             vector = min(found, key=lambda each: each[0])[1].linear[0].transition.values
+            if self.model.budget.spent or (self.lost and len(found) > self.effort):
+                break
         _, fit, self.model, self._earlier = min(found, key=lambda each: each[0])
         self.sds, self._process_cost = fit.sds, fit.process_cost
-        self._patience = 0.0 if self.lost else _PATIENCE * self.effort
+        self._patience = _PATIENCE * self.effort
         return self._with_releases(fit)
 
     def resumed(self, stretch: int, mean: Array, covariance: Array) -> Fit:
@@ -116,26 +140,25 @@ class FixedLag:
         """`fit`, extended up to the frame `end`."""
         usual = max(int(np.median(np.diff(self.model.runs[0].knots))) // 2, 2 * _LEAST_STRIDE)
         stride = 2 * usual + 1 if self._reach(fit) >= _TRIAL else usual
-        restarts = _RESTARTS * self.effort if self._eventful else 1
         while (done := self._reach(fit)) < end:
             stride = min(stride, end - done)
             window = self._window(done + stride)
             longer = self._ahead(fit, window)
-            if longer is None and stride > usual:
+            if longer is None and stride > usual and not self.hurried:
                 stride = usual
                 continue
-            longer = longer or self._restarted(fit, window, restarts)
+            longer = longer or self._restarted(fit, window, self._restarts)
             surprised = not _suffices(longer, fit)
             self._patience -= _SURPRISE * surprised
-            if surprised and self._eventful and stride > _LEAST_STRIDE and self._patience > 0:
+            if surprised and self.eventful and stride > _LEAST_STRIDE and self._patient:
                 stride = max(stride // 2, _LEAST_STRIDE)
                 continue
             self._earlier = [*self._earlier[-_REMEMBERED:], fit]
             fit, stride = longer, min(2 * stride, usual)
             self._process_cost = min(self._process_cost + 0.03 * stride, fit.process_cost)
             if surprised or not self._calm(fit):
-                if self._eventful and self._patience > 0:
-                    fit = self._reconsidered(fit, self._earlier[-1])
+                if self.eventful and self._patient:
+                    fit = self.model.budget.attempt(partial(self._reconsidered, fit)) or fit
                 fit = self._inflated(fit)
                 fit = self._with_releases(fit) if releasing else fit
         return fit
@@ -172,7 +195,7 @@ class FixedLag:
         normals = widths * self.rng.standard_normal((count, width))
         restarts = guided_rollout(stages, fit.policy, normals, limit=fit.cost + 4 * width + 100)
         found = [] if known is None else [known]
-        tries, steps = (2 + self.effort, 6) if self._patience > 0 else (1, _HASTY)
+        tries, steps = (2 + self.effort, 6) if self._patient else (1, _HASTY)
         for draw in restarts.promising(np.square(normals).sum(axis=1) / 2, tries):
             if known is None or not np.array_equal(restarts.hits[draw], known.hits):
                 restart = at(stages, restarts, draw, fit.policy)
@@ -181,7 +204,7 @@ class FixedLag:
                     break
         return min(found, key=lambda each: each.cost)
 
-    def _reconsidered(self, fit: Fit, before: Fit) -> Fit:
+    def _reconsidered(self, fit: Fit) -> Fit:
         """Look for the wrong turn: a missed touch, or a choice made before the data could tell."""
         best = improved(fit, self.rng, 1 + self.effort)[0]
         for lag in _LAGS:
@@ -192,9 +215,9 @@ class FixedLag:
             ]
             if origins:
                 origin = origins[-1].rescaled(self.sds)
-                found = self._restarted(origin, fit.stages, 2 * _RESTARTS * self.effort, fit)
+                found = self._restarted(origin, fit.stages, 2 * self._restarts, fit)
                 best = min(best, found, key=lambda each: each.cost)
-        cured = best.cost < fit.cost - 1 and _suffices(best, before)
+        cured = best.cost < fit.cost - 1 and _suffices(best, self._earlier[-1])
         self._patience -= _CURED if cured else 1.0
         self._process_cost = best.process_cost
         return best
@@ -215,8 +238,6 @@ class FixedLag:
             return fit
         self.sds, fit = sds, smoothed(fit.rescaled(sds), enough=1, steps=6)
         self._process_cost = fit.process_cost
-        if self.lost:
-            self._patience = 0.0
         return fit
 
     def _with_releases(self, fit: Fit) -> Fit:
@@ -241,7 +262,7 @@ class FixedLag:
             control = np.append(control, stage.released.guess if stage.released else [])
             linear.append(linearised(stage, Point(linear[-1].transition.values, control)))
         fit = Fit(stages, solve(linear, self.sds[None]))
-        return smoothed(fit, steps=_HASTY) if self.lost else smoothed(fit)
+        return smoothed(fit, steps=_HASTY) if self.hurried else smoothed(fit)
 
 
 def _excess(fit: Fit) -> Array:

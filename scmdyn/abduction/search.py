@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.abduction.contact_hypotheses import improved
 from scmdyn.abduction.fixed_lag import FixedLag
 from scmdyn.abduction.islands import CROWD, islands_of
 from scmdyn.abduction.riccati import filtered
@@ -23,6 +22,8 @@ from scmdyn.model.state_space import Estimate, StateSpaceModel
 from scmdyn.model.transition import Transition
 
 _WINDOW, _LAG = 12, 4  # the most stages in a window, and those kept when it is shortened
+# Among events a long window finds no more, and every second look must run through all of it.
+_EVENTFUL_WINDOW, _EVENTFUL_LAG = 5, 3
 _BRIEF_WINDOW, _BRIEF_LAG = 4, 2
 _LOOKAHEAD = 5  # frames past its stretch that a block is searched
 _BLOCK = 6  # units: small islands are searched together, up to this many
@@ -83,21 +84,29 @@ def _opened(smoother: FixedLag, guess: Gaussian, end: int) -> Fit:
 def _by_windows(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
     (run,), smoother = model.runs, FixedLag(model, sds, settings.rng, settings.effort)
     estimate, fit = model.blank(run), _opened(smoother, guess, len(run.time) - 1)
-    window, lag = (_BRIEF_WINDOW, _BRIEF_LAG) if settings.brief else (_WINDOW, _LAG)
 
     def settled(fit: Fit) -> Fit:
-        fit = improved(fit, settings.rng, 1 + settings.effort)[0] if settings.thorough else fit
+        fit = smoother.improved(fit, 1 + settings.effort) if settings.thorough else fit
         for _, stage, linear in fit.transitions:
             model.record(estimate, stage, linear.point, linear.states)
         return fit
 
     for knot in run.knots[1:]:
+        window, lag = _window(smoother, settings)
         if len(fit.stages) >= window:
             fit = smoother.shortened(settled(fit), len(fit.stages) - lag)
         fit = smoother.grown(fit, knot)
         settings.tick()
     fit = settled(fit)
     return _Found(smoother.model.runs[0], estimate, *filtered(fit.linear, fit.sds), fit.sds)
+
+
+def _window(smoother: FixedLag, settings: _Settings) -> tuple[int, int]:
+    if settings.brief or smoother.hurried:
+        return _BRIEF_WINDOW, _BRIEF_LAG
+    if smoother.eventful and not settings.thorough:
+        return _EVENTFUL_WINDOW, _EVENTFUL_LAG
+    return _WINDOW, _LAG
 
 
 def _by_blocks(model: StateSpaceModel, guess: Gaussian, sds: Array, settings: _Settings) -> _Found:
@@ -143,7 +152,7 @@ def _block_fit(
         fit = smoother.resumed(stretch, mean, covariance)
     else:
         fit = _opened(smoother, Gaussian.of(mean[unknowns], covariance[unknowns, unknowns]), end)
-    return improved(smoother.grown(fit, end), settings.rng, effort)[0]
+    return smoother.improved(smoother.grown(fit, end), effort)
 
 
 def _blocks(stage: Transition, end: int) -> Iterator[Array]:

@@ -1,6 +1,7 @@
 """The iterated extended Kalman smoother: Gauss–Newton steps to the nearest mode (Bell 1994)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +116,7 @@ def smoothed(fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
     if fit.in_pieces:
         return _smoothed_in_pieces(fit, enough, min(steps, _MOST_STEPS_IN_PIECES))
     still, slides = np.zeros((len(_STRIDES), width_of(fit.stages))), max(steps // 3, 1)
+    budget = fit.stages[0].layout.budget
 
     def tried(policy: Policy) -> Paths:
         return guided_rollout(fit.stages, policy, still, strides=_STRIDES, limit=fit.cost)
@@ -125,8 +127,8 @@ def smoothed(fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
         paths = tried(fit.policy)
         if slides and fit.gain > max(2, 4 * (fit.cost - paths.cost.min())):
             # A new event may be in the way, so try sliding along its guard.
-            policy, slides = truncated(fit.policy), slides - 1
-            if policy is not fit.policy:
+            policy, slides = budget.attempt(partial(truncated, fit.policy)), slides - 1
+            if policy is not None and policy is not fit.policy:
                 paths = min(paths, tried(policy), key=lambda each: each.cost.min())
         best = int(np.argmin(paths.cost))
         gained = fit.cost - paths.cost[best]

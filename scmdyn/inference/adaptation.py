@@ -1,11 +1,13 @@
 """Fits the model's own make-up to a run: its knots, masks, correlations and lengths.
 
 Each choice is made by the Laplace evidence, as in empirical Bayes, and is then part of the model
-that is sampled. Each is tried a fixed number of times, so a run that nothing explains is not slow.
+that is sampled. Further searches draw on the model's budget, as does all work on a fit that is
+wrong throughout, so a run that nothing explains is not slow.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from scmdyn.inference.knots import cleared, events_by_run
 from scmdyn.inference.misfit import leaning, misfits, residuals, wrong_throughout
 from scmdyn.inference.outliers import outliers
 from scmdyn.inference.softness import soft_impacts
+from scmdyn.model.budget import Budget
 from scmdyn.model.clock import PLAIN, POSSIBLE, Jump
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.gaussians import Gaussian
@@ -91,10 +94,15 @@ def explained(
 def _searched(
     model: StateSpaceModel,
     guess: Gaussian | None,
+    budget: Budget,
     rng: np.random.Generator,
     tick: Tick,
 ) -> _Candidate | None:
-    return _adapted(model, *search(model, guess, 1, rng, tick), rng, tick)
+    """A further search. A model that cures the fit is easy to follow, so little is lost if the
+    budget ends it.
+    """
+    own = replace(model, budget=budget)
+    return budget.attempt(lambda: _adapted(own, *search(own, guess, 1, rng, tick), rng, tick))
 
 
 def _adapted(
@@ -109,15 +117,18 @@ def _adapted(
         return None
     model, fit = _around_impacts(model, fit)
     settled = rough or is_large(fit.stages) or _hopeless(model, fit)
-    fit, *others = [fit] if settled else improved(fit, rng, 2)
+    weighed = None if settled else model.budget.attempt(lambda: improved(fit, rng, 2))
+    fit, *others = weighed or [fit]
     mode = tuned(model, fit)
-    if beyond_repair(mode):
+    wrong = wrong_throughout(mode)
+    if wrong and _hopeless(model, mode.fit):
         return _Candidate(mode, [])
-    if len(model.runs) > 1 and fit.in_pieces:
+    if len(model.runs) > 1 and fit.in_pieces and not wrong:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
     for adapted in (_with_outside_causes, _with_correlation, _with_drift_time):
         tick()
-        mode = adapted(mode)
+        # The band of a fit that will not be flagged needs them all, whatever they cost.
+        mode = (model.budget.attempt(partial(adapted, mode)) or mode) if wrong else adapted(mode)
     others = [whole(mode.model, other.estimates(model), mode.fit.sds) for other in others]
     return _Candidate(mode, others)
 
@@ -245,11 +256,6 @@ def _hopeless(model: StateSpaceModel, fit: Fit) -> bool:
     return bool(too_noisy and given_up > _GIVEN_UP)
 
 
-def beyond_repair(mode: Mode) -> bool:
-    """Whether it will be flagged, whatever more work is spent on it."""
-    return _hopeless(mode.model, mode.fit) and wrong_throughout(mode)
-
-
 def _troubled(mode: Mode) -> bool:
     return any(run.outside.any() for run in mode.model.runs) or bool(misfits(mode)[0])
 
@@ -258,7 +264,7 @@ def _with_dropped_frames(
     model: StateSpaceModel, best: _Candidate, rng: np.random.Generator, tick: Tick
 ) -> _Candidate:
     """Noisy tracks only hint at dropped frames. They are believed if they cure a strained fit."""
-    if _hopeless(best.mode.model, best.mode.fit):
+    if model.budget.spent or _hopeless(best.mode.model, best.mode.fit):
         return best
     if is_large(model.stages) or not (leaning(best.mode) or _troubled(best.mode)):
         return best
@@ -273,7 +279,8 @@ def _with_dropped_frames(
         if not _may_have_dropped(best.mode, index, jump):
             break
         runs[index] = with_jumps(runs[index], [jump])
-        found = _searched(StateSpaceModel.of(runs, model.scales, model.pooled), None, rng, tick)
+        jumped = StateSpaceModel.of(runs, model.scales, model.pooled)
+        found = _searched(jumped, None, model.budget, rng, tick)
         if found is None or found.height < height + _RARE:
             break
         best, height = best if _troubled(found.mode) else found, found.height
@@ -298,19 +305,20 @@ def _with_second_thoughts(
     lengths, troubled = remeasuring.declared_lengths(scene), _troubled(best.mode)
     if _hopeless(best.mode.model, best.mode.fit):
         return best, None
+    second = None
     if troubled and scene.contacts and not large:
         loose = remeasuring.loosened(model, lengths)
-        second = _searched(loose, _hindsight(best.mode, len(loose.pooled)), rng, tick)
-    elif (
-        lengths
+        second = _searched(loose, _hindsight(best.mode, len(loose.pooled)), model.budget, rng, tick)
+    if (
+        second is None
+        and lengths
+        and not (model.budget.spent and wrong_throughout(best.mode))
         and best.mode.fit.hits.any()
         and (misfits(best.mode)[0] if large else leaning(best.mode))
     ):
         second = _Candidate(
             _refitted(best.mode, remeasuring.loosened(best.mode.model, lengths)), []
         )
-    else:
-        second = None
     if second is None:
         return best, None
     if lengths:

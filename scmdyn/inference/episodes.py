@@ -159,12 +159,13 @@ class Abduction:
             if len(task.runs) < 3 or not together.diagnostics.flagged:
                 return together
             seeds = np.random.SeedSequence(task.seed.generate_state(4)).spawn(len(task.runs))
-            apart = {
-                run: self._refine(task.among([run], seed), tick, sampled=False)
-                for run, seed in zip(task.runs, seeds, strict=True)
-            }
-            good = [run for run, own in apart.items() if own.diagnostics.ok]
-            if not len(task.runs) / 2 < len(good) < len(task.runs):
+            good = list(task.runs)
+            for run, seed in zip(task.runs, seeds, strict=True):
+                if not self._refine(task.among([run], seed), tick, sampled=False).diagnostics.ok:
+                    good.remove(run)
+                if len(good) <= len(task.runs) / 2:
+                    return together
+            if len(good) == len(task.runs):
                 return together
             found = [self._refine(task.among(good, task.seed), tick)]
             for run, seed in zip(task.runs, seeds, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ _LEANING = 3.0  # log evidence
 _TIGHTER, _EXCUSED = 0.1, 0.3  # the share of the scales that is tried; a scale that excuses all
 _MOST_NOISE = 6.0  # times the roughness of the tracks
 _MOST_UNEXPLAINED = 1 / 3  # of a run
-_MANY_PUSHED = 4  # bodies. Outside causes on so many are no one hand, and get half that share.
+_MANY_PUSHED = 4  # bodies. Outside causes on so many are no one hand, and count threefold.
 _LEAP = 5.0  # times the steps before and after it: a step of a track that no motion makes
 _MOST_NAMED = 3
 
@@ -43,8 +44,8 @@ def misfits(mode: Mode) -> tuple[list[str], list[str]]:
     """The problems, and what is worth a note."""
     problems, notes = [], []
     for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
-        own = [*_leaps(run), *_mostly_unexplained(run), *_strays(mode, run, scores)]
-        own += [*_noises(mode, run, scores), *_large_drift(mode, run), *_wrong_rates(mode, run)]
+        own = [*_leaps(run), *_faults_throughout(mode, run), *_strays(mode, run, scores)]
+        own += _noises(mode, run, scores)
         kicks = list(_odd_kicks(mode, run))
         problems += [run.label + sentence for sentence in (*own, *(s for s, bad in kicks if bad))]
         notes += [
@@ -56,8 +57,12 @@ def misfits(mode: Mode) -> tuple[list[str], list[str]]:
 
 def wrong_throughout(mode: Mode) -> bool:
     """Whether every run has a problem that is not confined to some moment."""
-    runs = mode.model.runs
-    return all([*_mostly_unexplained(run), *_large_drift(mode, run)] for run in runs)
+    return all(_faults_throughout(mode, run) for run in mode.model.runs)
+
+
+def _faults_throughout(mode: Mode, run: Run) -> list[str]:
+    each = _no_motion(mode, run), _large_drift(mode, run), _wrong_rates(mode, run)
+    return [*_mostly_unexplained(run), *chain(*each)]
 
 
 def spells(run: Run) -> list[Spell]:
@@ -137,11 +142,21 @@ def _mostly_unexplained(run: Run) -> Iterator[str]:
     there = run.modelled[run.knots[:-1]]
     pushed = run.mask("unexplained")
     widespread = pushed.any(axis=0).sum() >= _MANY_PUSHED
-    if max(run.outside.sum(), 2 * widespread * pushed.sum()) > _MOST_UNEXPLAINED * there.sum():
+    if max(run.outside.sum(), 3 * widespread * pushed.sum()) > _MOST_UNEXPLAINED * there.sum():
         yield (
             f"The graph explains only {1 - run.outside.sum() / there.sum():.0%} of the run, and "
             f"least that of {_bodies(run, [run.outside.sum(axis=0).argmax()])}. Check it for a "
             "missing force (gravity, drag), wall or contact, and check its units."
+        )
+
+
+def _no_motion(mode: Mode, run: Run) -> Iterator[str]:
+    """Bodies that stand still in a large noise would explain any tracks at all."""
+    noise = mode.model.scales.named(mode.fit.sds).get("noise", 0.0)
+    if noise > run.drowning_noise:
+        yield (
+            f"The tracks show little but noise, of about {noise:.2g}, and no motion to follow. "
+            "Check that the frames are in order, and that each track keeps to one body."
         )
 
 

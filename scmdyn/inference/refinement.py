@@ -15,10 +15,10 @@ from scmdyn.abduction.smoother import is_large
 from scmdyn.encoders.mixture import Mixture
 from scmdyn.graph.mechanism import mechanism_in
 from scmdyn.graph.sinking import sunk
-from scmdyn.inference.adaptation import Tick, beyond_repair, explained
+from scmdyn.inference.adaptation import Tick, explained
 from scmdyn.inference.brief_search import searched, with_other_modes
 from scmdyn.inference.diagnostics import LEAST_EFFECTIVE, MOST_R_HAT, Diagnostics
-from scmdyn.inference.misfit import spells
+from scmdyn.inference.misfit import spells, wrong_throughout
 from scmdyn.inference.prior_modes import with_prior_modes
 from scmdyn.inference.unpacking import unpacked
 from scmdyn.model.draws import Draws
@@ -62,7 +62,8 @@ def refined(
             return [], Diagnostics(tuple(problems))
         modes = with_prior_modes(with_other_modes(modes, others) if others else modes)
         adapted, fit, proposal = modes[0].model, modes[0].fit, Proposal(modes, rng)
-        large = _too_costly(adapted) or beyond_repair(modes[0])
+        wrong = wrong_throughout(modes[0])
+        large = wrong or _too_costly(adapted)
         curved = not large and fit.hits.any() and proposal.curvature(*rng.spawn(1)) > _CURVED
         sweeps = _FEWEST_SWEEPS if problems or curved else _budget(adapted)
         found = None
@@ -88,7 +89,7 @@ def refined(
             "chatters in a fast slide, so the intervals may miss. Narrow the widest priors, or "
             "use a part of the run with no such contact."
         )
-    elif not corrected and (repaired > _MOST_REPAIRED or not (found or large)):
+    elif not (corrected or wrong) and (repaired > _MOST_REPAIRED or not (found or large)):
         problems.append(
             f"{_label(adapted)}Few draws stay near these data, so the posterior is a Gaussian "
             "around the best fit, whose intervals may be too narrow. Use a shorter part of the run."

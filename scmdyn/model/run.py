@@ -224,6 +224,14 @@ class Run:
         return max(self.rough_noise.get(name, 0.0), LEAST_NOISE * self.sizes[name])
 
     @cached_property
+    def drowning_noise(self) -> float:
+        """The noise of positions in which neither the motion nor an impact can be made out."""
+        if not (self.scene.contacts and "position" in self.fields):
+            return np.inf
+        tracks = np.ma.masked_invalid(self.seen[:, : len(self.scene.tangible), self.scene.position])
+        return max(float(np.sqrt(tracks.var(axis=0).mean())), self.radius) / 2
+
+    @cached_property
     def knots(self) -> Array:
         """The frames that split the run into stretches. Each has its own disturbances."""
         if self.splits is not None:

@@ -15,6 +15,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.rotations import turned
+from scmdyn.model.budget import Budget
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.measurement import Measurement
 from scmdyn.model.overlaps import rebounds_late
@@ -207,7 +208,7 @@ class ShootingModel(StateSpaceModel):
         tracks = tuple(Track(run, scales) for run in runs)
         cut = tuple(track.run for track in tracks)
         dynamics = SolidDynamics if runs[0].scene.rigid else Dynamics
-        return cls(cut, tuple(map(dynamics, cut)), scales, pooled, tracks=tracks)
+        return cls(cut, tuple(map(dynamics, cut)), scales, pooled, Budget(cut), tracks=tracks)
 
     @cached_property
     def episodes(self) -> list[tuple[TrackedStart, list[Shot]]]:  # type: ignore[override]

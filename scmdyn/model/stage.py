@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.model.budget import Budget
 from scmdyn.model.coordinates import Coordinates
 
 
@@ -58,6 +59,7 @@ class Layout(NamedTuple):
     nudge: float  # the step of a finite difference, in typical sizes
     releasable: bool  # whether a unit may be left to an outside cause
     positive: Array  # the entries of a vector that change by factors, such as a population
+    budget: Budget
 
 
 class Residuals(NamedTuple):

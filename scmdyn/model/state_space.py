@@ -9,6 +9,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.subscenes import Subscenes
+from scmdyn.model.budget import Budget
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.measurement import Measurement
@@ -51,19 +52,22 @@ class StateSpaceModel:
     """A `Start` and then a `Transition` for each stretch, for each of the `runs` in turn.
 
     The runs share the unknowns in `pooled`. `correlation` is that of the noise in neighbouring
-    frames, and `drift_time` the drift's correlation time.
+    frames, and `drift_time` the drift's correlation time. Models made from this one share its
+    `budget`.
     """
 
     runs: tuple[Run, ...]
     dynamics: tuple[Dynamics, ...]
     scales: Scales
     pooled: Array
+    budget: Budget
     correlation: float = 0.0
     drift_time: float = 0.0
 
     @classmethod
     def of(cls, runs: Sequence[Run], scales: Scales, pooled: Array) -> "StateSpaceModel":
-        model = cls(tuple(runs), tuple(Dynamics(run, pooled) for run in runs), scales, pooled)
+        dynamics = tuple(Dynamics(run, pooled) for run in runs)
+        model = cls(tuple(runs), dynamics, scales, pooled, Budget(runs))
         if (errors := runs[0].scene.errors) is None:
             return model
         correlation = errors.correlation ** (runs[0].frame_time / errors.frame)
@@ -95,6 +99,7 @@ class StateSpaceModel:
             owners=owners,
             releasable=not scene.variables,
             positive=known + relative,
+            budget=self.budget,
             units=int(scene.units.max()) + 1,
             event_owners=of_nodes[dynamics.ends],
             nudge=max(nudge, float(np.sqrt(4 * np.spacing(farthest) / run.extent))),

@@ -201,6 +201,7 @@ class Transition:
 
     def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
         layout, count = self.layout, len(vector)
+        layout.budget.charge()
         drift, kick = self._drift_and_kick(vector, control)
         state = vector[:, layout.state].reshape(count, *self.run.seen.shape[1:])
         forcing = Disturbance(drift * self.drift_unit, kick)
