@@ -192,3 +192,19 @@ def test_an_impact_in_the_first_frames_is_undone_by_the_equations(frames):
 def test_one_that_friction_keeps_from_being_undone_leaves_the_first_velocity_in_doubt(frames):
     errors = early_bounce(frames, friction=0.3)
     assert (abs(errors.mean(axis=0)) < 3 * errors.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_a_chaotic_run_keeps_its_fit_whatever_the_shape_of_a_prior(gap):
+    """Its 35 impacts are lost if the restitution is moved to the middle of any range."""
+    even, humps = dist.Categorical(torch.ones(2)), dist.Beta(torch.tensor([10.0, 100.0]), 8.0)
+    priors = dist.Uniform(0.6, 0.99), dist.MixtureSameFamily(even, humps)
+    masses = [1.0] + [dist.LogNormal(0.0, 0.5)] * 4
+    scms = [
+        sd.systems.bouncing_balls(5, radius=0.1, mass=masses, restitution=sd.Shared("bounce", each))
+        for each in priors
+    ]
+    run = scms[0].simulate(np.arange(100) * 0.01, noise=0.005, seed=20_072)
+    world = scms[gap].abduct(run, draws=200, seed=0)
+    assert world.diagnostics.ok, world.diagnostics
+    assert abs(np.log(world.posterior.mass / run.mass).mean(("chain", "draw"))).max() < 0.04

@@ -19,6 +19,7 @@ _FINE = np.linspace(-4.0, 4.0, 161)
 _SPLINE = CubicSpline(_PROBES, np.eye(len(_PROBES)))(_FINE).T
 _CLIFF = 30.0  # a fall in log evidence, beyond which it is compressed, or the spline would ring
 _FIRST_WIDTH, _FIRST_NOISE_WIDTH = 0.4, 0.01  # in prior scores
+NEGLIGIBLE = 6.0  # log evidence below the best
 _ROUNDS, _PROFILES = 6, 3
 # Proposals of scales are flattened by this power, since a profile is narrower than the marginal
 # when scales are correlated.
@@ -60,7 +61,7 @@ class Mode(NamedTuple):
         return self.model.scales.sds(scores)
 
 
-def plausible(modes: list[Mode], margin: float) -> list[Mode]:
+def plausible(modes: list[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
     """The best mode, and then in order those whose log evidence is within `margin` of its own."""
     best, *others = sorted(modes, key=lambda mode: -mode.log_evidence)
     return [best, *(mode for mode in others if mode.log_evidence > best.log_evidence - margin)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn.abduction.contact_hypotheses import improved
-from scmdyn.abduction.evidence import Mode, Profiles, plausible, tuned
+from scmdyn.abduction.evidence import NEGLIGIBLE, Mode, Profiles, plausible, tuned
 from scmdyn.abduction.islands import CROWD
 from scmdyn.abduction.riccati import moments, square_root
 from scmdyn.abduction.search import search
@@ -33,7 +33,6 @@ from scmdyn.model.start import Start
 from scmdyn.model.state_space import StateSpaceModel
 
 _MOST_MODES = 3
-_NEGLIGIBLE = 6.0  # log evidence below the best
 _CORRELATIONS = (0.3, 0.6, 0.8, 0.9, 0.95, 0.98)
 _DRIFT_TIMES = (1.0, 4.0, 16.0)  # in stretches
 _CLEAR = 0.005  # a model error that is surely above this is no accident
@@ -87,7 +86,7 @@ def explained(
     if verdict is not None:
         (problems if verdict.fault else notes).insert(0, verdict.sentence)
     mode = _with_caution(best.mode)
-    modes = plausible([mode, *_rivals(mode, best.others)], _NEGLIGIBLE)
+    modes = plausible([mode, *_rivals(mode, best.others)])
     return Explanation(modes, problems, notes)
 
 
@@ -391,6 +390,6 @@ def _rivals(mode: Mode, others: list[Fit]) -> Iterator[Mode]:
     for other in others[: _MOST_MODES - 1]:
         fit = smoothed(other.rescaled(mode.fit.sds)._replace(stages=mode.fit.stages), steps=5)
         new = not any(np.array_equal(fit.hits, hits) for hits in known)
-        if new and mode._replace(fit=fit).log_evidence > mode.log_evidence - 2 * _NEGLIGIBLE:
+        if new and mode._replace(fit=fit).log_evidence > mode.log_evidence - 2 * NEGLIGIBLE:
             known.append(fit.hits)
             yield tuned(mode.model, fit, mode.profiles)

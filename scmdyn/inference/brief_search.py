@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn.abduction.contact_hypotheses import improved
-from scmdyn.abduction.evidence import Mode, tuned
+from scmdyn.abduction.evidence import Mode, plausible, tuned
 from scmdyn.abduction.riccati import moments
 from scmdyn.abduction.search import search
 from scmdyn.abduction.smoother import Fit, smoothed, whole
@@ -23,7 +23,6 @@ _CAUTION = 1.3  # the search counts the data a second time, so it widens the enc
 _DISTRUST = 2.0  # and a search in full widens it by this much
 _LEAST_DOUBT = 0.05  # prior sd: the errors of many readings do not average out beyond this
 _STRAINED = 3.0  # what one stretch's disturbances may cost, beyond those of a typical one
-_NEGLIGIBLE = 6.0  # log evidence below the best
 _APART = 4.0  # sd between the unknowns of two fits, beyond which they are two modes
 
 Tick = Callable[[], object]
@@ -66,8 +65,7 @@ def with_other_modes(modes: list[Mode], others: Sequence[Found]) -> list[Mode]:
                 fit = smoothed(whole(best.model, estimates, best.fit.sds))
                 if np.isfinite(fit.cost) and all(_apart(mode.fit, fit) for mode in found):
                     found.append(tuned(best.model, fit, best.profiles))
-    found.sort(key=lambda mode: -mode.log_evidence)
-    return [mode for mode in found if not mode.log_evidence < found[0].log_evidence - _NEGLIGIBLE]
+    return plausible(found)
 
 
 def _checked(

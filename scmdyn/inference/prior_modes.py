@@ -5,14 +5,13 @@ from itertools import islice, product
 
 import numpy as np
 
-from scmdyn.abduction.evidence import Mode, plausible
-from scmdyn.abduction.smoother import around, smoothed
+from scmdyn.abduction.evidence import NEGLIGIBLE, Mode, plausible
+from scmdyn.abduction.smoother import Fit, around, smoothed
 from scmdyn.model.gaussians import Gaussian
 from scmdyn.model.stage import Point
 from scmdyn.model.start import Start
 
 _MOST = 16  # combinations of the priors' modes
-_NEGLIGIBLE = 12.0  # log evidence
 
 
 def with_prior_modes(modes: list[Mode]) -> list[Mode]:
@@ -27,7 +26,7 @@ def with_prior_modes(modes: list[Mode]) -> list[Mode]:
     found = [mode for mode in found if np.isfinite(mode.log_evidence)]
     if not found:
         return modes
-    return plausible([*found, *modes[1:]], _NEGLIGIBLE)
+    return plausible([*found, *modes[1:]], 2 * NEGLIGIBLE)
 
 
 def _within(mode: Mode, start: Start, humps: dict[int, tuple[float, float]]) -> Mode:
@@ -46,4 +45,17 @@ def _within(mode: Mode, start: Start, humps: dict[int, tuple[float, float]]) -> 
         point.vector[changed] = centre[changed]
         first_run &= not isinstance(stage, Start)
     held = replace(start, gaussian=Gaussian(scores[start.owns], np.diag(sds[start.owns])))
-    return mode._replace(fit=smoothed(around([held, *mode.fit.stages[1:]], path, mode.fit.sds)))
+    # A jump to the centre can lose the events of a chaotic run, so the old path is tried too.
+    stages = [held, *mode.fit.stages[1:]]
+    fits = [smoothed(around(stages, each, mode.fit.sds)) for each in (path, mode.fit.path)]
+    inside = [fit for fit in fits if _lies_in(fit, start, humps)] or fits[:1]
+    return mode._replace(fit=min(inside, key=lambda fit: fit.cost))
+
+
+def _lies_in(fit: Fit, start: Start, humps: dict[int, tuple[float, float]]) -> bool:
+    """Whether each of those humps is the nearest one to the fit's unknown."""
+    scores = start.coordinates.scores(fit.linear[0].transition.values[start.layout.unknowns])
+    return all(
+        own == min(start.coordinates.humps[k], key=lambda hump: abs(scores[k] - hump[0]) / hump[1])
+        for k, own in humps.items()
+    )

@@ -14,7 +14,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.model.slabs import gates_of, slabs_of
 
 _STRAIGHT = 3.0  # the scores within which a length's coordinate is linear in it
-_GAP = 3.0  # how many times wider than those on both sides a quantile's cell is at a gap
+_GAP = 3.0  # how many times lower than on both sides the density is at a gap
 _FARTHEST = 10.0  # the log of the most that a relaxed value exceeds its levels by
 
 
@@ -181,7 +181,8 @@ def _values(
 def _humps(quantiles: Array) -> list[tuple[float, float]]:
     """The median and half the central 68% of the scores, between each two gaps."""
     inner = np.abs(SCORES) <= _STRAIGHT
-    widths, scores = np.diff(quantiles[inner]), SCORES[inner]
+    scores = SCORES[inner]
+    widths = np.diff(quantiles[inner]) / np.diff(ndtr(scores))  # one over the density
     before, after = np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1]
     wide = widths > _GAP * np.maximum(before, after)
     if not wide.any() or widths.min() <= 0:
