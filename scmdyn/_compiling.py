@@ -1,8 +1,10 @@
 """numba's compiler, with its result kept on disk for later processes."""
 
+import gc
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any, TypeVar, cast
 
@@ -22,7 +24,8 @@ def cached(
     """
 
     def decorate(function: Function) -> Function:
-        compiled: Any = numba.njit(**options)(function)
+        compiled: Any = numba.njit(**{"no_cfunc_wrapper": True, **options})(function)
+        compiled.compile = _collector_paused()(compiled.compile)
         try:
             compiled._cache = _Cache(function, stamp, slow)
         except RuntimeError:  # numba found no folder that it may write to
@@ -30,6 +33,18 @@ def cached(
         return cast(Function, compiled)
 
     return decorate
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects, and Python would search them for cycles many times."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
 
 
 def _warn(trouble: str) -> None:

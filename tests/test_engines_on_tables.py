@@ -1,6 +1,6 @@
 """The engines' contract for segments, sinks, driven bodies and tables, against closed forms."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -14,6 +14,9 @@ import scmdyn as sd
 from scmdyn.engines.differentiable.engine import DifferentiableEngine
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.sinking import vanished
+from scmdyn.parameters.declared import AXES, Declared
+from scmdyn.parameters.domains import PLACE
+from scmdyn.physics.driven import Driven
 
 R, SLIDING, ROLLING = 0.03, 0.2, 0.02
 BALL = sd.Ball(R, 2.0, inertia=0.4), sd.Table(SLIDING, ROLLING)
@@ -128,10 +131,15 @@ def test_a_moving_pusher_is_a_still_one_seen_from_a_moving_frame(engine):
     assert_allclose(final(0.5), final(0.0), atol=1e-6)
 
 
-def test_the_manuals_paddle_needs_no_other_change(engine):
-    page, names = Path(__file__).parents[1] / "docs" / "adding-a-part.md", {"__name__": __name__}
-    exec(page.read_text("utf-8").split("```python")[2].split("```")[0], names)
-    scene = touching({0: sd.Ball(R, 1.0), "paddle": names["Paddle"](PUSH, (0, -1), (0, 1))}, 0.6)
+@dataclass(frozen=True, eq=False)
+class Paddle(Driven):
+    def _declared(self):
+        yield from super()._declared()
+        yield Declared("paddle_end", (0, 1), PLACE, AXES, "end")
+
+
+def test_roles_combine_into_a_segment_on_a_route(engine):
+    scene = touching({0: sd.Ball(R, 1.0), "paddle": Paddle(PUSH, 0.005, offset=(0, -1))}, 0.6)
     final = run(engine, scene, state_of(scene, [[0.035, 0.4]]), [0, 1]).states[-1, 0]
     assert_allclose(final, (0.035 + 0.8 * 0.8, 0.4, 0.8, 0), atol=1e-6)
 

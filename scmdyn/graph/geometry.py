@@ -10,8 +10,12 @@ from scmdyn.graph.rectangles import Rectangle
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.separation import Placed, separation
-from scmdyn.physics.ball import Ball
+from scmdyn.physics.algebra import unit
+from scmdyn.physics.ball import Ball, off_centre
 from scmdyn.physics.rod import Rod
+from scmdyn.physics.segment import off_line
+from scmdyn.physics.sink import reach_to
+from scmdyn.physics.wall import off_wall
 
 _SETTLED = 1e-11  # of a rod's length or a contact's reach
 _SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer
@@ -65,14 +69,12 @@ class Geometry:
         return places
 
     def reaches(self, values: Array) -> Array:
-        """The sum of the radii at each of `contacts`. What absorbs a ball waits for its centre."""
+        """The sum of the radii at each of `contacts`."""
         radii = np.zeros((len(values), len(self._scene.nodes)))
         radii[:, : len(self._scene.bodies)] = self._scene.radii(values)
-        reaches = radii[:, self._touching[:, 0]] + radii[:, self._touching[:, 1]]
-        if len(self._on_round):
-            reaches[:, self._absorbed] = 0.0
-            reaches[:, self._on_round] += values[:, self._radii[:, 0]]
-        return reaches
+        own, other = radii[:, self._touching[:, 0]], radii[:, self._touching[:, 1]]
+        other[:, self._on_round] = values[:, self._radii[:, 0]]
+        return reach_to(own, other, self._absorbed)
 
     def gaps(
         self, values: Array, position: Array, orientation: Array | None = None, time: Time = None
@@ -85,14 +87,16 @@ class Geometry:
         if len(self._on_line):
             first = self._places[self._touching[self._on_line, 1] - len(self._scene.bodies)]
             line = values[:, self._line_ends] - values[:, first]
-            span[:, self._on_line] = _off_line(span[:, self._on_line], line)
+            span[:, self._on_line] = off_line(span[:, self._on_line], line)
         for index in self._curved:
             spline, radius = self._scene.splines[self._touching[index, 1]], self.reaches(values)
             span[:, index] = _pairs(spline.offsets(_complex(span[:, index]), radius[:, index]))
-        normal = span.copy()
-        normal[:, self._on_wall] = values[:, self._normals]
-        normal = _unit(normal)
-        along = np.einsum("dca,dca->dc", span, normal)
+        along, normal = off_centre(span)
+        for part, placement in self._scene.own_shapes:
+            near, own = self._touching[:, 1] == placement.ends[0], placement.own(values[:, None])
+            along[:, near], normal[:, near] = part._off_in_numpy(span[:, near], own)
+        walls = self._on_wall
+        along[:, walls], normal[:, walls] = off_wall(span[:, walls], unit(values[:, self._normals]))
         if orientation is not None and self._scene.rigid:
             gaps = self._solid_gaps(values, position, orientation, span, along, normal)
         else:
@@ -168,7 +172,7 @@ class Geometry:
                 start, end = (values[:, self._scene.fixture(b).roles[r]] for r in ("place", "end"))
                 for _ in range(_PROJECTIONS):
                     nearest = placed[a].nearest(centre, 1.0)
-                    centre = nearest - _off_line(nearest - start, end - start)
+                    centre = nearest - off_line(nearest - start, end - start)
             pivot = Placed(_POINT, 1e-9 * halves[:, a, [0] * 3], centre, matrices[:, a])
             other = placed[b] if b < len(placed) else pivot
             along[:, index], normal[:, index] = separation(placed[a], other)
@@ -180,8 +184,8 @@ class Geometry:
         """How much too far apart the ends of each of `rods` are, and its direction."""
         if not self.rods:
             return np.zeros((len(values), 0)), np.zeros((len(values), 0, self._scene.axes))
-        span = self._spans(self._joined, values, position)
-        return np.linalg.norm(span, axis=-1) - values[:, self._lengths], _unit(span)
+        distance, direction = off_centre(self._spans(self._joined, values, position))
+        return distance - values[:, self._lengths], direction
 
     def refit(self, values: Array, position: Array, directions: Array) -> Array:
         """Positions at which rods have their lengths and the given directions."""
@@ -245,23 +249,9 @@ class Geometry:
         return change.reshape(len(error), -1, self._scene.axes)
 
 
-def _off_line(span: Array, line: Array) -> Array:
-    """`span` from the start of a `line`, as the span from its nearest point."""
-    squared = np.sum(line**2, axis=-1, keepdims=True)
-    share = np.sum(span * line, axis=-1, keepdims=True) / np.where(squared > 0, squared, 1.0)
-    return span - np.clip(share, 0.0, 1.0) * line
-
-
 def _complex(vectors: Array) -> Array:
     return vectors[..., 0] + 1j * vectors[..., 1]
 
 
 def _pairs(points: Array) -> Array:
     return np.stack([points.real, points.imag], axis=-1)
-
-
-def _unit(vectors: Array) -> Array:
-    length = np.sqrt(np.einsum("...a,...a->...", vectors, vectors))[..., None]
-    if not length.all():  # coincident centres may part in any direction
-        vectors = np.where(length == 0, np.eye(vectors.shape[-1])[0], vectors)
-    return vectors / np.where(length == 0, 1.0, length)

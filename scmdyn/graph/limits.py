@@ -13,6 +13,8 @@ def check_limits(scene: Scene) -> None:
             )
     if scene.has_equations and scene.timing != "event":
         raise InputError('Variables, inputs and deep networks need timing="event". Use that.')
+    for _, placement in scene.own_shapes if scene.cornered else ():
+        raise InputError(f"{_holds(scene, placement)}, which only balls can touch. Use balls.")
     for placement in _outlined(scene) if scene.timing != "event" else ():
         raise InputError(
             f'{_holds(scene, placement)}, which timing="{scene.timing}" lacks. Use timing="event".'

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import networkx as nx
@@ -19,6 +20,7 @@ from scmdyn.parameters.computed import Formula
 from scmdyn.parameters.domains import Domain
 from scmdyn.physics.ball import Ball
 from scmdyn.physics.force import Forcing
+from scmdyn.physics.joint import Hinge, Joint
 from scmdyn.physics.neural import Network, NeuralContact, NeuralForce, Training, Weights
 from scmdyn.physics.part import Body, Fixture, Part
 from scmdyn.physics.rod import Rod
@@ -243,6 +245,11 @@ class Scene:
         return {node: spline for node, spline in found.items() if spline is not None}
 
     @cached_property
+    def own_shapes(self) -> list[tuple[Fixture, Placement]]:
+        """The fixtures that have a `_gap`, and where each is placed."""
+        return [(p.part, p) for p in self.fixtures if isinstance(p.part, Fixture) and p.part._gap]
+
+    @cached_property
     def shaped(self) -> bool:
         """Whether it has a box in a plane, a curve, or a contact that may stick."""
         return bool(self.boxes.any() or self.splines or "stick" in self.parameters)
@@ -321,6 +328,18 @@ class Scene:
         joined = nx.empty_graph(len(self.bodies))
         joined.add_edges_from(p.ends for p in self.placed(Rod) if max(p.ends) < len(self.bodies))
         return np.array([min(nx.node_connected_component(joined, body)) for body in joined])
+
+    @cached_property
+    def hinges(self) -> list[Hinge]:
+        """The dampers of the rods that act, which they number in order, and of their joints."""
+        rods = self.placed(Rod)
+        hinges = [Hinge(i, -1, rod.columns["rod_damping"][0]) for i, rod in enumerate(rods)]
+        for joint in self.placed(Joint):
+            meeting = [i for i, rod in enumerate(rods) if joint.ends[0] in rod.ends]
+            fixed = joint.ends[0] >= len(self.bodies)
+            pairs = [(i, -1) for i in meeting] if fixed else list(combinations(meeting, 2))
+            hinges += [Hinge(*pair, joint.columns["joint_damping"][0]) for pair in pairs]
+        return hinges
 
     @cached_property
     def units(self) -> Array:

@@ -4,7 +4,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.graph.scene import Placement, Scene
-from scmdyn.physics.sink import DEPTH
+from scmdyn.physics.algebra import norm
+from scmdyn.physics.sink import is_sunk
 
 _LOST_EARLY = 2.0  # radii before a rim at which a tracker may lose a ball
 
@@ -21,8 +22,8 @@ def sunk_in(scene: Scene, contact: Placement, values: Array, states: Array) -> A
     """`[draw, time]`: whether the ball of one contact lies in its sink."""
     roles = scene.fixture(contact.ends[1]).roles
     span = states[:, :, contact.ends[0], scene.position] - values[:, None, roles["place"]]
-    rim = values[:, roles["radius"]] * (1 - DEPTH / 2)
-    return np.einsum("dta,dta->dt", span, span) < rim**2
+    radius = values[:, roles["radius"]]
+    return is_sunk(norm(span) - radius, radius)
 
 
 def left_by_sinking(scene: Scene, values: Array, time: Array, seen: Array, present: Array) -> Array:

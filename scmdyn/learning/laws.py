@@ -7,7 +7,6 @@ mass, and then each end's latents. On an edge, the velocity is the parting and t
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
@@ -15,19 +14,18 @@ from scmdyn.graph.learned import trained
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import AXIS_NAMES, Scene
 from scmdyn.learning.windows import Stretch, filled_in, rough_path
+from scmdyn.physics.algebra import unit
 from scmdyn.physics.neural import (
-    ALONG,
-    BIAS,
     FEATURES,
-    GRIP,
-    LATENT,
     LATENT_NAME,
-    OUTPUT,
     POWER,
     SPEED,
     TIME,
     VELOCITY,
     Network,
+    Units,
+    edge_features,
+    neural_contact,
 )
 
 MASS = FEATURES
@@ -81,7 +79,7 @@ class Law:
         """The inputs with one of them set. A new speed keeps the direction of the motion."""
         inputs = inputs.copy()
         if column == SPEED:
-            inputs[:, VELOCITY:SPEED] = _direction(inputs) * np.abs(value)[:, None]
+            inputs[:, VELOCITY:SPEED] = unit(inputs[:, VELOCITY:SPEED]) * np.abs(value)[:, None]
         else:
             inputs[:, column] = np.abs(value) if column == MASS else value
         return self.consistent(inputs)
@@ -96,32 +94,26 @@ class Law:
         """`[point, output, unit]`, from the network's own `weights[row, unit]`."""
         training, index, kind = self._training, self._index, self.network.kind
         weights = weights * self.network.used(training.axes)[:, None]
-        scaled = (inputs[:, :FEATURES] - training.centre[index]) / training.spread[index]
-        total, gain = scaled @ weights[:FEATURES] + weights[BIAS], self.size
-        for end, latent in enumerate(np.hsplit(inputs[:, _LATENTS:], 2)):
-            total += latent @ weights[LATENT::2]
-            log_mass = np.log(inputs[:, MASS + end, None] / training.mass[index])
-            gain = (
-                gain * np.exp(log_mass * weights[POWER]) * (1 + latent @ weights[LATENT + 1 :: 2])
-            )
-        active = (gain * total / np.sqrt(1 + total * total))[:, None]
-        outer = weights[OUTPUT:ALONG]
-        outer = outer[:1] * weights[:VELOCITY] if self.network.conservative else outer
-        drag = inputs[:, VELOCITY:SPEED, None] * weights[ALONG] / training.spread[index, SPEED]
+        masses = np.hsplit(inputs[:, MASS:_LATENTS] / training.mass[index], 2)
+        ends = zip(masses, np.hsplit(inputs[:, _LATENTS:], 2), strict=True)
+        scales = training.centre[index], training.spread[index], self.size
+        units = Units(self.network, weights, scales, ends)
+        active, outer = units.active(inputs[:, :FEATURES])[:, None], units.push.T
+        drag = inputs[:, VELOCITY:SPEED, None] * units.drag.T
         if kind == "contact":
             return active * outer[: len(self.outputs)]
         if kind == "edge":
             drag[:, 0] = outer[0]
             return active * drag[:, : len(self.outputs)]
         force = active * (outer + drag)
-        motion = np.einsum("pa,pau->pu", _direction(inputs), force)[:, None]
+        motion = np.einsum("pa,pau->pu", unit(inputs[:, VELOCITY:SPEED]), force)[:, None]
         return np.concatenate([force[:, : self.scene.axes], motion], axis=1)
 
     def linked(self, sums: Array) -> Array:
         """The outputs, from sums of `terms`, whose second dimension they keep."""
         if self.network.kind != "contact":
             return sums
-        return np.concatenate([expit(sums[:, :1]), (GRIP * (1 + sums[:, 1:])) ** 2], axis=1)
+        return np.concatenate(neural_contact(sums[:, :1], sums[:, 1:]), axis=1)
 
     def __call__(self, weights: Array, inputs: Array) -> Array:
         """`[point, output]`"""
@@ -188,11 +180,9 @@ class Law:
             inputs[:, : scene.axes] = place[:, 0]
             inputs[:, VELOCITY : VELOCITY + scene.axes] = velocity[:, 0]
         else:
-            span = place[:, 0] - place[:, 1]
-            inputs[:, 0] = np.linalg.norm(span, axis=1)
-            along = span / np.maximum(inputs[:, :1], np.finfo(float).tiny)
-            inputs[:, VELOCITY] = parting = np.sum(along * moving, axis=1)
-            inputs[:, VELOCITY + 1] = np.linalg.norm(moving - parting[:, None] * along, axis=1)
+            distance, parting, _, sliding = edge_features(place[:, 0] - place[:, 1], moving)
+            inputs[:, 0], inputs[:, VELOCITY] = distance, parting
+            inputs[:, VELOCITY + 1] = np.linalg.norm(sliding, axis=1)
         masses = scene.of_bodies("mass")
         for point, end in np.argwhere(ends < len(scene.bodies)):
             body = ends[point, end]
@@ -201,8 +191,3 @@ class Law:
                 columns = scene.parameters[LATENT_NAME].columns[scene.bodies[body]][:latent]
                 inputs[point, _LATENTS + end * latent :][:latent] = values[point, columns]
         return self.consistent(inputs)
-
-
-def _direction(inputs: Array) -> Array:
-    velocity = inputs[:, VELOCITY:SPEED]
-    return velocity / np.maximum(np.linalg.norm(velocity, axis=1, keepdims=True), 1e-300)

@@ -49,9 +49,11 @@ def _word(on_floats: Callable[..., Any]) -> Callable[[Function], Function]:
 
 @_word(lambda condition, a, b: a if condition else b)
 def where(condition: Any, a: Number, b: Number) -> Number:
-    if not isinstance(condition, Tensor):
-        return np.where(condition, a, b)
-    return torch.where(condition, a, b)
+    if isinstance(condition, bool):
+        return a if condition else b
+    return (
+        torch.where(condition, a, b) if isinstance(condition, Tensor) else np.where(condition, a, b)
+    )
 
 
 @_word(lambda a, b: max(a, b))
@@ -83,6 +85,16 @@ def exp(a: Number) -> Number:
     return a.exp() if isinstance(a, Tensor) else np.exp(a)
 
 
+@_word(lambda a: math.log(a))
+def log(a: Number) -> Number:
+    return a.log() if isinstance(a, Tensor) else np.log(a)
+
+
+@_word(lambda a: math.tanh(a))
+def tanh(a: Number) -> Number:
+    return a.tanh() if isinstance(a, Tensor) else np.tanh(a)
+
+
 @_word(lambda x, y, z: (x, y, z))
 def vector(x: Number, y: Number, z: Number) -> Vec:
     like = next((each for each in (x, y, z) if isinstance(each, Tensor)), None)
@@ -105,8 +117,10 @@ def times(k: Number, a: Vec) -> Vec:
 @_word(lambda a, k, b: (a[0] + k * b[0], a[1] + k * b[1], a[2] + k * b[2]))
 def plus(a: Vec, k: Number, b: Vec) -> Vec:
     """a + k b."""
-    a, b = _alike(a, times(k, _as(b, a)))
-    return a + b
+    a, b = _alike(a, _as(b, k) if isinstance(a, tuple) else b)
+    if isinstance(k, float) and abs(k) == 1:  # in torch each operation counts
+        return a + b if k > 0 else a - b
+    return a + times(k, b)
 
 
 @_word(lambda condition, a, b: a if condition else b)
@@ -159,9 +173,14 @@ def _as(a: Any, like: Any) -> Any:
 
 
 def _alike(a: Vec, b: Vec) -> tuple[Vec, Vec]:
-    a, b = _as(a, b), _as(b, a)
+    """With as many axes as each other. The last zeros of a constant add none."""
+    a, b = _as(_trimmed(a), b), _as(_trimmed(b), a)
     axes = max(a.shape[-1], b.shape[-1])
     return _padded(a, axes), _padded(b, axes)
+
+
+def _trimmed(a: Vec) -> Vec:
+    return _trimmed(a[:-1]) if isinstance(a, tuple) and len(a) > 1 and a[-1] == 0 else a
 
 
 def _padded(a: Vec, axes: int) -> Vec:

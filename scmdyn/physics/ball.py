@@ -13,7 +13,15 @@ from scmdyn.parameters.domains import (
     NOT_NEGATIVE,
     POSITIVE,
 )
-from scmdyn.physics.algebra import Number, Vec, law, times
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    choose,
+    law,
+    norm,
+    times,
+    where,
+)
 from scmdyn.physics.part import Body
 
 
@@ -59,3 +67,14 @@ class Ball(Body):
 @law
 def drag_force(velocity: Vec, mass: Number, drag: Number) -> Vec:
     return times(-drag * mass, velocity)
+
+
+@law
+def off_centre(span: Vec) -> tuple[Number, Vec]:
+    """The distance of what lies `span` from a centre, and the normal of anything round about it.
+
+    Centres that coincide part along x.
+    """
+    distance = norm(span)
+    apart = distance > 0
+    return distance, choose(apart, times(1 / where(apart, distance, 1.0), span), (1.0, 0.0, 0.0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from scmdyn._errors import InputError
 from scmdyn._plain import is_flag
@@ -10,6 +11,18 @@ from scmdyn.parameters.domains import (
     FLAG,
     NOT_NEGATIVE,
     SHARE,
+)
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    components,
+    law,
+    maximum,
+    norm,
+    plus,
+    times,
+    vector,
+    where,
 )
 from scmdyn.physics.part import Part
 
@@ -41,3 +54,31 @@ class Contact(Part):
         yield Declared("friction", self.friction, NOT_NEGATIVE)
         if self.stick:
             yield Declared("stick", 1.0, FLAG)
+
+
+@law
+def rebound(compression: Number, restitution: Number) -> Number:
+    """Poisson's rule: the least impulse that follows the one which ended the approach."""
+    return restitution * compression
+
+
+@law
+def gripped(wanted: Vec, pressed: Number, friction: Number) -> Vec:
+    """Coulomb's law: what is left of a tangential impulse, under the normal impulse `pressed`."""
+    size, most = norm(wanted), friction * maximum(pressed, 0.0)
+    slides = size > most
+    return times(where(slides, most / where(slides, size, 1.0), 1.0), wanted)
+
+
+@law
+def admissible(trial: Vec, least: Number, friction: Number, convex: Any) -> Vec:
+    """An impulse, with its normal part first, brought into the cone of friction above `least`.
+
+    By Alart and Curnier's (1991) map, sliding adds nothing to the normal part. The `convex`
+    relaxation (Anitescu 2006) takes the nearest point of the cone instead.
+    """
+    normal, across, along = components(trial)
+    sideways = vector(0.0, across, along)
+    on_cone = (normal + friction * norm(sideways)) / (1 + friction**2)
+    pressed = maximum(least, where(convex, maximum(normal, on_cone), normal))
+    return plus(gripped(sideways, pressed, friction), pressed, (1.0, 0.0, 0.0))

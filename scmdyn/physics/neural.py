@@ -1,4 +1,4 @@
-"""The parts that are learned, and the layout of their weights.
+"""The parts that are learned, the layout of their weights, and their laws.
 
 Each is a network with one hidden layer of `WIDTH` units and the activation σ(s) = s / √(1 + s²):
 
@@ -34,6 +34,21 @@ from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import index_among, listed
 from scmdyn.parameters.causal_priors import CausalPrior, checked_priors
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    dot,
+    exp,
+    law,
+    log,
+    maximum,
+    norm,
+    plus,
+    sqrt,
+    tanh,
+    unit,
+    where,
+)
 from scmdyn.physics.part import Part
 
 WIDTH = 32
@@ -199,6 +214,87 @@ class Weights:
     deviations: Array
     units: tuple[Array, ...]
     linear: bool = False
+
+
+@law
+def activation(total: Number) -> Number:
+    return total / sqrt(1 + total * total)
+
+
+@law
+def output_weight(own: Number, first: Number, on_position: Number, conservative: Any) -> Number:
+    """A unit's weight in an output. `first` is its own weight in the first output."""
+    return where(conservative, first * on_position, own)
+
+
+@law
+def end_gain(mass: Number, power: Number, latent: Number) -> Number:
+    """What one end multiplies a unit by. Its `mass` is in typical masses, and 0 if it is fixed."""
+    return exp(power * log(where(mass == 0, 1.0, mass))) * (1 + latent)
+
+
+@law
+def edge_features(span: Vec, velocity: Vec) -> tuple[Number, Number, Vec, Vec]:
+    """The distance and the parting speed, the direction of the edge, and the sliding velocity."""
+    along = unit(span)
+    parting = dot(along, velocity)
+    return norm(span), parting, along, plus(velocity, -parting, along)
+
+
+@law
+def neural_force(push: Vec, drag: Number, motion: Vec) -> Vec:
+    """From the first outputs, and the last, which acts along the velocity or the sliding."""
+    return plus(push, drag, motion)
+
+
+@law
+def neural_contact(first: Number, second: Number) -> tuple[Number, Number]:
+    """Restitution and friction, from the first two outputs."""
+    return (1 + tanh(first / 2)) / 2, (GRIP * (1 + second)) ** 2
+
+
+@law
+def network_rate(slopes: tuple[Number, ...], mobility: Number, speed: Number) -> Number:
+    """The frequency that the units' `slopes` imply, or how fast the motion sweeps over them.
+
+    Those are the force's in place and in velocity, and the steepest input's in place and in time.
+    """
+    stiffness, damping, sharpness, haste = slopes
+    own = maximum(sqrt(stiffness * mobility), damping * mobility)
+    return maximum(own, (sharpness * speed + haste) / SWEEP)
+
+
+class Units:
+    """A network's units at some points, in torch or in numpy, with the data's scales folded in.
+
+    `weights[..., row, unit]` are its own. Each of `ends` has a mass, as `end_gain` takes it, and
+    latents, both `[..., point, :]`. The outputs are `active @ push`, and then `active @ drag`.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        weights: Any,
+        scales: tuple[Any, Any, float],
+        ends: Iterable[tuple[Any, Any]],
+    ) -> None:
+        self._centre, spread, size = scales
+        #: `[..., feature, unit]`
+        self.inner = weights[..., :FEATURES, :] / spread[:, None]
+        own, on_position = weights[..., OUTPUT:ALONG, :], weights[..., :VELOCITY, :]
+        push = output_weight(own, own[..., :1, :], on_position, network.conservative)
+        #: `[..., unit, output]`
+        self.push = (size * push).mT
+        self.drag = (size / spread[SPEED] * weights[..., ALONG, None, :]).mT
+        self._bias, self.gain = weights[..., BIAS, None, :], 1.0
+        for mass, latent in ends:
+            self._bias = self._bias + latent @ weights[..., LATENT::2, :]
+            change = latent @ weights[..., LATENT + 1 :: 2, :]
+            self.gain = self.gain * end_gain(mass, weights[..., POWER, None, :], change)
+
+    def active(self, features: Any) -> Any:
+        """`[..., point, unit]`, from `features[..., point, feature]`."""
+        return self.gain * activation((features - self._centre) @ self.inner + self._bias)
 
 
 def checked_latent(latent: Any) -> None:

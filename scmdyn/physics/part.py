@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
+import torch
+from torch import Tensor
+
 from scmdyn._arrays import Array
 from scmdyn.parameters.declared import Declared
 from scmdyn.physics.routes import Route
@@ -66,12 +69,32 @@ class Fixture(Part):
     of its "place", or of the line from there to its "end". With a `_route` it moves: "place" is
     then added to the route, which begins "delay" later and runs "pace" times as fast. With a
     `_spline` it is that line, moved by its "place".
+
+    Any other convex shape is a function `_gap(span, **parameters)` in torch. For what lies
+    `span[..., axis]` from its "place", that gives the distance `[...]` and the outward unit normal.
+    It takes the parameters that have no role by name, as `[...]` or `[..., component]`.
     """
 
     # Whether it is round and at rest, and takes a ball whose centre reaches it out of play.
     _absorbs: ClassVar[bool] = False
     _anchors: ClassVar[bool] = False  # whether rods, springs and forces may end on it
     _removable: ClassVar[bool] = True  # whether `remove` may name it, to cut all its edges
+    _gap: ClassVar[Any] = None
+
+    @property
+    def _of_shape(self) -> dict[str, Declared]:
+        """The parameters that `_gap` takes."""
+        return {each.name: each for each in self._declared() if each.role is None}
+
+    def _off(self, span: Tensor, own: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """`_gap`, where `own` has each parameter as `[..., component]`."""
+        scalars = {name: each.size is None for name, each in self._of_shape.items()}
+        return self._gap(span, **{n: own[n][..., 0] if s else own[n] for n, s in scalars.items()})
+
+    def _off_in_numpy(self, span: Array, own: Mapping[str, Array]) -> tuple[Array, Array]:
+        given = {name: torch.tensor(value) for name, value in own.items()}
+        distance, normal = self._off(torch.tensor(span), given)
+        return distance.numpy(), normal.numpy()
 
     def _route(self, other: Route | None = None) -> Route | None:
         """The route that it follows as declared, or when `do` gives it the `other`."""

@@ -13,6 +13,13 @@ from scipy.interpolate import splev, splprep
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import plain
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    law,
+    plus,
+    times,
+)
 
 _DEGREE = 3
 
@@ -71,9 +78,11 @@ class Route:
     def at(self, roles: Mapping[str, Array], values: Array, time: Array | float) -> Array:
         """`[..., axis]`: where the fixture with these `roles` is, for `values[..., column]`."""
         delay, pace = (values[..., roles[role][0]] for role in ("delay", "pace"))
-        since = pace * (time - self.time[0] - delay)
-        along = [np.interp(since, self.time - self.time[0], each) for each in self.position.T]
-        return values[..., roles["place"]] + np.stack(along, axis=-1)
+        since = np.clip(route_time(time - self.time[0], delay, pace), 0.0, self.pieces[-1, 0])
+        own = self.pieces[np.searchsorted(self.pieces[:-1, 1], since, side="right")]
+        first, velocity = np.split(own[..., 2:], 2, axis=-1)
+        place, _ = on_piece(since - own[..., 0], first, velocity, pace)
+        return values[..., roles["place"]] + place
 
     @cached_property
     def pieces(self) -> Array:
@@ -97,6 +106,18 @@ class Route:
 
     def __hash__(self) -> int:
         return hash(self._bytes)
+
+
+@law
+def route_time(elapsed: Number, delay: Number, pace: Number) -> Number:
+    """The time on the route's own clock, when `elapsed` has passed since its first record."""
+    return pace * (elapsed - delay)
+
+
+@law
+def on_piece(into: Number, first: Vec, velocity: Vec, pace: Number) -> tuple[Vec, Vec]:
+    """The place and the velocity of what is a time `into` a piece, by the route's clock."""
+    return plus(first, into, velocity), times(pace, velocity)
 
 
 def _floats(values: Any) -> Array:

@@ -5,6 +5,15 @@ from dataclasses import KW_ONLY, dataclass
 
 from scmdyn.parameters.declared import AXES, Declared, Value, Vector
 from scmdyn.parameters.domains import PLACE, THICKNESS
+from scmdyn.physics.algebra import (
+    Vec,
+    dot,
+    law,
+    maximum,
+    minimum,
+    plus,
+    ratio,
+)
 from scmdyn.physics.part import Fixture
 
 
@@ -28,3 +37,10 @@ class Segment(Fixture):
         yield Declared("segment_start", self.start, PLACE, AXES, "place")
         yield Declared("segment_end", self.end, PLACE, AXES, "end")
         yield Declared("segment_radius", self.radius, THICKNESS, role="radius")
+
+
+@law
+def off_line(span: Vec, line: Vec) -> Vec:
+    """`span` from the start of a `line`, as the span from its nearest point."""
+    share = ratio(dot(span, line), dot(line, line))
+    return plus(span, -minimum(maximum(share, 0.0), 1.0), line)

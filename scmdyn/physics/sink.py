@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from scmdyn.parameters.declared import AXES, Declared, Value, Vector
 from scmdyn.parameters.domains import LENGTH, PLACE
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    law,
+    times,
+    where,
+)
 from scmdyn.physics.part import Fixture
 
 #: Engines stop a sunk ball this share of the fixture's radius inside its rim, and take a ball that
@@ -32,3 +40,21 @@ class Sink(Fixture):
     def _declared(self) -> Iterator[Declared]:
         yield Declared("sink_position", self.position, PLACE, AXES, "place")
         yield Declared("sink_radius", self.radius, LENGTH, role="radius")
+
+
+@law
+def reach_to(radius: Number, other_radius: Number, absorbs: Any) -> Number:
+    """The distance at which a ball touches another node. A sink waits for the ball's centre."""
+    return where(absorbs, other_radius, radius + other_radius)
+
+
+@law
+def is_sunk(gap: Number, radius: Number) -> Any:
+    """Whether a ball whose centre is that far outside the rim has fallen in."""
+    return gap < -DEPTH / 2 * radius
+
+
+@law
+def fall(gap: Number, normal: Vec, radius: Number) -> Vec:
+    """The shift of a ball from the rim to where it stays."""
+    return times(-gap - DEPTH * radius, normal)

@@ -8,6 +8,12 @@ from scmdyn.parameters.domains import (
     PLACE,
     REAL,
 )
+from scmdyn.physics.algebra import (
+    Number,
+    Vec,
+    dot,
+    law,
+)
 from scmdyn.physics.part import Fixture
 
 
@@ -23,3 +29,9 @@ class Wall(Fixture):
     def _declared(self) -> Iterator[Declared]:
         yield Declared("wall_point", self.point, PLACE, AXES, "place")
         yield Declared("wall_normal", self.normal, REAL, AXES, "normal")
+
+
+@law
+def off_wall(span: Vec, normal: Vec) -> tuple[Number, Vec]:
+    """The height of what lies `span` from a point of the wall, and the wall's unit `normal`."""
+    return dot(span, normal), normal

@@ -14,6 +14,9 @@ from scmdyn.plots.picture import Picture
 _SOLID, _HOLE, _MOVER = "0.55", "0.2", "0.35"
 _DOTTED = (0, (1, 2))
 _HALF_TURN = np.linspace(-np.pi / 2, np.pi / 2, 17)
+_TURN = np.linspace(0, 2 * np.pi, 65) + 0.01  # which lies on no axis
+_RING = np.column_stack([np.cos(_TURN), np.sin(_TURN), 0 * _TURN])
+_FAR = 1e6  # radii
 
 
 class Shown(NamedTuple):
@@ -39,11 +42,13 @@ def shown_fixtures(picture: Picture, *, factual: bool = False) -> Iterator[Shown
         removed = not factual and bool(edges) and edges <= scene.cut
         traits = node in scene.sinks, node in scene.routes, removed
         yield Shown(str(scene.nodes[node]), points, values[p.roles["radius"][0]], *traits)
-    for node, spline in scene.splines.items():
-        points, edges = (
-            spline.outline() + values[scene.fixture(node).roles["place"]],
-            scene.edges_of(node),
-        )
+    outlines = {node: spline.outline() for node, spline in scene.splines.items()}
+    for part, p in scene.own_shapes:  # its nearest points to a ring that lies far off
+        ring = _FAR * scene.radii(values).max() * _RING[:, : scene.axes]
+        distance, normal = part._off_in_numpy(ring, p.own(values[None]))
+        outlines[p.ends[0]] = ring - distance[:, None] * normal
+    for node, outline in outlines.items():
+        points, edges = outline + values[scene.fixture(node).roles["place"]], scene.edges_of(node)
         removed = not factual and bool(edges) and edges <= scene.cut
         yield Shown(str(scene.nodes[node]), points, 0.0, False, False, removed, curved=True)
 
@@ -111,10 +116,8 @@ def movers(picture: Picture, ax: Axes) -> Callable[[float], None]:
 
 def draw_in_space(picture: Picture, ax: Any) -> None:
     """In three axes a line or a path is drawn without its thickness, and a sink as three rings."""
-    turn = np.linspace(0, 2 * np.pi, 33)
-    ring = np.stack([np.cos(turn), np.sin(turn), 0 * turn], axis=1)
     for own in shown_fixtures(picture):
-        rings = [own.points[-1] + own.radius * np.roll(ring, axis, axis=1) for axis in range(3)]
+        rings = [own.points[-1] + own.radius * np.roll(_RING, axis, axis=1) for axis in range(3)]
         style = {"color": _HOLE if own.absorbs else _SOLID, "ls": _DOTTED if own.removed else "-"}
         ax.plot(*own.points.T, linewidth=2, **style)
         for points in rings if own.absorbs or own.moves else ():

@@ -9,7 +9,7 @@ from scmdyn.engines.compiled.rows import separation
 from scmdyn.engines.compiled.vectors import add, get, less, put
 from scmdyn.engines.interface import TOUCH
 from scmdyn.physics.algebra import ZERO, norm, times
-from scmdyn.physics.sink import DEPTH
+from scmdyn.physics.sink import fall, is_sunk
 
 _LEAST = 1e-300  # a ball at rest on the rim falls in too, and only an impulse is a hit
 
@@ -24,10 +24,10 @@ def absorb(world: World, time: float) -> None:
         if b.absorbs and contact.acts and contact.clearance <= TOUCH * contact.reach:
             gap, normal = separation(b, contact.reach, less(a.x, b.x))
             if gap <= TOUCH * contact.reach:
-                if gap >= -DEPTH / 2 * contact.reach:
+                if not is_sunk(gap, contact.reach):
                     contact.logged = -1
                     log_impact(world, index, max(a.mass * norm(get(a.v)), _LEAST), time)
-                    add(a.x, -gap - DEPTH * contact.reach, normal)
+                    add(a.x, 1.0, fall(gap, normal, contact.reach))
                 _leave_out(world, contact.a)
 
 

@@ -14,11 +14,12 @@ from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.loading import load_contact, reach_of, store_turning
 from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.records import Draw, Extras, World
-from scmdyn.engines.compiled.rows import off_line, separation, surface_velocity
+from scmdyn.engines.compiled.rows import off_core, separation, surface_velocity
 from scmdyn.engines.compiled.stepping import closing_time
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put, write
 from scmdyn.engines.interface import TOUCH
 from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
+from scmdyn.physics.contact import gripped, rebound
 
 _CROWDED = 100  # impacts in one frame
 _ROUNDING = 1e-9  # of the two speeds
@@ -165,7 +166,7 @@ def _schedule(nodes: Array, extras: Extras, i: int, end: float, starting: bool) 
 
 @inline
 def _touches(b: Record, reach: float, span: Vec) -> bool:
-    span, reach = off_line(b, span), reach * (1 + TOUCH)
+    span, reach = off_core(b, span), reach * (1 + TOUCH)
     return not (dot(span, get(b.normal)) > reach if b.wall else dot(span, span) > reach**2)
 
 
@@ -195,7 +196,7 @@ def _touches_another(nodes: Array, extras: Extras, i: int, struck: int, clock: f
 def _misses(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, horizon: float) -> bool:
     """Whether one of two cheap bounds shows that the gap stays open until `horizon`."""
     # The gap is at least its part along the first normal, whose parabola needs no root.
-    nearest = off_line(b, span)
+    nearest = off_core(b, span)
     along = get(b.normal) if b.wall else nearest
     closing = min(dot(along, velocity), 0.0) + horizon * min(dot(along, bend), 0.0)
     least = dot(along, nearest) + horizon * closing
@@ -227,13 +228,14 @@ def _rebound(world: World, index: int, clock: float) -> bool:
     if contact.layer >= 0:
         restitution, friction = neural_law(world.layers[contact.layer], max(-rate, 0.0))
     mobility = a.mobility + b.mobility
-    pressed = -(1 + restitution) * rate / mobility
+    compression = -rate / mobility
+    pressed = compression + rebound(compression, restitution)
     impulse = times(pressed, normal)
     if friction > 0:
         surface = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
         slip = plus(surface, -rate, normal)
         give = mobility + a.spin_mobility * a.radius**2 + b.spin_mobility * b.radius**2
-        impulse = plus(impulse, -1 / max(give, norm(slip) / (friction * pressed)), slip)
+        impulse = plus(impulse, 1.0, gripped(times(-1 / give, slip), pressed, friction))
     moving = 2 if contact.b < world.settings[0].bodies else 1
     parting, size, doses = rate, norm(impulse), (a.dose, a.hardest, b.dose, b.hardest)
     for end in range(moving):

@@ -3,13 +3,14 @@
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.vectors import Record, add, get, read, write
 from scmdyn.engines.interface import ELAPSED_AT, TIME_AT
 from scmdyn.engines.tracing.native import call_at
 from scmdyn.physics.algebra import plus
 
 
+@optional
 @kernel
 def push_equations(
     settings: Record, nodes: Array, call: Record, memory: Array, time: float
@@ -30,6 +31,7 @@ def push_equations(
             add(node.push, 1.0, read(memory, node.outputs, 1 if node.variable else axes))
 
 
+@optional
 @inline
 def load_drive(settings: Record, memory: Array, drive: Array) -> None:
     for i in range(len(drive)):

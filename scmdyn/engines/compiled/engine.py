@@ -22,7 +22,7 @@ from scmdyn.engines.compiled.loading import (
 from scmdyn.engines.compiled.networks import load_networks
 from scmdyn.engines.compiled.records import Draw, Extras, Tables, World, is_plain
 from scmdyn.engines.compiled.sources import Sources
-from scmdyn.engines.compiled.stepping import flow_frame, step_frame
+from scmdyn.engines.compiled.stepping import flow, step_frame
 from scmdyn.engines.compiled.traced import load_arguments
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.interface import IMPACT, JOINED, Disturbance, Motion
@@ -30,6 +30,8 @@ from scmdyn.graph.scene import Scene
 
 _WORTH_A_THREAD = 100_000  # body-frames, a millisecond or two
 _PIECE = 5_000_000  # body-frames between chances to notice Ctrl-C
+# Frames that a step under a `Force` may cover. Its stages then sample the force once a frame.
+_WINDOW = 3
 _IMPACTS = 4  # the first guess of how many a body has
 
 
@@ -243,9 +245,10 @@ def _move(
     world: World, extras: Extras, draw: Draw, time: Array, drive: Array, states: Array
 ) -> None:
     settings = world.settings[0]
-    frame = int(np.int64(1))  # for a literal, `coast` would compile twice
+    unbound = not (settings.drive + settings.grounded + settings.moving + settings.shaped)
+    frame, window = 1, _WINDOW if len(world.traced) and unbound and not len(world.rods) else 1
     coasts = settings.ballistic and not (settings.grounded or settings.moving or settings.stepped)
-    coasts = coasts and not settings.shaped
+    coasts = coasts and not (settings.shaped or settings.own_shapes)
     if not coasts:
         load_contacts(world.nodes, world.contacts, draw)
     if settings.shaped:
@@ -262,7 +265,7 @@ def _move(
             load_drive(settings, world.memory, drive[frame - 1])
         if settings.stepped:
             step_frame(world, clock, time[frame])
+            store_state(world, states[frame])
+            frame += 1
         else:
-            flow_frame(world, extras, clock, time[frame])
-        store_state(world, states[frame])
-        frame += 1
+            frame += flow(world, extras, clock, time[frame : frame + window], states[frame:])

@@ -5,7 +5,7 @@ least tilt would change the outcome by a jump. Real faces give a little. Here a 
 about to strike takes part in the impact, and the less the farther it has to go.
 """
 
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.outlines import touch
 from scmdyn.engines.compiled.plane import inner
 from scmdyn.engines.compiled.records import World
@@ -20,6 +20,7 @@ _SAME_FACE = 0.98  # the least cosine between the two corners' normals
 _UNBOUNDED = 1e30  # times a corner's lead
 
 
+@optional
 @kernel
 def enlist_flush(world: World) -> None:
     """Add the other corners of each face that strikes, with the `lead` at which each may close."""

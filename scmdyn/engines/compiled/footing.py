@@ -33,6 +33,7 @@ def _slides(box: Record) -> bool:
     return squared > SPENT * box.grip * box.radius
 
 
+@optional
 @kernel
 def shape_friction(row: Record, box: Record, arm: float) -> None:
     """Skew a row's frame, so that the ellipsoid is a sphere in it. At rest it is one already."""

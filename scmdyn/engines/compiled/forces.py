@@ -1,17 +1,17 @@
 """The equations between contacts, and one step of them."""
 
-from math import sqrt
-
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.coupling import push_equations
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import constrain, factor_rods, yield_freely
 from scmdyn.engines.compiled.networks import neural_rate, push_neural
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.traced import push_traced
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
-from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
+from scmdyn.physics.algebra import ZERO, Vec, plus, times
 from scmdyn.physics.ball import drag_force
+from scmdyn.physics.joint import hinge_rate, hinge_torque, turning, turning_force
+from scmdyn.physics.rod import rod_rate, stretch_acceleration
 from scmdyn.physics.spring import spring_force, spring_rate
 
 
@@ -50,30 +50,31 @@ def accelerate(world: World, elapsed: float) -> None:
             put(nodes[i].gain, (0.0, 0.0, 0.0))
     if len(world.rods):
         for rod in world.rods:
-            rate = less(nodes[rod.b].v, nodes[rod.a].v)
-            rod.target = -dot(rate, rate)
+            velocity = less(nodes[rod.b].v, nodes[rod.a].v)
+            rod.target = -stretch_acceleration(get(rod.span), velocity, ZERO)
         constrain(world)
 
 
 @inline
 def _turning(nodes: Array, rod: Record) -> Vec:
-    return times(1 / rod.length**2, cross(get(rod.span), less(nodes[rod.b].v, nodes[rod.a].v)))
+    return turning(get(rod.span), less(nodes[rod.b].v, nodes[rod.a].v))
 
 
 @inline
 def _turn(nodes: Array, rod: Record, k: float, torque: Vec) -> None:
-    force = cross(torque, get(rod.span))
-    add(nodes[rod.b].push, k / rod.length**2, force)
-    add(nodes[rod.a].push, -k / rod.length**2, force)
+    force = turning_force(get(rod.span), torque)
+    add(nodes[rod.b].push, k, force)
+    add(nodes[rod.a].push, -k, force)
 
 
+@optional
 @inline
 def damp(nodes: Array, rods: Array, hinge: Record) -> None:
-    turning = _turning(nodes, rods[hinge.rod])
+    other = _turning(nodes, rods[hinge.other]) if hinge.other >= 0 else ZERO
+    torque = hinge_torque(plus(_turning(nodes, rods[hinge.rod]), -1.0, other), hinge.damping)
+    _turn(nodes, rods[hinge.rod], 1.0, torque)
     if hinge.other >= 0:
-        turning = plus(turning, -1.0, _turning(nodes, rods[hinge.other]))
-        _turn(nodes, rods[hinge.other], hinge.damping, turning)
-    _turn(nodes, rods[hinge.rod], -hinge.damping, turning)
+        _turn(nodes, rods[hinge.other], -1.0, torque)
 
 
 @inline
@@ -125,16 +126,22 @@ def fastest_rate(world: World) -> float:
         rate = max(rate, own)
     for index in range(world.settings[0].forces):
         rate = max(rate, neural_rate(nodes, world.layers[index]))
-    for rod in world.rods:
+    return max(rate, _linkage_rate(nodes, world.rods, world.hinges)) if len(world.rods) else rate
+
+
+@optional
+@inline
+def _linkage_rate(nodes: Array, rods: Array, hinges: Array) -> float:
+    rate = 0.0
+    for rod in rods:
         a, b = nodes[rod.a], nodes[rod.b]
-        rate = max(rate, sqrt(abs(rod.tension) * (a.mobility + b.mobility)))
-        rate = max(rate, norm(less(b.v, a.v)) / rod.length)
-        rate = max(rate, sqrt(norm(less(b.a0, a.a0)) / rod.length))
-    for hinge in world.hinges:
+        velocity, gain, mobility = less(b.v, a.v), less(b.a0, a.a0), a.mobility + b.mobility
+        rate = max(rate, rod_rate(velocity, gain, mobility, rod.length, rod.tension))
+    for hinge in hinges:
         for index in (hinge.rod, hinge.other if hinge.other >= 0 else hinge.rod):
-            rod = world.rods[index]
+            rod = rods[index]
             mobility = nodes[rod.a].mobility + nodes[rod.b].mobility
-            rate = max(rate, hinge.damping * mobility / rod.length**2)
+            rate = max(rate, hinge_rate(mobility, rod.length, hinge.damping))
     return rate
 
 
@@ -193,3 +200,29 @@ def _runge_kutta(world: World, h: float) -> None:
         put(
             body.v, plus(_blend(body.v0, h, last, body.a0, body.a1, body.a2), h / 8, get(body.gain))
         )
+
+
+@optional
+@inline
+def keep_end(world: World) -> None:
+    """After `integrate`, keep the state that it reached, for `interpolate`."""
+    for i in range(world.settings[0].bodies):
+        body = world.nodes[i]
+        put(body.x_end, get(body.x))
+        put(body.v_end, get(body.v))
+
+
+@optional
+@inline
+def interpolate(world: World, time: float, h: float) -> None:
+    """Set the state to that a `time` into the step `h`, by Hermite's cubic. It costs no force."""
+    share = time / h
+    gone = share * share * (3 - 2 * share)
+    early, late = time * (1 - share) ** 2, -time * share * (1 - share)
+    glide(world, time)
+    for i in range(world.settings[0].bodies):
+        body = world.nodes[i]
+        x = plus(get(body.x0), gone, less(body.x_end, body.x0))
+        v = plus(get(body.v0), gone, less(body.v_end, body.v0))
+        put(body.x, plus(plus(x, early, get(body.v0)), late, get(body.v_end)))
+        put(body.v, plus(plus(v, early, get(body.a0)), late, get(body.gain)))

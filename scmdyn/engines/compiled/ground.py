@@ -4,12 +4,13 @@
 """
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.vectors import Record, get, less, put
 from scmdyn.physics.algebra import ZERO, Vec, norm, plus
 from scmdyn.physics.table import accelerations, crowded_step, longest_steps, mean_rate, worn_motion
 
 
+@optional
 @kernel
 def resist(nodes: Array, grounds: Array, h: float) -> float:
     """After `couple`, add the ground's force on the other balls for a step of at most `h`.

@@ -11,6 +11,7 @@ from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding, gap_a
 from scmdyn.engines.compiled.vectors import Record, add, get
 from scmdyn.engines.interface import PUSH_OUT_FRAMES, TOUCH, kick_share
 from scmdyn.physics.algebra import dot, norm
+from scmdyn.physics.contact import rebound
 
 # Inelastic balls can trade impulses without end at one instant. After this many rounds they rest.
 _ROUNDS = 200
@@ -83,7 +84,8 @@ def _bounce(world: World, time: float, push_out: float) -> None:
     for i in range(count):
         row, contact = rows[i], world.contacts[rows[i].contact]
         a, b = world.nodes[contact.a], world.nodes[contact.b]
-        row.least = (row.restitution + growth * (1 + row.restitution)) * row.impulse.x
+        grown = growth * row.impulse.x
+        row.least = grown + rebound(row.impulse.x + grown, row.restitution)
         if a.linked or b.linked:
             wanted = push_out * row.gap / (a.mobility + b.mobility)
             shift_velocities(world, i, (wanted, 0.0, 0.0))

@@ -2,16 +2,15 @@
 
 from math import sqrt
 
-import numpy as np
-
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import clear_pushes, respond, respond_alone
 from scmdyn.engines.compiled.records import Problem, World
 from scmdyn.engines.compiled.rows import strike, velocity_of
 from scmdyn.engines.compiled.splitting import GROUND_UNDER
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
+from scmdyn.physics.contact import admissible
 
 Block = tuple[Vec, Vec, Vec]
 
@@ -32,14 +31,6 @@ def shift_velocities(world: World | Problem, i: int, impulse: Vec) -> None:
 
 
 @inline
-def _within(normal: float, impulse: Vec, friction: float) -> Vec:
-    """`impulse` with the given normal part, and its tangential part cut back to the cone."""
-    slide, most = sqrt(impulse[1] ** 2 + impulse[2] ** 2), friction * max(normal, 0.0)
-    share = most / slide if slide > most else 1.0
-    return normal, share * impulse[1], share * impulse[2]
-
-
-@inline
 def _coulomb(row: Record, own: Block, width: int) -> Vec:
     old, velocity = get(row.impulse), get(row.velocity)
     normal = max(row.least, old[0] - velocity[0] / own[0][0])
@@ -47,7 +38,8 @@ def _coulomb(row: Record, own: Block, width: int) -> Vec:
         return normal, 0.0, 0.0
     mobility = own[1][1] if width == 2 else max(own[1][1], own[2][2]) + abs(own[1][2])
     slip = plus(velocity, normal - old[0], own[0])
-    return _within(normal, plus(old, -1 / max(mobility, _JAMMED * own[0][0]), slip), row.friction)
+    _, across, along = plus(old, -1 / max(mobility, _JAMMED * own[0][0]), slip)
+    return admissible((normal, across, along), row.least, row.friction, False)
 
 
 @inline
@@ -59,17 +51,16 @@ def _descended(row: Record, own: Block, width: int) -> Vec:
     return plus(get(row.impulse), -1 / mobility, get(row.velocity))
 
 
+@optional
 @inline
 def _convex(row: Record, own: Block, width: int) -> Vec:
     """A projected gradient step on the convex relaxation."""
     if row.friction == 0 or width == 1:
         return _coulomb(row, own, width)
-    free = _descended(row, own, width)
-    slide = sqrt(free[1] ** 2 + free[2] ** 2)
-    on_cone = (free[0] + row.friction * slide) / (1 + row.friction**2)
-    return _within(max(row.least, free[0], on_cone), free, row.friction)
+    return admissible(_descended(row, own, width), row.least, row.friction, True)
 
 
+@optional
 @inline
 def _joined(row: Record, own: Block, least: float) -> Vec:
     """A joint takes any impulse, in each direction whose mobility is above the `least`."""
@@ -82,6 +73,7 @@ def _joined(row: Record, own: Block, least: float) -> Vec:
     return impulse
 
 
+@optional
 @inline
 def _dragged(row: Record, own: Block, most: float) -> Vec:
     """In the frame that `footing` gives, a table's impulse on a box lies within a sphere."""
@@ -117,17 +109,19 @@ def _sweep(world: Problem) -> float:
 
 @inline
 def _problem(world: World) -> Problem:
-    return Problem(world.settings, world.nodes, world.contacts, world.touching, world.delassus)
+    return Problem(
+        world.settings, world.nodes, world.contacts, world.touching, world.delassus, world.general
+    )
 
 
 @inline
 def converge(world: World, share: float) -> None:
     """Sweep on from the present impulses, until they change by less than that share."""
-    _converge(_problem(world), share, np.int64(_SWEEPS))
+    _converge(_problem(world), share, _SWEEPS)
 
 
 @kernel
-def _converge(problem: Problem, share: float, sweeps: np.int64) -> None:
+def _converge(problem: Problem, share: float, sweeps: int) -> None:
     for _ in range(sweeps):
         if not _sweep(problem) > share:
             break
@@ -155,7 +149,7 @@ def revise(world: World) -> float:
         row, contact = rows[i], world.contacts[rows[i].contact]
         put(row.velocity, velocity_of(row, nodes[contact.a], nodes[contact.b]))
         put(row.total, get(row.impulse))
-    _converge(_problem(world), 0.0, np.int64(1))
+    _converge(_problem(world), 0.0, 1)
     change = 0.0
     for i in range(count):
         put(rows[i].total, less(rows[i].impulse, rows[i].total))

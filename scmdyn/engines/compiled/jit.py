@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.extending import overload, typeof_impl
+from numba.core.registry import CPUDispatcher
+from numba.extending import typeof_impl
 
 from scmdyn._compiling import Function, cached
 from scmdyn.engines.compiled.linking import ForLinking
+from scmdyn.engines.compiled.pruning import Pruning
 from scmdyn.physics.algebra import Law
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
@@ -24,18 +26,30 @@ _INNER = {
     "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "pipeline_class": ForLinking,
+    "nopython": True,
 }
+
+
+class _Kernel(CPUDispatcher):
+    is_optional = False
+
+    def __init__(self, function: Callable[..., Any], forceinline: bool) -> None:
+        options = {**_INNER, "forceinline": forceinline}
+        super().__init__(function, {}, options, pipeline_class=ForLinking)
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """numba would compile it again for each constant that it is given."""
+        return super().get_call_template([numba.types.unliteral(each) for each in args], kws)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call. Unless told, it would inherit `inline`."""
-    return cast(Function, numba.njit(**_INNER, forceinline=False)(function))
+    return cast(Function, _Kernel(function, forceinline=False))
 
 
 def inline(function: Function) -> Function:
     """A kernel that is small or hot enough to be merged into its callers."""
-    return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
+    return cast(Function, _Kernel(function, forceinline=True))
 
 
 @typeof_impl.register(Law)
@@ -52,23 +66,10 @@ def _inlined(law: Law) -> Callable[..., Any]:
 def optional(compiled: Function) -> Function:
     """Leave a kernel out of the engine for plain scenes, which then compiles much sooner.
 
-    The kernel takes a `World` first, and returns a number or nothing. See `records.is_plain`.
+    Its callers take a `World`, and must not reach it in such a scene. See `records.is_plain`.
     """
-    dispatcher: Any = compiled
-    options: Any = {**_INNER, "forceinline": dispatcher.targetoptions["forceinline"]}
-
-    @overload(dispatcher.py_func, jit_options=options, strict=False)
-    def choose(world: Any, *others: Any) -> Callable[..., Any]:
-        plain = dict(zip(world.fields, world.types, strict=True)).get("general") == numba.none
-        return _left_out if plain else dispatcher.py_func
-
-    return cast(Function, dispatcher.py_func)
-
-
-def _left_out(*arguments: Any) -> bool:
-    if arguments[0].general is None:
-        raise AssertionError("A plain scene reached an optional kernel.")
-    return False
+    cast(_Kernel, compiled).is_optional = True
+    return compiled
 
 
 def entry(function: Function) -> Function:
@@ -78,9 +79,15 @@ def entry(function: Function) -> Function:
 
 def engine_entry(*folders: Path) -> Callable[[Function], Function]:
     """An `entry` that never allocates. A change here or in `folders` has it compiled again."""
+    options = {**_OPTIONS, "_nrt": False, "nogil": True, "pipeline_class": Pruning}
+    return cached(stamp_of(*folders), slow=True, **options)
+
+
+@cache
+def stamp_of(*folders: Path) -> str:
+    """A digest of the laws, of the kernels here, and of those in `folders`."""
     here = Path(__file__).parent
     files = [here.parent / "interface.py", here.parent / "tracing" / "native.py"]
     folders = here, here.parents[1] / "physics", *folders
     files += [path for folder in folders for path in sorted(folder.glob("*.py"))]
-    stamp = sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-    return cached(stamp, slow=True, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True, nogil=True)
+    return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -7,6 +7,7 @@ from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import Problem, World
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.physics.algebra import ZERO, dot, times
+from scmdyn.physics.rod import rod_masses, stretch, stretch_rate
 
 # A rod whose pivot is this small a share of its own mobility repeats what other rods enforce.
 _REDUNDANT = 1e-12
@@ -22,13 +23,14 @@ def invert_masses(world: World, values: Array) -> None:
             matrix[i, j] = nodes[i].mass if i == j else 0.0
     for rod in world.rods:
         rod.length = values[rod.length_at]
-        mass, centre, turning = values[rod.mass_at], values[rod.centre_at], values[rod.inertia_at]
-        matrix[rod.a, rod.a] += mass * ((1 - centre) ** 2 + turning)
-        matrix[rod.b, rod.b] += mass * (centre**2 + turning)
-        matrix[rod.a, rod.b] += mass * (centre * (1 - centre) - turning)
+        mass, centre, inertia = values[rod.mass_at], values[rod.centre_at], values[rod.inertia_at]
+        first, second, between = rod_masses(mass, centre, inertia)
+        matrix[rod.a, rod.a] += first
+        matrix[rod.b, rod.b] += second
+        matrix[rod.a, rod.b] += between
         matrix[rod.b, rod.a] = matrix[rod.a, rod.b]
-        nodes[rod.a].weight += mass * (1 - centre)
-        nodes[rod.b].weight += mass * centre
+        nodes[rod.a].weight += first + between
+        nodes[rod.b].weight += second + between
     for i in range(bodies, len(nodes)):
         for j in range(len(nodes)):
             matrix[i, j] = matrix[j, i] = 0.0
@@ -149,9 +151,9 @@ def restore_rods(world: World) -> None:
         for rod in world.rods:
             span = get(rod.span)
             if rates:
-                rod.target = -dot(span, less(nodes[rod.b].v, nodes[rod.a].v))
+                rod.target = -stretch_rate(span, less(nodes[rod.b].v, nodes[rod.a].v))
             else:
-                rod.target = (rod.length**2 - dot(span, span)) / 2
+                rod.target = -stretch(span, rod.length)
         for node in nodes:
             put(node.gain, ZERO)
         constrain(world)

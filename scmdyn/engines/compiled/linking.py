@@ -8,10 +8,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+
+from scmdyn.engines.compiled.pruning import Pruning
 
 
-class ForLinking(Compiler):
+class ForLinking(Pruning):
     """A `pipeline_class` for functions that Python never calls."""
 
     def __init__(self, typingctx: Any, targetctx: Any, library: Any, *others: Any) -> None:

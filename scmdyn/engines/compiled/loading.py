@@ -8,10 +8,12 @@ from scmdyn.engines.compiled.forces import has_varying_forces
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import invert_masses
 from scmdyn.engines.compiled.records import Draw, Extras, World
+from scmdyn.engines.compiled.shapes import load_shape
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, POINT
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put, read, write
 from scmdyn.engines.interface import FAR
-from scmdyn.physics.algebra import ZERO, Vec, norm, plus, times
+from scmdyn.physics.algebra import ZERO, Vec, norm, plus, unit
+from scmdyn.physics.sink import reach_to
 from scmdyn.physics.table import wear_rates
 
 
@@ -42,6 +44,8 @@ def load_values(world: World, values: Array) -> None:
             settings.ballistic = False
     for i in range(settings.bodies, len(nodes)):
         _load_fixture(settings, nodes[i], values)
+        if nodes[i].code:
+            load_shape(nodes[i], values)
     for spring in world.springs:
         spring.stiffness, spring.length = values[spring.stiffness_at], values[spring.length_at]
         spring.damping = values[spring.damping_at]
@@ -51,6 +55,7 @@ def load_values(world: World, values: Array) -> None:
         invert_masses(world, values)
 
 
+@optional
 @inline
 def _load_box(body: Record, values: Array) -> float:
     """Returns its moment of inertia over its mass."""
@@ -67,7 +72,7 @@ def _load_fixture(settings: Record, node: Record, values: Array) -> None:
     put(node.x0, get(node.x))
     if node.wall:
         normal = read(values, node.normal_at, settings.axes)
-        put(node.normal, times(1 / norm(normal), normal))
+        put(node.normal, unit(normal))
     if node.long:
         put(node.line, plus(read(values, node.end_at, settings.axes), -1.0, place))
         length = norm(get(node.line))
@@ -79,8 +84,7 @@ def _load_fixture(settings: Record, node: Record, values: Array) -> None:
 
 @inline
 def reach_of(a: Record, b: Record) -> float:
-    """The distance at which a ball touches the node `b`. A sink waits for the ball's centre."""
-    return b.radius if b.absorbs else a.radius + b.radius
+    return reach_to(a.radius, b.radius, b.absorbs)
 
 
 @inline

@@ -8,9 +8,10 @@ from scmdyn.engines.compiled.records import Extras, World
 from scmdyn.engines.compiled.rows import assemble, enlist, enlist_holding
 from scmdyn.engines.compiled.vectors import get, put
 from scmdyn.engines.interface import CRUSHED, TOUCH
-from scmdyn.physics.algebra import norm, plus, times
+from scmdyn.physics.algebra import norm, plus
+from scmdyn.physics.routes import on_piece, route_time
 
-_ROUNDING = 1e-12  # of a route's duration: a piece with less than this to go is over
+_ROUNDING = 1e-12  # of a route's delay and duration: a piece with less than this to go is over
 
 
 @optional
@@ -19,16 +20,16 @@ def steer(world: World, extras: Extras, end: float, left: float) -> float:
     """Place the movers at the time `end - left`. Returns how long they all go straight on."""
     straight, pieces = inf, extras.pieces
     for mover in extras.movers:
-        since = mover.pace * ((end - mover.begun - mover.delay) - left)
-        ahead = since + _ROUNDING * pieces[mover.last].start
+        since = route_time(end - mover.begun - left, mover.delay, mover.pace)
+        ahead = since + _ROUNDING * (pieces[mover.last].start + mover.pace * abs(mover.delay))
         low, high = mover.first, mover.last
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if pieces[middle].end <= ahead else (low, middle)
         node, piece = world.nodes[mover.node], pieces[low]
-        along = plus(get(piece.x), since - piece.start, get(piece.v))
+        along, velocity = on_piece(since - piece.start, get(piece.x), get(piece.v), mover.pace)
         put(node.x, plus(along, 1.0, get(mover.offset)))
-        put(node.v, times(mover.pace, get(piece.v)))
+        put(node.v, velocity)
         put(node.x0, get(node.x))
         put(node.v0, get(node.v))
         straight = min(straight, (piece.end - since) / mover.pace)

@@ -1,25 +1,30 @@
-"""The forces and contact laws of neural parts. `scmdyn.physics.neural` gives the formulas."""
+"""Runs the networks of `scmdyn.physics.neural` for one draw, a unit at a time."""
 
-from math import exp, log, sqrt
+from math import sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.vectors import Record, add, get, less
-from scmdyn.physics.algebra import ZERO, Vec, dot, norm, plus, times
+from scmdyn.physics.algebra import ZERO, Vec, dot, norm, times
 from scmdyn.physics.neural import (
     ALONG,
     BIAS,
     FEATURES,
-    GRIP,
     LATENT,
     OUTPUT,
     POWER,
     SPEED,
-    SWEEP,
     TIME,
     VELOCITY,
     WIDTH,
+    activation,
+    edge_features,
+    end_gain,
+    network_rate,
+    neural_contact,
+    neural_force,
+    output_weight,
 )
 
 
@@ -60,9 +65,9 @@ def _fold_scales(layer: Record, weights: Array, origin: Vec, epoch: float) -> No
             units[BIAS, j] -= units[i, j] * centre
     for k in range(3):
         for j in range(WIDTH):
-            tied = weights[OUTPUT * WIDTH + j] * weights[k * WIDTH + j]
-            own = tied if layer.conservative else weights[(OUTPUT + k) * WIDTH + j]
-            units[OUTPUT + k, j] = layer.scale * own
+            own, first = weights[(OUTPUT + k) * WIDTH + j], weights[OUTPUT * WIDTH + j]
+            weight = output_weight(own, first, weights[k * WIDTH + j], layer.conservative)
+            units[OUTPUT + k, j] = layer.scale * weight
     for j in range(WIDTH):
         units[ALONG, j] = layer.scale / layer.spread[SPEED] * weights[ALONG * WIDTH + j]
 
@@ -72,14 +77,14 @@ def _act_on(layer: Record, weights: Array, values: Array, mass_at: int, latent_a
     """Let one end of the placement change the units. A fixed end changes nothing."""
     if mass_at < 0:
         return
-    log_mass = log(values[mass_at] / layer.mass) if values[mass_at] != 0 else 0.0
+    mass = values[mass_at] / layer.mass
     for j in range(WIDTH):
-        gain = 1.0
+        change = 0.0
         for i in range(layer.latent):
             row = (LATENT + 2 * i) * WIDTH
             layer.units[BIAS, j] += values[latent_at + i] * weights[row + j]
-            gain += values[latent_at + i] * weights[row + WIDTH + j]
-        gain *= exp(log_mass * weights[POWER * WIDTH + j])
+            change += values[latent_at + i] * weights[row + WIDTH + j]
+        gain = end_gain(mass, weights[POWER * WIDTH + j], change)
         for k in range(OUTPUT, POWER):
             layer.units[k, j] *= gain
 
@@ -109,7 +114,7 @@ def _outputs(layer: Record, place: Vec, rates: Vec, speed: float, time: float) -
         total = units[BIAS, j] + time * units[TIME, j] + speed * units[SPEED, j]
         total += dot(place, (units[0, j], units[1, j], units[2, j]))
         total += dot(rates, (units[VELOCITY, j], units[VELOCITY + 1, j], units[VELOCITY + 2, j]))
-        active = total / sqrt(1 + total * total)
+        active = activation(total)
         first += active * units[OUTPUT, j]
         second += active * units[OUTPUT + 1, j]
         third += active * units[OUTPUT + 2, j]
@@ -117,6 +122,7 @@ def _outputs(layer: Record, place: Vec, rates: Vec, speed: float, time: float) -
     return (first, second, third), along
 
 
+@optional
 @kernel
 def push_neural(nodes: Array, layers: Array, count: int, time: float) -> None:
     """Add the forces of the first `count` layers to the nodes' `push`."""
@@ -125,33 +131,31 @@ def push_neural(nodes: Array, layers: Array, count: int, time: float) -> None:
         a = nodes[layer.a]
         if layer.b < 0:
             force, drag = _outputs(layer, get(a.x), get(a.v), norm(get(a.v)), time)
-            add(a.push, 1.0, plus(force, drag, get(a.v)))
+            add(a.push, 1.0, neural_force(force, drag, get(a.v)))
             continue
         b = nodes[layer.b]
-        distance, moving = norm(less(a.x, b.x)), less(a.v, b.v)
-        along = times(1 / distance, less(a.x, b.x)) if distance > 0 else ZERO
-        parting = dot(along, moving)
-        sliding = plus(moving, -parting, along)
+        distance, parting, along, sliding = edge_features(less(a.x, b.x), less(a.v, b.v))
         place, rates = (distance, 0.0, 0.0), (parting, 0.0, 0.0)
         found, drag = _outputs(layer, place, rates, norm(sliding), time)
-        force = plus(times(found[0], along), drag, sliding)
+        force = neural_force(times(found[0], along), drag, sliding)
         add(a.push, 1.0, force)
         add(b.push, -1.0, force)
 
 
+@optional
 @inline
 def neural_rate(nodes: Array, layer: Record) -> float:
-    """The frequency that the units' slopes imply, or how fast the motion sweeps over them."""
     a = nodes[layer.a]
     mobility, speed = a.mobility, norm(get(a.v))
     if layer.b >= 0:
         mobility, speed = mobility + nodes[layer.b].mobility, norm(less(a.v, nodes[layer.b].v))
-    own = max(sqrt(layer.stiffness * mobility), layer.damping * mobility)
-    return max(own, (layer.sharpness * speed + layer.haste) / SWEEP)
+    slopes = layer.stiffness, layer.damping, layer.sharpness, layer.haste
+    return network_rate(slopes, mobility, speed)
 
 
+@optional
 @kernel
 def neural_law(layer: Record, approach: float) -> tuple[float, float]:
     """Restitution and friction."""
     found, _ = _outputs(layer, ZERO, (approach, 0.0, 0.0), 0.0, 0.0)
-    return 1 / (1 + exp(-found[0])), (GRIP * (1 + found[1])) ** 2
+    return neural_contact(found[0], found[1])

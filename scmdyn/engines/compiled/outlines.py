@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.curves import CLOSE, bending, crest, off_curve, side_of_curve
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.plane import (
     extent,
     face_of,
@@ -149,6 +149,7 @@ def _touch(nodes: Array, contacts: Array, arcs: Array, index: int, near: Pose, f
     return Touch(distance - own.skin - other.skin, rate, towards_first, spot)
 
 
+@optional
 @inline
 def touch(nodes: Array, contacts: Array, arcs: Array, index: int) -> Touch:
     """Of a `POINT` record, in the present state."""
@@ -157,6 +158,7 @@ def touch(nodes: Array, contacts: Array, arcs: Array, index: int) -> Touch:
     return _touch(nodes, contacts, arcs, index, _pose(own), _pose(other))
 
 
+@optional
 @kernel
 def closing_time_of_point(
     nodes: Array, contacts: Array, arcs: Array, index: int, h: float

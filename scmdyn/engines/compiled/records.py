@@ -5,12 +5,12 @@ such column are worked out for each draw.
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.engines.compiled.shapes import CALL_SIZE, MOST_NUMBERS
 from scmdyn.engines.compiled.splitting import arcs_of, split
 from scmdyn.engines.compiled.vectors import VECTOR
 from scmdyn.engines.equations.code import Code
@@ -18,7 +18,6 @@ from scmdyn.engines.interface import MASS_AT, OTHER_MASS_AT, PARAMETERS_AT, STAT
 from scmdyn.engines.traced_forces import TracedForce
 from scmdyn.graph.learned import trained
 from scmdyn.graph.scene import Placement, Scene
-from scmdyn.physics.joint import Joint
 from scmdyn.physics.neural import DEVIATION_NAME, FEATURES, LATENT_NAME, POWER, WIDTH
 from scmdyn.physics.rod import Rod
 from scmdyn.physics.spring import Spring
@@ -41,7 +40,8 @@ def _record(
 
 SETTINGS = _record(
     "axes spins bodies stepped gravity_at deviation_at forces ballistic near touching draw "
-    "recorded absorbing moving grounded rolls holding fault drive shaped sticky assembled",
+    "recorded absorbing moving grounded rolls holding fault drive shaped sticky assembled "
+    "own_shapes",
     # The time at the start of the step, and the ground's strongest friction. Kernels count time
     # from the `epoch`, and space from the `origin`. Under a `Force`, `stride` is the next step to
     # try, and `fault` is the call that gave NaN, or -1. In a scene with equations, `drive` is
@@ -57,17 +57,20 @@ SETTINGS = _record(
 NODE = _record(
     "wall long absorbs sunk linked rolls coupled held radius_at mass_at drag_at inertia_at "
     "place_at normal_at end_at variable forced inputs outputs "
-    "boxed box_size_at box_inertia_at curved closed crosses first last",
+    "boxed box_size_at box_inertia_at curved closed crosses first last code weights",
     # An outline is a rectangle with a `skin` around it, and `corner` is the distance to a corner. A
     # box's `radius` is that of the largest ball in it. A curve has the arcs `first` to `last`.
     # A table slows a box by its `grip`. The box has the drift that was `given` while it slides.
     "radius mass weight drag mobility spin_mobility sweep dose hardest skin corner curvature "
     "grip given_spin_drift cushion_height",
-    # The state; the state and acceleration at the start of the step; Runge-Kutta stages;
+    # The state; the state and acceleration at the start of the step; Runge-Kutta stages; the end;
     # a force or impulse and the response to it; the disturbances; the ground's force, if linked.
-    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 bend normal line "
+    "x v angle spin x0 v0 angle0 spin0 a0 v1 a1 v2 a2 x_end v_end bend normal line "
     "push twist gain spin_gain drift spin_drift kick spin_kick fresh spin_fresh rub given_drift",
     "half turn home",  # the rectangle's corner, a segment's direction, and a curve's first point
+    # A shape of its own is traced `code`, which `shapes` calls with those `columns` of the values.
+    call=(CALL_SIZE,),
+    columns=(MOST_NUMBERS,),
 )
 # A ball on the ground. Friction wears down a `motion`, its slip or else its velocity, at the rate
 # `wear`, while other forces change that motion at the rate `pull`.
@@ -187,6 +190,7 @@ class Problem(NamedTuple):
     contacts: Array
     touching: Array
     delassus: Array
+    general: bool | None
 
 
 class Extras(NamedTuple):
@@ -224,6 +228,7 @@ def tables(scene: Scene, forces: Sequence[TracedForce], code: Code | None) -> Ta
     settings["absorbing"], settings["moving"] = bool(scene.sinks), bool(scene.routes)
     settings["grounded"], settings["rolls"] = bool(under_balls), scene.rolls
     settings["shaped"], settings["sticky"] = scene.shaped, "stick" in scene.parameters
+    settings["own_shapes"] = bool(scene.own_shapes)
     coasting, contacts = _coasting(scene, contacts), split(scene, contacts)
     joined = contacts, rods, springs, _hinges(scene)
     nodes = _nodes(scene)
@@ -241,7 +246,7 @@ def tables(scene: Scene, forces: Sequence[TracedForce], code: Code | None) -> Ta
 
 def is_plain(tables: Tables) -> bool:
     """Whether a scene is only balls, fixed things and springs, and needs no `optional` kernel."""
-    flags = ("stepped", "absorbing", "shaped", "sticky")
+    flags = ("stepped", "absorbing", "shaped", "sticky", "own_shapes")
     parts = tables.rods, tables.layers, tables.grounds, tables.movers, tables.traced
     return not any(tables.settings[flag][0] for flag in flags) and not any(map(len, parts))
 
@@ -350,14 +355,7 @@ def _movers(scene: Scene) -> tuple[Array, Array]:
 
 
 def _hinges(scene: Scene) -> Array:
-    rods = scene.placed(Rod)
-    hinges = [(i, -1, rod.columns["rod_damping"][0], 0.0) for i, rod in enumerate(rods)]
-    for joint in scene.placed(Joint):
-        meeting = [i for i, rod in enumerate(rods) if joint.ends[0] in rod.ends]
-        fixed = joint.ends[0] >= len(scene.bodies)
-        pairs = [(i, -1) for i in meeting] if fixed else list(combinations(meeting, 2))
-        hinges += [(i, j, joint.columns["joint_damping"][0], 0.0) for i, j in pairs]
-    return np.array(hinges, HINGE)
+    return np.array([(*hinge, 0.0) for hinge in scene.hinges], HINGE)
 
 
 def _layers(scene: Scene, settings: Array, contacts: Array) -> Array:

@@ -4,7 +4,7 @@ from math import sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.impulses import deliver, solve
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.records import World
 from scmdyn.engines.compiled.rows import (
     assemble,
@@ -79,6 +79,7 @@ def support(world: World, h: float) -> bool:
     return steady
 
 
+@optional
 @kernel
 def pin(nodes: Array) -> None:
     """Put each ball that the ground holds back where the step began, so that no error adds up."""
@@ -91,6 +92,7 @@ def pin(nodes: Array) -> None:
                 put(body.spin, (0.0, 0.0, body.spin.z))
 
 
+@optional
 @inline
 def _immobilise(nodes: Array, fixed: bool) -> None:
     """Make the balls that the ground holds infinitely heavy, or give them their masses back."""

@@ -2,34 +2,37 @@
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.footing import shape_friction
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.linkage import clear_pushes, factor_rods, respond
 from scmdyn.engines.compiled.networks import neural_law
 from scmdyn.engines.compiled.outlines import touch
 from scmdyn.engines.compiled.records import World
+from scmdyn.engines.compiled.shapes import off_shape
 from scmdyn.engines.compiled.splitting import BOND, GROUND_UNDER, LOCK, POINT, ROUND
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.physics.algebra import ZERO, Vec, cross, dot, norm, plus, times
+from scmdyn.physics.ball import off_centre
+from scmdyn.physics.segment import off_line
 from scmdyn.physics.table import cushion_normal
+from scmdyn.physics.wall import off_wall
 
 
 @inline
-def off_line(b: Record, span: Vec) -> Vec:
-    """`span` from the place of node `b`, as the span from the nearest point of its line."""
-    if not b.long:
-        return span
-    along, squared = dot(span, get(b.line)), dot(get(b.line), get(b.line))
-    return plus(span, -min(along / squared, 1.0), get(b.line)) if along > 0 else span
+def off_core(b: Record, span: Vec) -> Vec:
+    """`span` from the place of node `b`, as the span from its centre or its line."""
+    return off_line(span, get(b.line)) if b.long else span
 
 
 @inline
 def separation(b: Record, reach: float, span: Vec) -> tuple[float, Vec]:
     """The gap, and the normal from `b`, for a ball whose centre is `span` from node `b`."""
     if b.wall:
-        return dot(span, get(b.normal)) - reach, get(b.normal)
-    span = off_line(b, span)
-    distance = norm(span)
-    return distance - reach, times(1 / distance, span) if distance > 0 else (1.0, 0.0, 0.0)
+        distance, normal = off_wall(span, get(b.normal))
+    elif b.code:
+        distance, normal = off_shape(b, span)
+    else:
+        distance, normal = off_centre(off_core(b, span))
+    return distance - reach, normal
 
 
 @inline
@@ -90,6 +93,7 @@ def enlist(world: World, index: int) -> None:
         settings.touching += 1
 
 
+@optional
 @inline
 def enlist_holding(world: World, grounds: bool) -> None:
     """Add the joints, and perhaps the ground under boxes, which takes no part in an impact."""
@@ -142,6 +146,7 @@ def _place(world: World, row: Record) -> Vec:
     return normal
 
 
+@optional
 @inline
 def _anchor(a: Record, b: Record) -> float:
     """Where a bond lies, as a share of the way from a's centre to b's.

@@ -4,6 +4,7 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.records import tables
+from scmdyn.engines.compiled.shapes import traced_gaps
 from scmdyn.engines.equations.code import Feed
 from scmdyn.engines.traced_forces import gave_nan, traced_forces
 from scmdyn.engines.tracing.failures import Untraceable
@@ -27,6 +28,7 @@ class Sources:
             self._forces, as_equations = [], True
         self.feed = Feed(scene) if as_equations else None
         self.tables = tables(scene, self._forces, getattr(self.feed, "code", None))
+        self._gaps = traced_gaps(scene, self.tables.nodes)
         #: `[mode, weight]`: the networks' best weights, and then the ways in which they may be off.
         self.modes = np.zeros((1, 0))
         if (training := scene.training) is not None:

@@ -1,17 +1,27 @@
-"""Carries one draw from one frame to the next."""
+"""Carries one draw from frame to frame."""
 
 from math import ceil, inf, isfinite, nan, sqrt
 
+from scmdyn._arrays import Array
 from scmdyn.engines.compiled.absorbing import absorb
 from scmdyn.engines.compiled.constraining import enlist_lasting, lasting_rate, rattle
 from scmdyn.engines.compiled.footing import gate_drifts
-from scmdyn.engines.compiled.forces import begin_step, fastest_rate, glide, integrate, rewind
+from scmdyn.engines.compiled.forces import (
+    begin_step,
+    fastest_rate,
+    glide,
+    integrate,
+    interpolate,
+    keep_end,
+    rewind,
+)
 from scmdyn.engines.compiled.ground import resist
 from scmdyn.engines.compiled.holding import couple, share_loads
 from scmdyn.engines.compiled.impacts import collide, collide_overlaps
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.joining import join
 from scmdyn.engines.compiled.linkage import restore_rods
+from scmdyn.engines.compiled.loading import store_state
 from scmdyn.engines.compiled.movers import carry, crushes, steer
 from scmdyn.engines.compiled.outlines import EXACT, closing_time_of_point
 from scmdyn.engines.compiled.records import Extras, World
@@ -29,6 +39,7 @@ _CROWDED = 5_000
 _PIECE = 1 - 1e-6  # a step of this share of what is left of a route's piece may end that piece
 
 
+@optional
 @inline
 def step_frame(world: World, start: float, end: float) -> None:
     world.settings[0].clock = start
@@ -38,9 +49,13 @@ def step_frame(world: World, start: float, end: float) -> None:
 
 
 @inline
-def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
-    """Move through a frame from impact to impact."""
-    settings, left, impacts = world.settings[0], end - start, 0
+def flow(world: World, extras: Extras, start: float, time: Array, states: Array) -> int:
+    """Move from impact to impact, and store the `states` at some of the `time`s. Returns how many.
+
+    Only steps under a `Force` with nothing else to solve may pass over a frame.
+    """
+    settings, left, impacts = world.settings[0], time[-1] - start, 0
+    stored, last, end, frame = 0, len(time) - 1, time[-1], left / len(time)
     settings.stride = left
     for _ in range(100 * _CROWDED):
         settings.clock, straight = end - left, inf
@@ -64,18 +79,23 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
             enlist_lasting(world)
         elif settings.near:
             rate = max(rate, enlist_resting(world))
+        if settings.touching and stored < last:
+            left -= end - time[stored]
+            last, end = stored, time[stored]
         if settings.shaped:
-            rate = max(rate, lasting_rate(world, end - start))
+            rate = max(rate, lasting_rate(world, frame))
         if not isfinite(rate):
             break
         h = left / ceil(left * rate) if left * rate > 1 else left
         h, taken = min(h, straight), False
         if len(world.traced):
-            h = controlled_step(world, h, left, end - start)
+            h = controlled_step(world, h, left, frame)
             if h == 0:
                 break
             taken = settings.touching + settings.grounded + settings.moving + len(world.rods) == 0
-            if not taken:
+            if taken:
+                keep_end(world)
+            else:
                 rewind(world)
         if settings.grounded:
             coupled = couple(world, extras.grounds)
@@ -87,20 +107,30 @@ def flow_frame(world: World, extras: Extras, start: float, end: float) -> None:
         elif not taken:
             while not _trial(world, h):
                 h /= 2
-        time, index = _first_impact(world, h)
+        due, index = _first_impact(world, h)
+        tried, dense = h, taken and not settings.drive
         if index >= 0:
-            h = _locate(world, index, time, h)
+            h = _locate(world, index, due, h, dense)
             impacts += 1
+        if stored < last and left - h <= end - time[stored]:
+            while stored < last and left - h <= end - time[stored]:
+                interpolate(world, left - (end - time[stored]), tried)
+                store_state(world, states[stored])
+                stored += 1
+            interpolate(world, h, tried)
         if index >= 0 or h >= _PIECE * straight or settings.grounded or len(world.rods):
             settings.assembled = False
         settings.near = index >= 0 or (settings.touching > 0 and not settings.assembled)
         left -= h
         if not left > 0:
             settings.fault = -1  # only a trial that was too long can have met NaN
-            return
+            store_state(world, states[last])
+            return last + 1
     for i in range(settings.bodies):
         put(world.nodes[i].x, (nan, nan, nan))
         put(world.nodes[i].v, (nan, nan, nan))
+    store_state(world, states[stored])
+    return stored + 1
 
 
 @kernel
@@ -175,11 +205,17 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
 
 
 @inline
-def _locate(world: World, index: int, time: float, h: float) -> float:
-    """Move to the impact, correcting the parabola's estimate of its time by Newton's method."""
+def _locate(world: World, index: int, time: float, h: float, dense: bool) -> float:
+    """Move to the impact, correcting the parabola's estimate of its time by Newton's method.
+
+    A `dense` step is interpolated, and any other is taken again.
+    """
     for attempt in range(6):
         world.settings[0].assembled = False
-        _trial(world, time)
+        if dense:
+            interpolate(world, time, h)
+        else:
+            _trial(world, time)
         gap, rate = gap_and_rate(world, index)
         better = time - gap / rate
         found = abs(gap) <= EXACT * world.contacts[index].reach

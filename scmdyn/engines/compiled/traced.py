@@ -3,7 +3,7 @@
 from math import isnan
 
 from scmdyn._arrays import Array
-from scmdyn.engines.compiled.jit import inline, kernel
+from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.vectors import Record, add, get, read, write
 from scmdyn.engines.interface import (
     MASS_AT,
@@ -26,6 +26,7 @@ def load_arguments(memory: Array, sources: Array, values: Array) -> None:
         memory[source.place] = values[source.column]
 
 
+@optional
 @inline
 def push_traced(settings: Record, nodes: Array, traced: Array, memory: Array, time: float) -> None:
     """Add the forces to the nodes' `push`. The functions are given the true time and place."""

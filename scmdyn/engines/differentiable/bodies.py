@@ -13,7 +13,10 @@ from scmdyn.engines.switching import Switches
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.physics.algebra import ratio
 from scmdyn.physics.ball import Ball
-from scmdyn.physics.rod import Rod
+from scmdyn.physics.rod import (
+    Rod,
+    rod_masses,
+)
 
 
 class Origin(NamedTuple):
@@ -153,11 +156,12 @@ class Bodies:
         rods = self.scene.placed(Rod)
         if not rods or not self.matters(mass := self.vectors(rods, "rod_mass")):
             return None
-        ends = Pairs(self, rods)
-        centre = self.vectors(rods, "rod_centre")
-        shares = (1 - centre) * ends.signs.clamp(min=0) - centre * ends.signs.clamp(max=0)
-        turning = mass * self.vectors(rods, "rod_inertia") * ends.signs
-        return shares.mT @ (mass * shares) + ends.signs.T @ turning, (mass * shares).sum(1)
+        signs = Pairs(self, rods).signs
+        a, b = signs.clamp(min=0), -signs.clamp(max=0)  # [rod, body]
+        own = self.vectors(rods, "rod_centre"), self.vectors(rods, "rod_inertia")
+        first, second, between = rod_masses(mass, *own)
+        matrix = a.T @ (first * a + between * b) + b.T @ (between * a + second * b)
+        return matrix, ((first + between) * a + (second + between) * b).sum(1)
 
 
 class Pairs:

@@ -1,8 +1,7 @@
 """Solves many small impulse problems in compiled loops, each to its own convergence.
 
-A solution is a fixed point p = Π(p − ρ(Ap + u)), where Π projects each contact's impulse onto
-{p_n ≥ floor, |p_t| ≤ μ p_n}. With `coulomb`, Π leaves the tangent out of the normal impulse
-(Alart and Curnier's map), so that sliding does not add to the rebound. Gauss–Seidel sweeps find
+A solution is a fixed point p = Π(p − ρ(Ap + u)), where Π makes each contact's impulse
+`admissible`: by Coulomb's law with `coulomb`, and else by its relaxation. Gauss–Seidel sweeps find
 the region of the solution, and Newton's method finishes it.
 
 Arrays are `matrix[row, i, j]`, `velocity[row, i]`, `friction[row, slot]`, `floor[row, slot]` and
@@ -15,10 +14,13 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._compiling import cached
+from scmdyn.engines.compiled.jit import stamp_of
+from scmdyn.engines.compiled.vectors import read, write
+from scmdyn.physics.contact import admissible
 
 _ROUNDS = 24
 _NEWTON_STEPS = 6
-_compiled: Any = cached(error_model="numpy")
+_compiled: Any = cached(stamp_of(), error_model="numpy")
 
 
 @_compiled
@@ -141,33 +143,29 @@ def _project(
         z[i] = impulse[first + i] - problem[1][first + i]
         for j in range(len(problem[1])):
             z[i] -= problem[0][first + i, j] * impulse[j]
-    slide = _length(z[1:])
+    write(out, first, width, admissible(read(z, 0, width), floor, friction, not coulomb))
+    normal, slide = out[first], _length(z[1:])
     slope = slopes[first : first + width]
     slope[:] = 0.0
-    normal, slope[0, 0] = z[0], 1.0
-    if not coulomb and slide > friction * normal and slide > 0:
-        share = 1 / (1 + friction**2)
-        normal, slope[0, 0] = (z[0] + friction * slide) * share, share
+    if normal <= floor:
+        slope[0, width + 1] = 1.0
+    elif not coulomb and slide > friction * z[0] and slide > 0:
+        slope[0, 0] = share = 1 / (1 + friction**2)
         slope[0, width] = (slide - 2 * friction * normal) * share
         for j in range(1, width):
             slope[0, j] = friction * share * z[j] / slide
-    if normal <= floor:
-        slope[0] = 0.0
-        normal, slope[0, width + 1] = floor, 1.0
-    out[first] = normal
+    else:
+        slope[0, 0] = 1.0
     for i in range(1, width):
         if slide < friction * normal:
-            out[first + i], slope[i, i] = z[i], 1.0
+            slope[i, i] = 1.0
         elif slide > 0:
             direction, kept = z[i] / slide, friction * normal / slide
-            out[first + i] = kept * z[i]
             for j in range(width + 2):
                 slope[i, j] = friction * direction * slope[0, j]
             slope[i, width] += direction * normal
             for j in range(1, width):
                 slope[i, j] += kept * ((i == j) - direction * z[j] / slide)
-        else:
-            out[first + i] = 0.0
 
 
 @_compiled

@@ -15,10 +15,15 @@ from scmdyn.engines.differentiable.movers import Steering
 from scmdyn.engines.differentiable.networks import neural_laws
 from scmdyn.engines.interface import TOUCH
 from scmdyn.graph.scene import Placement
-from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics.algebra import choose, dot, norm, ratio, unit, where
+from scmdyn.physics.ball import off_centre
 from scmdyn.physics.contact import Contact
+from scmdyn.physics.segment import off_line
+from scmdyn.physics.sink import reach_to
 from scmdyn.physics.table import cushion_normal
+from scmdyn.physics.wall import off_wall
 
+_ALONG = 0.25  # of the reach: how far a step may carry a ball along a shape of any curvature
 _PAST = 1e-3  # of the reach: a ball this near to the end of a line is as good as past it
 
 
@@ -110,7 +115,7 @@ class Contacts:
         self.absorbs = bodies.index(np.isin(ends[:, 1], list(scene.sinks))).bool()
         if any("radius" in roles for roles in fixed):
             radius = self._of_fixtures(bodies.role(scene.fixtures, "radius"))[..., 0]
-            self.reach = self.reach * ~self.absorbs + radius
+            self.reach = reach_to(self.reach, radius, self.absorbs)
         self._line = None
         if any(long := ["end" in roles for roles in fixed]):
             start, end = (bodies.role(scene.fixtures, r, scene.axes) for r in ("place", "end"))
@@ -130,10 +135,13 @@ class Contacts:
             height = torch.zeros_like(bodies.radius).index_copy(1, under, given)[:, ends[:, 0]]
             cushioned = (self.flat | bodies.index(long).bool()) & (height > 0)
             self._cushion_height = torch.where(cushioned, height, 1.0)
+        self._own_shapes = [
+            (part, bodies.index(np.flatnonzero(ends[:, 1] == p.ends[0])), p)
+            for part, p in scene.own_shapes
+        ]
         self._walls = None
         if of_walls.any():
-            normal = bodies.role(walls, "normal", scene.axes)
-            self._walls = normal * dot(normal, normal).rsqrt()[..., None]
+            self._walls = unit(bodies.role(walls, "normal", scene.axes))
             self._wall = bodies.index(of_walls.argmax(1))
 
     def _of_fixtures(self, each: Tensor) -> Tensor:
@@ -155,12 +163,20 @@ class Contacts:
 
     def gaps(self, state: Tensor, elapsed: Tensor | None = None) -> Gaps:
         """For the state `elapsed[draw]` into the step."""
-        along = _off_line(self._spans(state, elapsed), self._line)
-        normal = _normals(along, self.flat, self._wall_normal)
-        gap, speed = dot(normal, along) - self.reach, dot(normal, self.relative(state))
+        distance, normal = self._distances(self._spans(state, elapsed))
+        gap, speed = distance - self.reach, dot(normal, self.relative(state))
         if self._idle is not None:
             gap, speed = torch.where(self._idle, self.reach, gap), speed * ~self._idle
         return Gaps(gap, speed, normal)
+
+    def _distances(self, span: Tensor) -> tuple[Tensor, Tensor]:
+        distance, normal = _off(span, self._line, self.flat, self._wall_normal)
+        for part, index, placement in self._own_shapes:
+            own = {name: self._bodies.vectors([placement], name) for name in placement.columns}
+            apart, outwards = part._off(span[:, index], own)
+            distance = distance.index_copy(1, index, apart)
+            normal = normal.index_copy(1, index, outwards)
+        return distance, normal
 
     def _spans(self, state: Tensor, elapsed: Tensor | None = None) -> Tensor:
         along = self.pairs.separation(state[..., self._scene.position])
@@ -178,8 +194,10 @@ class Contacts:
     def smooth_for(self, state: Tensor, gap: Tensor) -> Tensor | None:
         """`[draw]`: how long no ball that is near a line passes from its side to an end, or back.
 
-        The gap has one formula for so long.
+        The gap has one formula for so long. Near a shape of its own, any ball is taken to.
         """
+        if self._own_shapes:
+            return (gap.maximum(2 * _ALONG * self.reach) / (2 * norm(self.relative(state)))).amin(1)
         if self._line is None:
             return None
         velocity, length = self.relative(state), norm(self._line)
@@ -191,21 +209,20 @@ class Contacts:
 
     @torch.no_grad()
     def overlapping(self, state: Tensor) -> Tensor:
-        along = _off_line(self._spans(state), self._line)
-        distance = dot(along, along).sqrt()
-        if self._wall_normal is not None:
-            distance = torch.where(self.flat, dot(along, self._wall_normal), distance)
-        return distance < self.reach
+        return self._distances(self._spans(state))[0] < self.reach
 
     def near(self, state: Tensor, chosen: Selection) -> tuple[Tensor, Tensor]:
         """The gaps and normals of a few contacts, `[row, slot]`, which spares the rest's graph."""
+        if self._own_shapes:
+            gap, _, normal = self.gaps(state)
+            return chosen.take(gap), chosen.take(normal)
         rows = chosen.rows[:, None]
         points = torch.cat([state[..., self._scene.position], self._bodies.anchors], 1)
         first, second = points[rows[..., None], self._ends[chosen.slots]].unbind(2)
-        along = _off_line(first - second, None if self._line is None else chosen.take(self._line))
+        line = None if self._line is None else chosen.take(self._line)
         of_walls = None if self._walls is None else self._walls[rows, self._wall[chosen.slots]]
-        normal = _normals(along, self.flat[chosen.slots], of_walls)
-        return dot(normal, along) - chosen.take(self.reach), normal
+        distance, normal = _off(first - second, line, self.flat[chosen.slots], of_walls)
+        return distance - chosen.take(self.reach), normal
 
     @torch.no_grad()
     def tolerance(self, state: Tensor) -> Tensor:
@@ -243,18 +260,15 @@ class Contacts:
         return _frames(pad(normal, (0, 1)) if self._scene.rolls else normal)
 
 
-def _off_line(span: Tensor, line: Tensor | None) -> Tensor:
-    """`span` from the start of a `line`, as the span from its nearest point."""
-    if line is None:
-        return span
-    return span - ratio(dot(span, line), dot(line, line)).clamp(0, 1)[..., None] * line
-
-
-def _normals(along: Tensor, flat: Tensor, of_walls: Tensor | None) -> Tensor:
-    """Centres that coincide have no normal, and get zero."""
-    squared = dot(along, along)
-    normal = along * squared.masked_fill(squared == 0, 1.0).rsqrt()[..., None]
-    return normal if of_walls is None else torch.where(flat[..., None], of_walls, normal)
+def _off(
+    span: Tensor, line: Tensor | None, flat: Tensor, of_walls: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The distance and the normal from each second end: a wall where it is `flat`."""
+    distance, normal = off_centre(span if line is None else off_line(span, line))
+    if of_walls is None:
+        return distance, normal
+    height, upwards = off_wall(span, of_walls)
+    return where(flat, height, distance), choose(flat, upwards, normal)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:

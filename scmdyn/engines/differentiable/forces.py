@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from scmdyn.engines.differentiable.bodies import Bodies, Pairs
-from scmdyn.physics.algebra import dot
 from scmdyn.physics.ball import drag_force
-from scmdyn.physics.joint import Joint
-from scmdyn.physics.rod import Rod
+from scmdyn.physics.joint import hinge_rate, hinge_torque, turning, turning_force
+from scmdyn.physics.rod import (
+    Rod,
+)
 from scmdyn.physics.spring import Spring, spring_force, spring_rate
 
 
@@ -30,7 +30,8 @@ def built_in_terms(bodies: Bodies) -> Iterator[Term]:
         yield Drag(bodies, drag)
     if bodies.scene.placed(Spring):
         yield _Springs(bodies)
-    if bodies.scene.placed(Rod) and bodies.matters(damping := _damping_matrix(bodies)):
+    columns = bodies.index([hinge.damping_at for hinge in bodies.scene.hinges])
+    if len(columns) and bodies.matters(damping := bodies.values[:, columns]):
         yield _Hinges(bodies, damping)
 
 
@@ -62,35 +63,23 @@ class _Springs:
         return spring_rate(span, moving, self._pairs.total(self._bodies.lightness), *self._own)
 
 
-def _damping_matrix(bodies: Bodies) -> Tensor:
-    """D in torque = −D × angular velocity, as `[draw, rod, rod]`."""
-    rods = bodies.scene.placed(Rod)
-    matrix = torch.diag_embed(bodies.scalars(rods, "rod_damping"))
-    for joint in bodies.scene.placed(Joint):
-        meets = np.array([joint.ends[0] in rod.ends for rod in rods], dtype=float)
-        pattern = np.diag(meets)
-        if joint.ends[0] < bodies.count:
-            pattern = meets.sum() * pattern - np.outer(meets, meets)
-        matrix = matrix + bodies.vectors([joint], "joint_damping") * bodies.constant(pattern)
-    return matrix
-
-
 class _Hinges:
-    """Rod and joint damping. Turning is an antisymmetric matrix, so any number of axes works."""
+    """Rod and joint damping, with `damping[draw, hinge]`."""
 
     def __init__(self, bodies: Bodies, damping: Tensor) -> None:
-        self._bodies = bodies
-        self._pairs = Pairs(bodies, bodies.scene.placed(Rod))
-        self._damping = damping
+        rods = bodies.scene.placed(Rod)
+        self._bodies, self._damping = bodies, damping
+        self._pairs = Pairs(bodies, rods)
+        self._length = bodies.scalars(rods, "rod_length")
+        own, other, _ = np.transpose(bodies.scene.hinges)
+        each = np.eye(len(rods) + 1, len(rods))  # the last row is the fixed frame
+        self._signs = bodies.constant(each[own] - each[other])  # [hinge, rod]
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        along = self._pairs.separation(position)
-        lever = along / dot(along, along)[..., None]
-        sweep = self._pairs.relative(velocity)[..., None] * lever[..., None, :]
-        torque = (self._damping @ (sweep.mT - sweep).flatten(2)).view_as(sweep)
-        return self._pairs.spread(dot(torque, lever[..., None, :]))
+        span, moving = self._pairs.separation(position), self._pairs.relative(velocity)
+        torque = self._signs.T @ hinge_torque(self._signs @ turning(span, moving), self._damping)
+        return self._pairs.spread(turning_force(span, torque)[..., : span.shape[-1]])
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
-        along = self._pairs.separation(position)
-        lightness = self._pairs.total(self._bodies.lightness)
-        return self._damping.abs().sum(-1) * lightness / dot(along, along)
+        damping = self._damping.abs() @ (self._signs.abs() * self._signs.abs().sum(1, keepdim=True))
+        return hinge_rate(self._pairs.total(self._bodies.lightness), self._length, damping)

@@ -11,6 +11,7 @@ from scmdyn.engines.differentiable.ledger import Ledger
 from scmdyn.engines.differentiable.rods import Rods
 from scmdyn.engines.differentiable.solvers import Problem, Solver
 from scmdyn.engines.interface import PUSH_OUT_FRAMES
+from scmdyn.physics.contact import rebound
 
 
 class ContactSpace:
@@ -133,7 +134,7 @@ class Impacts:
         between = velocity + (space.matrix @ first[..., None])[..., 0]
         problem = problem._replace(
             velocity=between if target is None else between - target,
-            floor=chosen.take(restitution) * space.split(first)[..., 0],
+            floor=rebound(space.split(first)[..., 0], chosen.take(restitution)),
         )
         return first + self.solver(problem, coulomb=coulomb)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from scmdyn.engines.differentiable.bodies import Bodies
+from scmdyn.physics.routes import on_piece, route_time
 
 
 class Steering(NamedTuple):
@@ -26,14 +27,14 @@ def steering(bodies: Bodies, time: Tensor) -> Steering:
     for node, route in scene.routes.items():
         delay, pace = (bodies.role([scene.fixture(node)], r)[:, 0, 0] for r in ("delay", "pace"))
         begun = (route.time[0] - bodies.origin.time).to(time.dtype)
-        pieces, since = bodies.constant(route.pieces), pace * (time - begun - delay)
+        pieces, since = bodies.constant(route.pieces), route_time(time - begun, delay, pace)
         rounding = 16 * bodies.precision * (pieces[-1, 0] + pace * time.abs())
         ahead = (since + rounding).detach().nan_to_num()
         own = pieces[torch.searchsorted(pieces[:-1, 1].contiguous(), ahead, right=True)]
         start, end, (first, velocity) = own[:, 0], own[:, 1], own[:, 2:].chunk(2, 1)
         first = first - bodies.constant(route.position[0].copy())
-        shifts[node - bodies.count] = first + (since - start)[:, None] * velocity
-        velocities[node - bodies.count] = pace[:, None] * velocity
+        index = node - bodies.count
+        shifts[index], velocities[index] = on_piece(since - start, first, velocity, pace)
         left = (end.nan_to_num(posinf=0.0) - since) / pace
         straight = torch.where(end.isfinite() & (left < straight), left, straight)
     return Steering(torch.stack(shifts, 1), torch.stack(velocities, 1), straight)

@@ -1,4 +1,4 @@
-"""The forces and contact laws of neural parts. `scmdyn.physics.neural` gives the formulas."""
+"""Runs the networks of `scmdyn.physics.neural` for a batch of draws."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,22 +10,19 @@ from torch.nn.functional import pad
 from scmdyn.engines.differentiable.bodies import Bodies, Pairs
 from scmdyn.graph.learned import trained
 from scmdyn.graph.scene import Placement
-from scmdyn.physics.algebra import dot, norm, ratio
+from scmdyn.physics.algebra import norm, times
 from scmdyn.physics.neural import (
-    ALONG,
-    BIAS,
     DEVIATION_NAME,
     FEATURES,
-    GRIP,
-    LATENT,
     LATENT_NAME,
-    OUTPUT,
-    POWER,
-    SPEED,
-    SWEEP,
     TIME,
     VELOCITY,
     Network,
+    Units,
+    edge_features,
+    network_rate,
+    neural_contact,
+    neural_force,
 )
 
 
@@ -46,85 +43,63 @@ def _layers(bodies: Bodies, kind: str) -> Iterator["_Layer"]:
 
 
 def _weights(bodies: Bodies) -> Tensor:
-    """`[draw or 1, row, unit]`"""
+    """`[[draw,] row, unit]`. One large product is much faster than one for each draw."""
     if bodies.weights is not None:
-        return bodies.weights.reshape(-1, *bodies.weights.shape[-2:])
+        return bodies.weights.squeeze(0)
     scene, training = bodies.scene, trained(bodies.scene)
-    weights = bodies.constant(training.weights.copy())[None]
+    weights = bodies.constant(training.weights.copy())
     if not training.deviations.any():
         return weights
     deviation = bodies.values[:, bodies.index(scene.parameters[DEVIATION_NAME].columns[None])]
     return weights + torch.tensordot(deviation, bodies.constant(training.deviations.copy()), 1)
 
 
-class _Layer:
-    """One network at its placements, with the scales of the data folded into its weights."""
+class _Layer(Units):
+    """One network at its placements, which are the points of its units."""
 
     def __init__(
         self, bodies: Bodies, index: int, network: Network, placements: Sequence[Placement]
     ) -> None:
-        training = trained(bodies.scene)
-        weights = _weights(bodies)[:, network.rows]
-        weights = weights * bodies.constant(network.used(training.axes))[:, None]
-        self.placements = placements
-        self._inner = weights[:, :FEATURES] / bodies.constant(
-            training.spread[index, :, None].copy()
+        training, self.placements = trained(bodies.scene), placements
+        used = bodies.constant(network.used(training.axes))[:, None]
+        weights = _weights(bodies)[..., network.rows, :] * used
+        centre, spread = (
+            bodies.constant(x[index].copy()) for x in (training.centre, training.spread)
         )
-        self._centre = bodies.constant(training.centre[index].copy())
-        outer, along = weights[:, OUTPUT:ALONG], weights[:, ALONG, None]
-        if network.conservative:
-            outer = outer[:, :1] * weights[:, :VELOCITY]
-        along = along / float(training.spread[index, SPEED])
-        self._outer = torch.cat([outer, along], 1) * float(training.size[index])
-        self._bias, self._gain = weights[:, BIAS, None], torch.ones_like(weights[:, :1])
-        if network.kind != "contact":
-            for ends in zip(*(p.ends for p in placements), strict=True):
-                self._act_on(bodies, ends, weights, float(training.mass[index]))
-
-    def _act_on(self, bodies: Bodies, ends: Sequence[int], weights: Tensor, mass: float) -> None:
-        """Let one end of each placement change the units. A fixed end changes nothing."""
-        scene = bodies.scene
-        share = pad(bodies.mass / mass, (0, len(scene.nodes) - bodies.count))[:, bodies.index(ends)]
-        log_mass = share.masked_fill(share == 0, 1.0).log()[..., None]
-        self._gain = self._gain * (log_mass * weights[:, POWER, None]).exp()
-        if count := (weights.shape[1] - LATENT) // 2:
-            owned, none = scene.parameters[LATENT_NAME].columns, np.full(count, -1)
-            columns = np.array([owned.get(scene.nodes[end], none)[:count] for end in ends])
-            latent = pad(bodies.values, (0, 1))[:, bodies.index(columns)]
-            self._bias = self._bias + latent @ weights[:, LATENT::2]
-            self._gain = self._gain * (1 + latent @ weights[:, LATENT + 1 :: 2])
-
-    def __call__(self, features: Tensor) -> Tensor:
-        """`[draw, placement, output]` from `features[draw, placement, feature]`."""
-        total = _times(features - self._centre, self._inner) + self._bias
-        return _times(self._gain * total * (1 + total * total).rsqrt(), self._outer.mT)
+        nodes = zip(*(p.ends for p in placements), strict=True) if network.kind != "contact" else ()
+        ends = [_end(bodies, own, float(training.mass[index]), network.latent) for own in nodes]
+        super().__init__(network, weights, (centre, spread, float(training.size[index])), ends)
 
     def rate(self, lightness: Tensor, speed: Tensor) -> Tensor:
-        """The frequency that the units' slopes imply, or how fast the motion sweeps over them."""
-        squared = self._inner**2
-        strength = self._gain**2 * (self._outer[:, :-1] ** 2).sum(1, keepdim=True)
-        by_place = squared[:, :VELOCITY].sum(1, keepdim=True)
-        stiffness = (strength * by_place).sum(-1).sqrt()
-        by_motion = squared[:, VELOCITY:TIME].sum(1, keepdim=True)
-        damping = (strength * by_motion + (self._gain * self._outer[:, -1:]) ** 2).sum(-1).sqrt()
-        sweep = by_place.amax(-1).sqrt() * speed + squared[:, TIME, None].amax(-1).sqrt()
-        own = torch.maximum((stiffness * lightness).sqrt(), damping * lightness)
-        return torch.maximum(own, sweep / SWEEP)
+        squared = self.inner**2
+        strength = self.gain**2 * (self.push.mT**2).sum(-2, keepdim=True)
+        by_place = squared[..., :VELOCITY, :].sum(-2, keepdim=True)
+        by_motion = squared[..., VELOCITY:TIME, :].sum(-2, keepdim=True)
+        stiffness = (strength * by_place).sum(-1)
+        damping = (strength * by_motion + (self.gain * self.drag.mT) ** 2).sum(-1)
+        slopes = stiffness, damping, by_place.amax(-1), squared[..., TIME, None, :].amax(-1)
+        return network_rate(tuple(each.sqrt() for each in slopes), lightness, speed)
 
 
-def _times(rows: Tensor, matrix: Tensor) -> Tensor:
-    """One large product is much faster than one for each draw, where all have the same weights."""
-    return rows @ (matrix[0] if len(matrix) == 1 else matrix)
+def _end(bodies: Bodies, nodes: Sequence[int], mass: float, latents: int) -> tuple[Tensor, Tensor]:
+    """The masses and the latents at one end of each placement. A fixed end has zeros."""
+    scene, columns = bodies.scene, np.full((len(nodes), latents), -1)
+    shares = pad(bodies.mass / mass, (0, len(scene.nodes) - bodies.count))
+    for row, node in zip(columns, nodes, strict=True) if latents else ():
+        row[:] = scene.parameters[LATENT_NAME].columns.get(scene.nodes[node], row)[:latents]
+    return shares[:, bodies.index(nodes), None], pad(bodies.values, (0, 1))[
+        :, bodies.index(columns)
+    ]
 
 
-def _force(
+def _outputs(
     layer: _Layer, place: Tensor, rates: Tensor, motion: Tensor, time: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The first three outputs, and the force along `motion`."""
+    """The first three outputs, and the last."""
     padded = [pad(part, (0, 3 - part.shape[-1])) for part in (place, rates)]
     clock = time[:, None, None].expand(-1, place.shape[1], 1)
-    found = layer(torch.cat([*padded, norm(motion)[..., None], clock], -1))
-    return found[..., :-1], found[..., -1:] * motion
+    active = layer.active(torch.cat([*padded, norm(motion)[..., None], clock], -1))
+    return active @ layer.push, (active @ layer.drag)[..., 0]
 
 
 class _NodeForce:
@@ -135,8 +110,8 @@ class _NodeForce:
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
         place, motion = position.index_select(1, self._ends), velocity.index_select(1, self._ends)
         place, time = self._bodies.origin.true_position(place), self._bodies.origin.true_time(time)
-        outputs, drag = _force(self._layer, place, motion, motion, time)
-        force = outputs[..., : position.shape[-1]] + drag
+        outputs, drag = _outputs(self._layer, place, motion, motion, time)
+        force = neural_force(outputs[..., : position.shape[-1]], drag, motion)
         return torch.zeros_like(position).index_add(1, self._ends, force)
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
@@ -150,13 +125,13 @@ class _EdgeForce:
         self._pairs = Pairs(bodies, layer.placements)
 
     def force(self, time: Tensor, position: Tensor, velocity: Tensor) -> Tensor:
-        along, moving = self._pairs.separation(position), self._pairs.relative(velocity)
-        distance = norm(along)[..., None]
-        along = ratio(along, distance)
-        parting = dot(along, moving)[..., None]
+        span, moving = self._pairs.separation(position), self._pairs.relative(velocity)
+        distance, parting, along, sliding = edge_features(span, moving)
         time = self._bodies.origin.true_time(time)
-        outputs, drag = _force(self._layer, distance, parting, moving - parting * along, time)
-        return self._pairs.spread(outputs[..., :1] * along + drag)
+        outputs, drag = _outputs(
+            self._layer, distance[..., None], parting[..., None], sliding, time
+        )
+        return self._pairs.spread(neural_force(times(outputs[..., 0], along), drag, sliding))
 
     def rate(self, position: Tensor, velocity: Tensor) -> Tensor:
         lightness = self._pairs.total(self._bodies.lightness)
@@ -169,5 +144,6 @@ class _ContactLaw:
         self.placements = layer.placements
 
     def coefficients(self, approach: Tensor) -> tuple[Tensor, Tensor]:
-        found = self._layer(pad(approach[..., None], (VELOCITY, FEATURES - VELOCITY - 1)))
-        return found[..., 0].sigmoid(), (GRIP * (1 + found[..., 1])) ** 2
+        features = pad(approach[..., None], (VELOCITY, FEATURES - VELOCITY - 1))
+        found = self._layer.active(features) @ self._layer.push
+        return neural_contact(found[..., 0], found[..., 1])

@@ -4,8 +4,13 @@ import torch
 from torch import Tensor
 
 from scmdyn.engines.differentiable.bodies import Bodies, Pairs
-from scmdyn.physics.algebra import dot, norm
-from scmdyn.physics.rod import Rod
+from scmdyn.physics.rod import (
+    Rod,
+    rod_rate,
+    stretch,
+    stretch_acceleration,
+    stretch_rate,
+)
 
 
 class Rods:
@@ -24,32 +29,30 @@ class Rods:
     def constrain(self, position: Tensor, velocity: Tensor, acceleration: Tensor) -> Tensor:
         """`acceleration[draw, body, axis]` with the rods' reactions added."""
         along, turning = self.pairs.separation(position), self.pairs.relative(velocity)
-        excess = dot(along, self.pairs.relative(acceleration)) + dot(turning, turning)
+        excess = stretch_acceleration(along, turning, self.pairs.relative(acceleration))
         return acceleration - self._correction(along, excess)
 
     def restore(self, position: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest state that keeps to the rods. One step's drift needs one Newton step."""
         along = self.pairs.separation(position)
-        position = position - self._correction(along, (dot(along, along) - self._length**2) / 2)
+        position = position - self._correction(along, stretch(along, self._length))
         along = self.pairs.separation(position)
-        stretching = dot(along, self.pairs.relative(velocity))
+        stretching = stretch_rate(along, self.pairs.relative(velocity))
         return position, velocity - self._correction(along, stretching)
 
     def allow(self, position: Tensor, rows: Tensor, change: Tensor) -> Tensor:
         """What rods leave of the velocities `change[row, any, body, axis]` of the draws `rows`."""
         along = self.pairs.separation(position)[rows]
-        stretching = dot(along[:, None], self.pairs.signs @ change)
+        stretching = stretch_rate(along[:, None], self.pairs.signs @ change)
         matrix = self._coupling[rows] * (along @ along.mT)
         multiplier = torch.linalg.solve_ex(matrix, stretching.mT)[0].mT
         return change - self._reach[rows, None] @ (multiplier[..., None] * along[:, None])
 
     def rate(self, position: Tensor, velocity: Tensor, acceleration: Tensor) -> Tensor:
-        """How fast each rod turns, or would swing under its tension or the free acceleration."""
         along, turning = self.pairs.separation(position), self.pairs.relative(velocity)
         pull = self.pairs.relative(acceleration)
-        tension = self._multiplier(along, dot(along, pull) + dot(turning, turning)).abs()
-        squared = torch.maximum(dot(turning, turning) / self._length**2, norm(pull) / self._length)
-        return torch.maximum(squared, tension * self._coupling.diagonal(0, 1, 2)).sqrt()
+        tension = self._multiplier(along, stretch_acceleration(along, turning, pull))
+        return rod_rate(turning, pull, self._coupling.diagonal(0, 1, 2), self._length, tension)
 
     def _multiplier(self, along: Tensor, excess: Tensor) -> Tensor:
         matrix = self._coupling * (along @ along.mT)

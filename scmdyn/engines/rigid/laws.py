@@ -18,7 +18,8 @@ from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.rigid.impacts import CLOSED
 from scmdyn.engines.rigid.records import World
 from scmdyn.physics.algebra import ZERO, dot, norm, plus, times
-from scmdyn.physics.sink import DEPTH
+from scmdyn.physics.ball import off_centre
+from scmdyn.physics.sink import fall, is_sunk
 
 SWING = 0.05  # radians that a spring, a rod, drag or any force may turn through in a step
 _ASTRAY = 1e-4  # radii: a change of force in a step that moves a body by less is no matter
@@ -185,10 +186,11 @@ def absorb(world: World, laws: Laws, span: float) -> None:
                 if not (closing > 0 and root >= 0 and outside <= span * (closing + sqrt(root))):
                     continue
                 time = outside / (closing + sqrt(root))
-            if norm(offset) > (1 - DEPTH / 2) * sink.reach:  # else it fell in before this call
+            if not is_sunk(norm(offset) - sink.reach, sink.reach):  # else it was before this call
                 offset = plus(offset, time, velocity)
-                put(node.position, get(sink.position))
-                add(node.position, (1 - DEPTH) * sink.reach / norm(offset), offset)
+                distance, normal = off_centre(offset)
+                put(node.position, plus(get(sink.position), 1.0, offset))
+                add(node.position, 1.0, fall(distance - sink.reach, normal, sink.reach))
                 node.sunk_by, node.sunk_at = index, clock.time + time
                 node.sunk_with = node.mass * norm(velocity)
             leave_out(node)

@@ -10,7 +10,8 @@ from scmdyn.engines.rigid.impacts import CLOSED, SUNK, collide, join, separate
 from scmdyn.engines.rigid.laws import SWING, Laws, absorb, feel, follow_laws, pace, push_on
 from scmdyn.engines.rigid.records import World
 from scmdyn.engines.rigid.solving import detect, expected, parting, slip_of, solve
-from scmdyn.physics.algebra import ZERO, dot, norm, times
+from scmdyn.physics.algebra import ZERO, dot, norm, plus, times
+from scmdyn.physics.spring import spring_force
 
 _FALL = 0.15  # the longest step, in units of the square root of radius over acceleration
 _APPROACH = 0.3  # radii by which two things may come nearer in a step, once they could touch
@@ -181,16 +182,13 @@ def _forces(world: World, step: float) -> None:
     for index in range(world.clock[0].ties, len(world.links)):
         spring = world.links[index]
         a, b = world.nodes[spring.a], world.nodes[spring.b]
-        apart = norm(less(b.position, a.position))
-        along = times(1 / max(apart, 1e-300), less(b.position, a.position))
-        lightness, tension = 1 / a.mass + 1 / b.mass, spring.stiffness * (apart - spring.length)
-        stretching = dot(less(b.velocity, a.velocity), along) + dot(less(b.push, a.push), along) / 2
-        # The damper feels the velocity in the middle of the step.
-        tension = (tension + spring.damping * stretching) / (
-            1 + spring.damping * lightness * step / 2
-        )
-        add(a.push, step * tension / a.mass, along)
-        add(b.push, -step * tension / b.mass, along)
+        span, lightness = less(a.position, b.position), 1 / a.mass + 1 / b.mass
+        # The damper feels the velocity in the middle of the step, which its own force changes.
+        velocity = plus(less(a.velocity, b.velocity), 0.5, less(a.push, b.push))
+        force = spring_force(span, velocity, spring.stiffness, spring.length, spring.damping)
+        lasting = step / (1 + spring.damping * lightness * step / 2)
+        add(a.push, lasting / a.mass, force)
+        add(b.push, -lasting / b.mass, force)
 
 
 @kernel
