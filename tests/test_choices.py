@@ -114,6 +114,18 @@ def test_a_gaussian_message_weighs_the_listed_values_by_bayes_rule():
     np.testing.assert_allclose(found / found.sum(), likely / likely.sum(), atol=0.01)
 
 
+def test_the_density_of_levelled_draws_weighs_them_back_to_the_prior(monkeypatch):
+    monkeypatch.setattr("scmdyn.encoders.levels._MOST_SETTINGS", 2)  # two groups
+    mass = [sd.OneOf([1, 10], [3, 1]), sd.OneOf([1, 10]), dist.LogNormal(0.0, 1.0)]
+    prior = Prior(sd.systems.bouncing_balls(3, mass=mass, restitution=1.0)._scene)
+    levelled = Levelled(prior, Gaussian.of(np.array([0.5, -0.4, 0.3]), 0.3 + 0.6 * np.eye(3)))
+    drawn = levelled.sample(20_000, np.random.default_rng(0))
+    weights = np.exp(-levelled.log_ratio(drawn))
+    assert weights.mean() == pytest.approx(1, abs=0.03)
+    found = np.average(np.log10(prior.at(drawn)), axis=0, weights=weights)
+    np.testing.assert_allclose(found, [0.25, 0.5, 0.0], atol=0.03)
+
+
 def test_the_encoder_and_the_guide_give_listed_values():
     scm, run = balls(), hit(balls(), mass=[1.0, 10.0, 1.0])
     scm.amortize(run, simulations=600, seed=0)

@@ -1,7 +1,9 @@
 """Worlds and guides from an encoder: the six laws with `refine=False`, any system, and Pyro."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pyro
@@ -17,6 +19,9 @@ from scenes import TIME, covers, head_on, relay, three_balls
 from scipy import stats
 
 import scmdyn as sd
+from scmdyn.encoders.amortized import Encoder
+from scmdyn.encoders.mixture import Mixture
+from scmdyn.model.gaussians import Gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
@@ -208,15 +213,64 @@ def test_two_modes_are_kept(refine):
     assert covers(abs(k), 0.9) and abs(k).std() < 0.05
 
 
-def test_an_encoder_that_failed_its_training_says_so():
-    """Beside a variable, impacts are read through the model's step, which misses most of them."""
-    graph = three_balls(radius=0.17).graph
-    graph.add_node("heat", part=sd.Variable(lambda heat: -heat, initial=1.0))
-    scm = sd.SCM(graph)
-    runs = scm.simulate(2 * TIME, episodes=2, noise=NOISE, seed=0)
-    scm.amortize(runs, simulations=32, seed=0)
-    with pytest.warns(sd.InferenceWarning, match="intervals held only"):
+def test_an_encoder_that_failed_its_training_says_so(balls):
+    scm, runs = three_balls(), xr.concat([RUN, RUN], pd.Index([0, 1], name="episode"))
+    scm._encoder = replace(balls._encoder, settings={**balls._encoder.settings, "coverage": 0.5})
+    with pytest.warns(sd.InferenceWarning, match="intervals held only 50%"):
         assert not scm.abduct(runs, refine=False, seed=0).diagnostics.ok
+
+
+def two_bodies(part, axes, *nodes):
+    """Body 0 strikes body 1, whose mass is not known."""
+    graph, along = nx.Graph(), np.eye(axes)[0]
+    graph.add_node(0, part=part(1.0))
+    graph.add_node(1, part=part(dist.LogNormal(0.0, 0.5)))
+    graph.add_nodes_from(nodes)
+    graph.add_edge(0, 1, part=sd.Contact(0.5, friction=0.2))
+    start = {"position": [0 * along, 0.3 * along + 0.02], "velocity": [2 * along, 0 * along]}
+    return sd.SCM(graph), start
+
+
+HEAT = "heat", {"part": sd.Variable(lambda heat: -heat, initial=1.0)}
+STRUCK = {
+    "boxes in a plane": lambda: two_bodies(lambda mass: sd.Box((0.1, 0.15), mass), 2),
+    "solids": lambda: two_bodies(lambda mass: sd.Box(0.1, mass), 3),
+    "beside a variable": lambda: two_bodies(lambda mass: sd.Ball(0.05, mass), 2, HEAT),
+}
+
+
+@pytest.mark.parametrize("name", STRUCK)
+def test_the_network_reads_any_impact(name):
+    scm, start = STRUCK[name]()
+    runs = scm.simulate(TIME[:30], episodes=40, noise=0.001, seed=0, **start)
+    scm.amortize(runs.isel(episode=0), simulations=48, seed=0)
+    draws = np.log(scm.abduct(runs, refine=False, seed=0).posterior.mass.sel(body=1))
+    low, high = draws.quantile([0.05, 0.95], ("chain", "draw"))
+    truth = np.log(runs.mass.sel(body=1))
+    assert ((low < truth) & (truth < high)).mean() > 0.75
+    assert draws.std(("chain", "draw")).median() < 0.2  # the prior's is 0.5
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_solids_take_the_encoders_draws_if_the_likelihood_agrees(refine, monkeypatch):
+    scm, start = STRUCK["solids"]()
+    run = scm.simulate(TIME[:30], mass={1: 2.0}, noise=0.001, seed=0, **start)
+    expected = scm.abduct(run, draws=200, seed=0).posterior.mass.sel(body=1)
+    scm.amortize(run, simulations=16, seed=0)
+    monkeypatch.delattr("scmdyn.inference.solids.sample")
+    found = scm.abduct(run, refine=refine, draws=200, seed=0).posterior.mass.sel(body=1)
+    assert abs(found.mean() - expected.mean()) < expected.std() / 2
+    assert 0.6 < found.std() / expected.std() < 1.6
+
+
+def test_a_wrong_encoder_of_solids_is_overruled(monkeypatch):
+    scm, start = STRUCK["solids"]()
+    run = scm.simulate(TIME[:30], mass={1: 2.0}, noise=0.001, seed=0, **start)
+    wrong = Mixture(np.ones(1), [Gaussian(np.array([-1.0]), np.array([[0.2]]))])
+    scm.amortize(run, simulations=4, seed=0)
+    monkeypatch.setattr(Encoder, "read", lambda self, runs: [wrong])
+    for refine in (False, True):
+        assert covers(scm.abduct(run, refine=refine, draws=200, seed=0).posterior.mass[..., 1], 2.0)
 
 
 def test_encoders_of_bodies_and_of_variables_are_not_swapped(balls):
@@ -224,12 +278,10 @@ def test_encoders_of_bodies_and_of_variables_are_not_swapped(balls):
         predators().amortize(pelts(), encoder=balls)
 
 
-def test_solids_get_the_samplers_answer_and_svi_trains_on_listed_values(seeded):
+def test_svi_trains_on_the_listed_values_of_solids(seeded):
     scm = sd.systems.block_tower(2)
     run = scm.simulate(np.arange(6) / 5, noise=1e-3, seed=1)
     scm.amortize(run, simulations=16, seed=0)
-    rough, fine = (scm.abduct(run, refine=how, draws=8, seed=0) for how in (False, True))
-    xr.testing.assert_equal(rough.posterior, fine.posterior)
     SVI(scm.model, scm.guide, pyro.optim.Adam({}), Trace_ELBO()).step(run)
     assert scm._encoder.tuned
 

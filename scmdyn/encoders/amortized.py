@@ -55,10 +55,16 @@ class Encoder:
         )
 
     def check_reads(self, scene: Scene) -> None:
-        if reader_for(scene) != self.reader:
+        needs = {
+            "contacts": ("bodies with no Variable or Input", not (scene.variables or scene.inputs)),
+            "steps": ("a Variable or an Input, and no contact", reader_for(scene) == "steps"),
+            "windows": ("bodies", bool(scene.tangible)),
+        }
+        what, has = needs[self.reader]
+        if not has:
             raise InputError(
-                "One of these two graphs has a Variable or an Input and the other has none, so "
-                "they cannot share an encoder. Call amortize without encoder=."
+                f"That encoder reads graphs that have {what}, so these two cannot share one. "
+                "Call amortize without encoder=."
             )
 
     def posterior(self, runs: Sequence[Run]) -> tuple[Array, Array]:
@@ -116,7 +122,7 @@ def _batches(reader: str, runs: Sequence[Run]) -> Iterator[list[int]]:
     """The places of runs with the same frames, bodies and known values, a few at a time."""
     groups: dict[tuple[bytes, bytes, int], list[int]] = {}
     for index, run in enumerate(runs):
-        key = run.time.tobytes(), run.present.any(axis=0).tobytes(), id(run.scene)
+        key = run.taken(run.time).tobytes(), run.present.any(axis=0).tobytes(), id(run.scene)
         groups.setdefault(key, []).append(index)
     for group in groups.values():
         size = READERS[reader].batch_size(READERS[reader].stacked([runs[group[0]]]), _BATCH)

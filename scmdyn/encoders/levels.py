@@ -60,6 +60,19 @@ class Levelled:
         scores[:, self.smooth] = mean + rng.standard_normal(mean.shape) @ cholesky.T
         return scores
 
+    def log_ratio(self, scores: Array) -> Array:
+        """The log of the density of `sample` over the declared prior's, at `scores[draw, :]`."""
+        (mean, cholesky), smooth = self.rest(scores), scores[:, self.smooth]
+        whitened = np.linalg.solve(cholesky, (smooth - mean).T).T
+        found = (np.square(smooth) - np.square(whitened)).sum(axis=1) / 2
+        found -= np.log(cholesky.diagonal()).sum()
+        for index, group in enumerate(self.groups):
+            (settings, heights), (_, log_odds) = self.choices(index, scores), self.settings(index)
+            chosen = np.abs(scores[:, None, group] - settings).sum(axis=2).argmin(axis=1)
+            log_chances = log_odds - np.square(settings).sum(axis=1) / 2
+            found += (heights - log_chances)[np.arange(len(scores)), chosen]
+        return found
+
     def _given(
         self, own: list[int], earlier: list[list[int]], scores: Array
     ) -> tuple[Array, Array]:

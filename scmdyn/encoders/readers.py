@@ -1,15 +1,18 @@
-"""The two ways in which runs become evidence."""
+"""The ways in which runs become evidence."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from scmdyn.encoders import evidence, steps
+from scmdyn.encoders import evidence, steps, windows
 from scmdyn.encoders.evidence import Evidence
 from scmdyn.encoders.novelty import TRAITS, Trait, Traits
 from scmdyn.encoders.series import Series
+from scmdyn.encoders.states import States
 from scmdyn.encoders.tracks import Tracks
 from scmdyn.graph.scene import Scene
 from scmdyn.model.run import Run
+from scmdyn.physics.pivot import Pivot
+from scmdyn.physics.wall import Wall
 
 
 class Reader(NamedTuple):
@@ -30,12 +33,21 @@ READERS = {
     "steps": Reader(
         Series.of, steps.batch_size, steps.read, steps.TOKEN_FEATURES, steps.RESTARTS, steps.TRAITS
     ),
+    "windows": Reader(
+        States.of, windows.batch_size, windows.read, windows.TOKEN_FEATURES, 1, windows.TRAITS
+    ),
 }
 
 
 def reader_for(scene: Scene) -> str:
-    """Steps serve every part, but a step has no slope towards an impact that it lacks."""
-    return "steps" if scene.variables or scene.inputs else "contacts"
+    """Steps suit smooth equations, and windows any impacts.
+
+    Balls among walls are read off their tracks, in a time that is linear in their number.
+    """
+    if scene.variables or scene.inputs:
+        return "windows" if scene.contacts else "steps"
+    plain = scene.rolls or all(isinstance(p.part, Wall | Pivot) for p in scene.fixtures)
+    return "contacts" if plain and not scene.cornered else "windows"
 
 
 def evidence_of(reader: str, runs: Sequence[Run]) -> tuple[Evidence, Traits]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -39,7 +40,7 @@ class Series:
     seen: Array
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Series":
+    def of(cls, runs: Sequence[Run]) -> Self:
         first = runs[0]
         absent = np.flatnonzero(~first.present.any(axis=0)).tolist()
         scene = relaxed(first.scene).without(bodies=absent)

@@ -10,11 +10,10 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
-from scmdyn.encoders import steps
 from scmdyn.encoders.evidence import Evidence, read
-from scmdyn.encoders.series import Series
+from scmdyn.encoders.readers import READERS
+from scmdyn.encoders.states import States
 from scmdyn.encoders.tracks import Tracks
-from scmdyn.encoders.views import as_balls
 from scmdyn.engines.choice import engine_for
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.arrangements import ARRANGEMENTS
@@ -24,9 +23,9 @@ from scmdyn.graph.scene import Scene
 from scmdyn.graph.sinking import vanished
 from scmdyn.graph.starts import draw_states
 from scmdyn.model.dynamics import Dynamics
-from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
+from scmdyn.model.solids import SolidDynamics
 from scmdyn.physics.rod import Rod
 from scmdyn.physics.wall import Wall
 
@@ -63,10 +62,6 @@ class Lesson(NamedTuple):
 
 def example_of(run: Run) -> Example:
     scene, tracks = run.scene, Tracks.of([run])
-    if scene.cornered:  # the encoder reads its positions alone
-        noise = np.where(np.arange(2 * scene.freedoms) < scene.axes, tracks.noise[0], 0.0)
-        start = state_on_line(run, 0)[0]
-        return Example(run.time, start, run.state_sizes, noise, np.isfinite(run.seen), run.present)
     path = np.concatenate([tracks.position[0], tracks.rim[0] / tracks.radii[:, None]], axis=-1)
     opening = min(_OPENING, len(run.time))
     start = np.zeros(run.seen.shape[1:])
@@ -96,20 +91,20 @@ def lesson(
     return Lesson(evidence, scores, traits.values)
 
 
-def lesson_in_steps(like: Run, count: int, seed: np.random.SeedSequence) -> Lesson | None:
+def lesson_like(like: Run, reader: str, count: int, seed: np.random.SeedSequence) -> Lesson | None:
     """Up to `count` runs of the state-space model itself, with the frames and inputs of `like`."""
-    rng, example, dynamics = np.random.default_rng(seed), Series.of([like]), Dynamics(like)
-    scene, scales, bodies = example.scene, Scales([like]), len(like.scene.tangible)
+    rng, example = np.random.default_rng(seed), READERS[reader].stacked([like])
+    scene, scales = example.scene, Scales([like])
+    dynamics = (SolidDynamics if scene.rigid else Dynamics)(like)
     scores = rng.standard_normal((count, example.width))
-    vague, initial = np.flatnonzero(~example.drawn), dynamics.initial_state()
-    scores[:, vague] = initial.guess[initial.of_variables][vague]
-    state, scores = example.start(scores[None])[0], scores[:, len(example.first) :]
-    values = example.prior.values(scores)
-    if bodies:
-        scatter = rng.standard_normal(state[:, :bodies].shape) * _between(rng, _JITTER, count)
-        for field in (scene.position, scene.velocity):
-            state[:, :bodies, field] += (scatter * like.state_sizes)[..., field]
-        state = Geometry(scene).settle(values, state, like.time[0])
+    if len(vague := np.flatnonzero(~example.drawn)):
+        initial = dynamics.initial_state()
+        scores[:, vague] = initial.guess[initial.of_variables][vague]
+    firsts, scores = np.hsplit(scores, [len(example.first)])
+    values, state = example.prior.values(scores), np.zeros((count, *like.seen.shape[1:]))
+    if scene.tangible:
+        state = _around(States.of([like]), values, rng)
+    example.first.fill(state, firsts)
     sds = scales.named(scales.sds(rng.standard_normal((count, len(scales.unknown)))))
     paths = [state[:, None]]
     for first, last in pairwise(like.knots):
@@ -128,7 +123,7 @@ def lesson_in_steps(like: Run, count: int, seed: np.random.SeedSequence) -> Less
         own[...] = own * np.exp(errors) if relative else own + errors
     lost = _gaps(states.shape[:3], rng)[..., None]
     states[np.isnan(like.seen) | lost] = np.nan
-    evidence, traits = steps.read(replace(example, seen=states[kept]))
+    evidence, traits = READERS[reader].read(replace(example, seen=states[kept]))
     return Lesson(evidence, scores[kept], traits.values)
 
 
@@ -155,7 +150,6 @@ def simulated(
     noise = (like.noise[:, None] * _between(rng, _NOISE, count))[:, None][..., entries]
     states[..., entries] += noise * rng.standard_normal((*states.shape[:-1], len(entries)))
     states[~_measured(like, rng)] = np.nan
-    scene, states = as_balls(scene, states)
     return scores[kept], Tracks(scene, time, states[kept], present[kept])
 
 
@@ -163,9 +157,18 @@ def _between(rng: np.random.Generator, bounds: tuple[float, float], count: int) 
     return np.exp(rng.uniform(np.log(bounds[0]), np.log(bounds[1]), (count, 1, 1)))
 
 
+def _around(like: States, values: Array, rng: np.random.Generator) -> Array:
+    """First states, in which each entry is scattered by as much as it changes in the one run."""
+    if like.scene.start in ARRANGEMENTS:
+        return draw_states(like.scene, values, rng)
+    (mean,), (sd,) = like.rough
+    spread = np.ma.array(mean, mask=np.isinf(sd)).std(axis=0).filled(0.0)
+    scatter = rng.standard_normal((len(values), *spread.shape)) * spread
+    state = mean[0] + scatter * _between(rng, _JITTER, len(values))
+    return Geometry(like.scene).settle(values, state, like.time[0])
+
+
 def _starts(scene: Scene, values: Array, like: Example, rng: np.random.Generator) -> Array:
-    if scene.start in ARRANGEMENTS:
-        return draw_states(scene, values, rng)
     count, geometry, rates = len(values), Geometry(scene), slice(scene.freedoms, None)
     scatter = like.spread[:, None] * rng.standard_normal(like.start.shape)
     jitter = _between(rng, _JITTER, count)

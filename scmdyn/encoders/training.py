@@ -21,14 +21,17 @@ from scmdyn.encoders.network import KINDS, Network, one_thread, randomise, sent
 from scmdyn.encoders.novelty import contents_of, ranges_of
 from scmdyn.encoders.readers import READERS, reader_for
 from scmdyn.encoders.series import Series
-from scmdyn.encoders.simulations import Example, Lesson, example_of, lesson, lesson_in_steps
+from scmdyn.encoders.simulations import Example, Lesson, example_of, lesson, lesson_like
+from scmdyn.encoders.states import States
 from scmdyn.encoders.tracks import Tracks
 from scmdyn.encoders.views import relaxed
+from scmdyn.encoders.windows import variants
 from scmdyn.model.run import Run
 
 _WIDTH, _DEPTH = 48, 2
 _RUNS_A_LESSON = 128
 _RUNS_A_STEP = 32  # with each restart as a run
+_RUNS_A_COPY = 16  # in a lesson that is read in windows, so that slow solids copy many runs
 _LESSONS_AHEAD = 16  # how many are asked for at once, which bounds the memory
 _MOST_EXAMPLES = 256
 _LEARNING_RATE = 4e-3
@@ -37,7 +40,10 @@ _WORK = 12_000_000  # body-frames simulated by default
 _STEPS_WORK = 2_000_000  # and series-frames times scores, where steps are read
 _JUDGED = 200  # the last runs, each of which is a test of the network before it learns from that
 _FEWEST_JUDGED = 20
-_RIGID_RUNS = 10_000  # by default, of a scene whose rollouts take milliseconds
+_RIGID = 10  # about how many times longer a solid's frame takes
+# Fitting a run costs more than learning from it, so a short training goes back to earlier ones.
+_READINGS, _MOST_READINGS = 6_000, 8  # in all, and of each run
+_REMEMBERED = 64  # batches, for that
 
 Map = Callable[..., Iterable[Any]]
 _Task = Callable[[], Lesson | None]
@@ -65,17 +71,20 @@ def train_encoder(
         raise InputError("The encoder needs a run to imitate. Pass at least one.")
     reader = reader_for(like[0].scene)
     first, restarts = READERS[reader].stacked(like[:1]), READERS[reader].restarts
-    usual = min(_default(first), _RIGID_RUNS if like[0].scene.rigid else _default(first))
-    total = usual if simulations is None else checked_count("simulations", simulations)
+    total = _default(first) if simulations is None else checked_count("simulations", simulations)
     # Spawning would change the caller's sequence, and with it the next call's result.
     rng = np.random.default_rng(seed.generate_state(4))
     network = network_for(reader, kind, _WIDTH, _DEPTH)
     randomise(network, rng)
+    if earlier is not None and earlier.reader != reader:
+        earlier = None
     if earlier is not None:
         network = deepcopy(earlier.network)
     network.to(device)
     size, each = READERS[reader].batch_size(first, _RUNS_A_LESSON), _RUNS_A_STEP // restarts
-    tasks = (_tasks_in_steps if reader == "steps" else _tasks)(like, total, size, rng)
+    tasks = (_tasks if reader == "contacts" else partial(_copies, reader))(like, total, size, rng)
+    readings = 1 if reader == "contacts" else min(max(_READINGS // total, 1), _MOST_READINGS)
+    earlier_batches = deque[tuple[Evidence, Tensor]](maxlen=_REMEMBERED * (readings > 1))
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98), fused=True)
     traits, ranks, done = [], deque[Tensor](maxlen=_JUDGED), 0
     bar = tqdm(total=total, desc="Training the encoder", unit="run", disable=None, leave=False)
@@ -85,12 +94,17 @@ def train_encoder(
             for start in range(0, len(taught.scores), each):
                 scores = taught.scores[start : start + each]
                 middle = done + len(scores) / 2
-                rate = _LEARNING_RATE * min(restarts * middle / _WARM_UP, 1 - middle / total)
+                rate = _LEARNING_RATE * min(
+                    restarts * readings * middle / _WARM_UP, 1 - middle / total
+                )
                 optimiser.param_groups[0]["lr"] = rate
                 evidence = taught.evidence.of_runs(
                     restarts * start, restarts * (start + len(scores))
                 )
-                ranks.append(_step(network, optimiser, evidence, sent(scores, device)))
+                earlier_batches.append(batch := (evidence, sent(scores, device)))
+                ranks.append(_step(network, optimiser, *batch))
+                for index in rng.permutation(len(earlier_batches))[: readings - 1]:
+                    _step(network, optimiser, *earlier_batches[index])
                 done += len(scores)
                 bar.update(len(scores))
     if done < total / 2:
@@ -114,6 +128,9 @@ def train_encoder(
 
 def _default(tracks: Tracks | Series) -> int:
     """A number of runs that takes about the same time whatever their size."""
+    if isinstance(tracks, States):
+        cost = variants(tracks) * len(tracks.lattices) * len(tracks.time) * len(tracks.fields)
+        return int(np.clip(_WORK // (cost * _RIGID if tracks.scene.rigid else cost), 500, 5_000))
     if isinstance(tracks, Series):
         cost = len(tracks.places[0]) * max(len(tracks.time), 50) * (tracks.width + 1)
         return int(np.clip(_STEPS_WORK // cost, 500, 5_000))
@@ -139,13 +156,14 @@ def _tasks(like: Sequence[Run], total: int, size: int, rng: np.random.Generator)
     ]
 
 
-def _tasks_in_steps(
-    like: Sequence[Run], total: int, size: int, rng: np.random.Generator
+def _copies(
+    reader: str, like: Sequence[Run], total: int, size: int, rng: np.random.Generator
 ) -> list[_Task]:
     """Each lesson copies one run, since each may have inputs of its own."""
-    order, size = rng.permutation(len(like)), min(size, _RUNS_A_STEP)
+    order = rng.permutation(len(like))
+    size = min(size, _RUNS_A_COPY if reader == "windows" else _RUNS_A_STEP)
     return [
-        partial(lesson_in_steps, like[order[index % len(like)]], *own)
+        partial(lesson_like, like[order[index % len(like)]], reader, *own)
         for index, own in enumerate(_shares(total, size, rng))
     ]
 

@@ -183,7 +183,7 @@ class Abduction:
         rng, rough = np.random.default_rng(task.seed), not self.refine
         model, count = model_of(task.runs, scales, task.pooled), self.draws * sampled
         if isinstance(model, ShootingModel):
-            draws, diagnostics = refined_solids(model, count, rng, tick, rough)
+            draws, diagnostics = refined_solids(model, count, task.encoded, rng, tick, rough)
         else:
             draws, diagnostics = refined(model, count, task.encoded, rng, tick, rough)
         more = [_with_mixing(diagnostics, draws)]

@@ -8,10 +8,12 @@ from scipy.special import softmax
 
 from scmdyn._arrays import Array
 from scmdyn.abduction.derivative_free import Sample, Target, sample
+from scmdyn.encoders.mixture import Mixture
 from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
 from scmdyn.inference.diagnostics import Diagnostics
+from scmdyn.inference.encoded_solids import importance_sample
 from scmdyn.inference.solid_errors import gaps_at_rest, misfits
 from scmdyn.model.draws import Draws
 from scmdyn.model.scales import Scales
@@ -39,6 +41,7 @@ class _Replay(NamedTuple):
 def refined_solids(
     model: ShootingModel,
     count: int,
+    encoded: Sequence[Mixture],
     rng: np.random.Generator,
     tick: Callable[[], object],
     rough: bool = False,
@@ -46,7 +49,9 @@ def refined_solids(
     """With a `count` of no draws it only looks for misfits. `rough` draws get few sweeps."""
     target, draws, (each, sweeps) = Target(model), [], _budget(model, count)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and count as wide jumps
-        found = sample(target, count or _FEWEST_EACH, each, _SWEEPS if rough else sweeps, rng, tick)
+        wanted, sweeps = count or _FEWEST_EACH, _SWEEPS if rough else sweeps
+        found = importance_sample(target, encoded, wanted, each, rough, rng)
+        found = found or sample(target, wanted, each, sweeps, rng, tick)
         particles, which = np.unique(found.scores, axis=0, return_inverse=True)
         replays = [_replayed(target, run, particles) for run in range(len(model.runs))]
         each_run = np.stack([target.on_grid(run, own.steps) for run, own in enumerate(replays)])
@@ -76,7 +81,7 @@ def refined_solids(
             f"{label}The chains disagree, and are worth only about {found.effective:.0f} draws, so "
             "the band may be too narrow. Ask for more draws, or narrow the widest priors."
         )
-    notes = tuple(label + note for note in _notes(model, found))
+    notes = tuple(label + note for note in _notes(model, found, rough))
     return draws, Diagnostics(tuple(problems), notes, misfit=max(size for _, size in verdicts))
 
 
@@ -187,11 +192,12 @@ def _true_states(
     return states
 
 
-def _notes(model: ShootingModel, found: Sample) -> Iterator[str]:
+def _notes(model: ShootingModel, found: Sample, rough: bool) -> Iterator[str]:
     if found.power < 1:
+        cure = "Leave refine out" if rough else "Narrow the widest priors"
         yield (
             f"Sampling stopped with the data at {found.power:.0%} of their weight, so the "
-            "posterior is wider than they allow. Narrow the widest priors to sharpen it."
+            f"posterior is wider than they allow. {cure} to sharpen it."
         )
     if any(run.scene.rigid and "orientation" not in run.fields for run in model.runs):
         yield "No orientation was measured, so it rests on its prior and on the positions alone."
