@@ -249,7 +249,7 @@ def billiards(
     cloth = Table(
         _SLIDING, _ROLLING, spinning=_SPINNING, cushion_height=_CUSHION_HEIGHT, gravity=gravity
     )
-    cushion, contact = cushion or NeuralContact(), contact or NeuralContact()
+    cushion, contact = cushion or NeuralContact(oblique=True), contact or NeuralContact()
     rim = _with_pockets(sides, radius) if checked_flag("pockets", pockets) else _rim(sides, radius)
     if len({*names, *rim}) < len(names) + len(rim):
         raise InputError(f"The balls' names must differ from each other and the rim's: {names!r}.")

@@ -1,10 +1,18 @@
 """The ready-made billiard table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 import xarray as xr
+from engine_scenes import state_of
+from test_engines import ENGINES
 
 import scmdyn as sd
+from scmdyn.graph.learned import with_training
+from scmdyn.graph.prior import Prior
+from scmdyn.physics.neural import BIAS, OBLIQUITY, OUTPUT
 
 TABLE = {"size": (2.0, 1.0), "radius": 0.03}
 RAILS = {"left": (0, 0), "right": (2, 0), "bottom": (0, 0), "top": (0, 1)}
@@ -27,13 +35,43 @@ def test_fit_learns_the_cloth_and_the_cushions(tmp_path):
     dead = sd.systems.billiards(1, **TABLE, cushion=sd.Contact(0.65, 0.1))
     velocity = np.array([[[2.0, 1.0]], [[-1.5, 1.5]], [[1.0, -2.0]]])
     start = {"position": [(1.0, 0.5)], "velocity": velocity, "wall_point": RAILS}
-    runs = dead.simulate(np.arange(60) / 30, **start, shared=CLOTH, noise=0.0005, seed=0)
+    truth = CLOTH | {"spinning": 0.01, "air": 0.01, "cushion_height": 1.3}
+    runs = dead.simulate(np.arange(60) / 30, **start, shared=truth, noise=0.0005, seed=0)
     scm = sd.systems.billiards(1, **TABLE).fit(runs[["position"]], seed=0)
     assert np.median(rebounds(scm)) == pytest.approx(0.65, abs=0.02)
     for name, value in CLOTH.items():
         assert scm.fitted.priors[name].mean == pytest.approx(value, rel=0.1)
+    assert scm.fitted.priors["cushion_height"].icdf(torch.tensor(0.5)) == pytest.approx(
+        1.3, abs=0.04
+    )
     scm.save(tmp_path / "table.scmdyn")
     np.testing.assert_array_equal(rebounds(sd.load(tmp_path / "table.scmdyn")), rebounds(scm))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_oblique_contact_reads_the_angle_at_which_the_surfaces_meet(engine):
+    scene = sd.systems.billiards(1, **TABLE)._scene
+    weights = np.zeros(scene.training.weights.shape)
+    weights[[OBLIQUITY, OUTPUT], 0] = 1.0
+    weights[[BIAS, OUTPUT + 1], 1] = 1e9, -1.0  # no friction
+    scene = with_training(scene, replace(scene.training, weights=weights))
+    along, side_spin = np.array([0.0, 0.5, -2.0, 1.0]), np.array([0.0, 0.0, 0.0, 0.8])
+    state = state_of(scene, np.tile([0.03, 0.5], (4, 1, 1)))
+    state[:, 0, 5], state[:, 0, 6], state[:, 0, -1] = -1.0, along, side_spin / 0.03
+    prior = Prior(scene)
+    values = prior.values(np.zeros((4, len(prior))))
+    after = ENGINES[engine](scene).advance(values, state, np.array([0, 1e-7])).states[:, -1, 0, 5]
+    cosine = np.sqrt(1 - 0.275**2)  # at the median height
+    slip = along - cosine * side_spin
+    read = (abs(slip) / np.hypot(slip, cosine) - 0.5) / 0.3
+    np.testing.assert_allclose(after, 1 / (1 + np.exp(-read / np.hypot(1, read))), atol=1e-5)
+
+
+def test_an_oblique_contact_needs_two_axes():
+    graph = sd.systems.bouncing_balls(2, box=(1.0,)).graph
+    graph.edges[0, 1]["part"] = sd.NeuralContact(oblique=True)
+    with pytest.raises(sd.InputError, match="oblique=True, which needs two axes"):
+        sd.SCM(graph)
 
 
 def test_each_pocket_takes_a_ball_and_none_leaves_the_table():

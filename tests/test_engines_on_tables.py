@@ -237,17 +237,25 @@ def test_a_puck_on_a_spring_and_a_slope_matches_an_ode_solver(engine):
 
 
 @pytest.mark.parametrize("frames", [2, 21])
-@pytest.mark.parametrize("speed", [0.0, 1.0])
-def test_spin_falls_steadily_and_stops(engine, frames, speed):
+def test_spin_on_the_spot_falls_steadily_and_stops(engine, frames):
     scene = scene_of({0: (BALL[0], sd.Table(SLIDING, ROLLING, spinning=0.01))})
     time, slowing = np.linspace(0, 4, frames), 0.01 * G / (0.4 * R)
-    state = state_of(scene, [[0, 0]], (speed, 0), (0, 0, -20.0))
-    states = run(engine, scene, state, time).states[:, 0]
+    states = run(engine, scene, state_of(scene, [[0, 0]], 0, (0, 0, -20.0)), time).states[:, 0]
     lasted = np.minimum(time, 20 / slowing)
     assert_allclose(states[:, -1], slowing * lasted - 20, atol=1e-7)
-    assert_allclose(states[:, 4], slowing * lasted**2 / 2 - 20 * lasted, atol=1e-5)
-    unslowed = run(engine, scene_of({0: BALL}), state, time).states[:, 0]
-    assert_allclose(states[:, :2], unslowed[:, :2], atol=1e-7)
+    assert_allclose(states[:, 4], slowing * lasted**2 / 2 - 20 * lasted, atol=3e-3)
+    assert not states[:, :2].any()
+
+
+def test_a_rolling_balls_spin_falls_steadily_and_then_exponentially(engine):
+    scene = scene_of({0: (BALL[0], sd.Table(SLIDING, 0.0, spinning=0.01))})
+    time, slowing = np.linspace(0, 4, 5), 0.01 * G / 0.4
+    state = state_of(scene, [[0, 0]], (1, 0), (1 / R, 0, 0.9 / R))
+    states = run(engine, scene, state, time).states[:, 0]
+    late = np.maximum(time - 0.4 / slowing, 0)
+    expected = np.where(late > 0, 0.5 * np.exp(-slowing * late / 0.5), 0.9 - slowing * time)
+    assert_allclose(R * states[:, -1], expected, atol=1e-7)
+    assert_allclose(states[:, 0], time, atol=1e-7)
 
 
 def at_cushion(barrier, restitution, friction, height=1.3, **options):

@@ -31,6 +31,12 @@ def check_limits(scene: Scene) -> None:
             f"{_holds(scene, placements[0])}, which cannot be fitted beside variables, inputs or "
             "deeper networks. Give each NeuralForce its hidden=, and use a Contact with priors."
         )
+    for network, placements in scene.networks.items() if scene.axes != 2 else ():
+        if getattr(network.part, "oblique", False):
+            raise InputError(
+                f"{_holds(scene, placements[0])} with oblique=True, which needs two axes. Leave "
+                "that out."
+            )
     lively = [p for p in scene.fixtures if p.ends[0] in (*scene.routes, *scene.sinks)]
     for placement in (*lively, *scene.grounds) if scene.timing != "event" else ():
         raise InputError(f'{_holds(scene, placement)}, which needs timing="event". Use that.')

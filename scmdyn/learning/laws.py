@@ -18,6 +18,7 @@ from scmdyn.physics.algebra import unit
 from scmdyn.physics.neural import (
     FEATURES,
     LATENT_NAME,
+    OBLIQUITY,
     POWER,
     SPEED,
     TIME,
@@ -45,7 +46,9 @@ class Law:
         if network.kind == "contact":
             self.inputs, self.groups = {"speed": VELOCITY}, {"velocity": ["speed"]}
             self.outputs = {"restitution": 0} | ({"friction": 1} if scene.axes > 1 else {})
-            self.own = {"speed": "restitution"}
+            if network.used(scene.axes)[OBLIQUITY]:
+                self.inputs["obliquity"] = OBLIQUITY
+            self.own = dict.fromkeys(self.inputs, "restitution")
             return
         if network.kind == "edge":
             self.inputs = {"distance": 0, "parting_speed": VELOCITY}
@@ -174,7 +177,9 @@ class Law:
         inputs[:, MASS:_LATENTS] = self._training.mass[self._index]
         moving = velocity[:, 0] - velocity[:, -1]
         if kind == "contact":  # few frames hold an impact, and any could have come at an angle
-            inputs[:, VELOCITY] = np.linalg.norm(moving, axis=1) * np.sqrt(rng.random(len(values)))
+            cosines = np.sqrt(rng.random(len(values)))
+            inputs[:, VELOCITY] = np.linalg.norm(moving, axis=1) * cosines
+            inputs[:, OBLIQUITY] = np.sqrt(1 - cosines**2)
             return inputs
         if kind == "node":
             inputs[:, : scene.axes] = place[:, 0]

@@ -16,6 +16,7 @@ from scmdyn.physics.neural import (
     FEATURES,
     LATENT,
     MODES,
+    OBLIQUITY,
     OUTPUT,
     POWER,
     SPEED,
@@ -35,6 +36,7 @@ _READS_VELOCITY = np.arange(WIDTH) % 8 <= 2
 _POWERS = np.arange(WIDTH) // 8 % 2
 ASIDE = 0.2  # the prior sd of a weight outside a unit's speciality
 STEADY = 13  # the first of three units that read position and are proportional to mass
+OBLIQUITIES = 0.5, 0.3  # the mean and sd of a sine that is uniform
 _SATURATED = 50.0
 _OUTGROWN = 1.5  # a feature's root mean square, in the network's own scale
 
@@ -125,6 +127,7 @@ def _scales(
     centre[TIME], spread[TIME] = time.mean(), time.std()
     if network.kind == "contact":
         centre[VELOCITY], spread[VELOCITY] = 1.5 * speed, 1.5 * speed
+        centre[OBLIQUITY], spread[OBLIQUITY] = OBLIQUITIES
         return centre, spread, 1.0, 1.0
     where = places[:, ends[:, 0]]
     if network.kind == "edge":

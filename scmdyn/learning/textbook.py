@@ -8,8 +8,8 @@ from scipy.special import logit
 
 from scmdyn.graph.learned import with_training
 from scmdyn.graph.scene import Scene
-from scmdyn.learning.networks import STEADY, random_weights
-from scmdyn.physics.neural import BIAS, FEATURES, GRIP, MODES, OUTPUT, VELOCITY, Training
+from scmdyn.learning.networks import OBLIQUITIES, STEADY, random_weights
+from scmdyn.physics.neural import BIAS, FEATURES, GRIP, MODES, OBLIQUITY, OUTPUT, VELOCITY, Training
 from scmdyn.physics.part import Part
 
 _SLOPED = STEADY + 1  # the unit that is zero at the typical speed, and rises with it
@@ -37,12 +37,13 @@ def with_textbook_laws(scene: Scene, laws: Mapping[Part, Coulomb], speed: float)
     for network, modes in zip(scene.networks, np.split(deviations, 2), strict=False):
         own, (restitution, friction) = weights[network.rows], laws[network.part]
         own[OUTPUT : OUTPUT + 2, STEADY] = logit(restitution), np.sqrt(friction) / GRIP - 1
-        own[[VELOCITY, BIAS], _SLOPED] = 1.0, 0.0
+        own[[VELOCITY, OBLIQUITY, BIAS], _SLOPED] = 1.0, 0.0, 0.0
         changes = [(output, unit) for output in range(2) for unit in (STEADY, _SLOPED)]
         for mode, (output, unit) in zip(modes, changes, strict=True):
             mode[network.first + OUTPUT + output, unit] = _DOUBTS[output]
     centre, spread = np.zeros((count, FEATURES)), np.full((count, FEATURES), speed)
     centre[:, VELOCITY] = speed
+    centre[:, OBLIQUITY], spread[:, OBLIQUITY] = OBLIQUITIES
     ones = np.ones(count)
     return with_training(
         scene, Training(scene.axes, weights, deviations, centre, spread, ones, ones)

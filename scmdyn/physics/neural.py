@@ -13,7 +13,8 @@ weights[LATENT + 2 l + 1] add up to a relative change of the gain.
 |---------|--------------|----------------|---------------|------|-----------------------|
 | node    | position     | velocity       | speed         | time | force                 |
 | edge    | distance     | parting speed  | sliding speed | time | force along the edge  |
-| contact |              | approach speed |               |      | restitution, friction |
+| contact |              | approach speed,|               |      | restitution, friction |
+|         |              | obliquity      |               |      |                       |
 
 Output 3 adds a force along the motion: itself times the velocity, or on an edge the sliding
 velocity, over that feature's spread. Drag and friction of any law then need only a few units.
@@ -44,9 +45,11 @@ from scmdyn.physics.algebra import (
     maximum,
     norm,
     plus,
+    ratio,
     sqrt,
     tanh,
     unit,
+    vector,
     where,
 )
 from scmdyn.physics.part import Part
@@ -54,7 +57,7 @@ from scmdyn.physics.part import Part
 WIDTH = 32
 # The rows of a network's weights.
 VELOCITY, SPEED, TIME, BIAS, OUTPUT, ALONG, POWER, LATENT = 3, 6, 7, 8, 9, 12, 13, 14
-FEATURES = BIAS
+FEATURES, OBLIQUITY = BIAS, VELOCITY + 1
 GRIP = 0.3
 # A step may carry a unit's input this many times further than it may turn an oscillator.
 SWEEP = 10.0
@@ -131,13 +134,18 @@ class NeuralContact(Part):
     The impulse comes from the same problem as that of `Contact`, with a restitution that cannot
     leave 0 to 1, so it conserves momentum and adds no energy whatever the weights are. One object
     on several edges is one law. `fit` holds it to its `priors`, which are `CausalPrior`s.
+
+    With `oblique`, in two axes, it also reads the angle at which the two surfaces meet, spin
+    included. Rubber, which gives sideways too, needs that.
     """
 
+    oblique: bool = False
     priors: Sequence[CausalPrior] = ()
     _places = ("edge",)
     _touches = True
 
     def __post_init__(self) -> None:
+        checked_flag("oblique", self.oblique)
         object.__setattr__(self, "priors", checked_priors(self.priors))
 
 
@@ -167,6 +175,7 @@ class Network:
         used[BIAS], used[LATENT:] = True, True
         if isinstance(self.part, NeuralContact):
             used[VELOCITY], used[OUTPUT : OUTPUT + min(axes, 2)] = True, True
+            used[OBLIQUITY] = self.part.oblique
             return used
         count = axes if self.kind == "node" else 1
         used[:count] = self.part._reads("position")
@@ -245,6 +254,12 @@ def edge_features(span: Vec, velocity: Vec) -> tuple[Number, Number, Vec, Vec]:
 def neural_force(push: Vec, drag: Number, motion: Vec) -> Vec:
     """From the first outputs, and the last, which acts along the velocity or the sliding."""
     return plus(push, drag, motion)
+
+
+@law
+def obliquity(approach: Number, sideways: Number) -> Number:
+    """The sine of the angle at which two surfaces meet, from their speeds in the scene's plane."""
+    return ratio(abs(sideways), norm(vector(approach, sideways, 0.0)))
 
 
 @law

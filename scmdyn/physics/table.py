@@ -1,9 +1,9 @@
 """A table that is seen from above: the friction of its cloth, and the height of its cushions.
 
 Dry friction wears down a *motion* at the steady rate `wear`, while other forces change it at the
-rate `pull`. That motion is a ball's slip while it has one, and then its velocity. Its spin about
-the vertical is another. Engines hold the friction steady over a step, and end the step where a
-motion ends, so with no other force they are exact.
+rate `pull`. That motion is a ball's slip while it has one, and then its velocity. Engines hold the
+friction steady over a step, and end the step where a motion ends, so with no other force they are
+exact.
 
 A ball's `lightness` is m r² / I if it rolls, and zero for a puck. Turning is given by the speed
 that it makes at the ball's radius. Forces are per mass.
@@ -22,7 +22,9 @@ from scmdyn.physics.algebra import (
     Vec,
     choose,
     dot,
+    exp,
     law,
+    maximum,
     minimum,
     norm,
     plus,
@@ -44,6 +46,11 @@ _VEER, _ASIDE = 0.05, 5e-4
 _CROWDED_SLIP = 1e-3
 # There a motion is none if it is below this share of what friction can take in a step.
 STUCK = 1e-6
+# Below this share of a ball's speed, its spin meets a torque that falls in proportion. The share
+# fits a carom table, where anything from 0.3 to 1 does about as well.
+_CREEP = 0.5
+# A step takes at most this share from a spin of √(gravity × radius).
+_SPIN_STEP = 0.02
 
 # A ball would jump off a lower cushion, and could wedge under a much higher one.
 _HEIGHT = Domain("between 1 and 1.5, in the ball's radii", "Uniform(1.1, 1.4)", 1.0, 1.5)
@@ -59,8 +66,9 @@ class Table(Part):
     turns until it stops.
 
     Two more laws are for a ball that rolls. A torque of `spinning` × its weight × its radius
-    opposes its spin about the vertical. Walls and segments touch it `cushion_height` radii above
-    the table, and not at its centre. That is about 1.27 on a billiard table.
+    opposes its spin about the vertical, or less if that spin is slow beside its motion. Walls and
+    segments touch it `cushion_height` radii above the table, and not at its centre. That is about
+    1.27 on a billiard table.
 
     `gravity` presses the ball on the table, and is in the units of the data. The graph's own
     `gravity` lies along the table, as on a slope.
@@ -191,6 +199,30 @@ def accelerations(slips: Number, rate: Vec, force: Vec, lightness: Number) -> tu
     friction = times(1 / (1 + lightness), plus(rate, -1.0, force))
     linear = choose(slips, plus(force, 1.0, friction), rate)
     return linear, choose(slips, times(-lightness, friction), rate)
+
+
+@law
+def spin_rate(spin: Number, pull: Number, speed: Number, wear: Number, step: Number) -> Number:
+    """The mean rate of change of the spin about the vertical, over a step.
+
+    On the spot, spin falls steadily and stops. Under a ball that moves, the cloth passes through
+    the patch of contact and gives before it slips, so a slow spin decays exponentially, as in
+    Kalker's (1967) linear creep. No spin is then lost without trace, which would leave inference
+    with no slope at zero spin.
+    """
+    free, slow = spin + pull * step, _CREEP * speed
+    size = abs(free)
+    creeping = maximum(wear * step - maximum(size - slow, 0.0), 0.0)
+    crept = where(slow > 0, exp(-ratio(creeping, slow)), 0.0)
+    kept = where(size > slow, ratio(maximum(size - wear * step, slow * crept), size), crept)
+    return where(wear > 0, ratio(free * kept - spin, step), pull)
+
+
+@law
+def spin_step(spin: Number, wear: Number, gravity: Number, radius: Number) -> Number:
+    """The longest step over which an impact may take `spin_rate` for the true one."""
+    worn = (spin * spin > SPENT * wear * radius) & (wear > 0)
+    return where(worn, _SPIN_STEP * ratio(sqrt(gravity * radius), wear), inf)
 
 
 @law

@@ -79,7 +79,7 @@ def _carried_belief(record: Record) -> Record:
     return belief_record(scene, Belief(np.ones(1), mean[None], covariance[None], declared, chances))
 
 
-_SWITCHES = ("conservative", "stick")  # the fields of parts that really are true or false
+_SWITCHES = ("conservative", "oblique", "stick")  # the fields that really are true or false
 
 
 def _upgrade_graph(graph: Record) -> None:

@@ -218,6 +218,13 @@ def _calm(a: Record, b: Record, reach: float) -> float:
 
 
 @inline
+def _slip(a: Record, b: Record, normal: Vec, rate: float) -> Vec:
+    """The velocity of a's surface along b's, while their gap grows at that `rate`."""
+    surface = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
+    return plus(surface, -rate, normal)
+
+
+@inline
 def _rebound(world: World, index: int, clock: float) -> bool:
     """Resolve a lone impact, unless it is so soft that the contact may come to rest."""
     contact = world.contacts[index]
@@ -226,14 +233,14 @@ def _rebound(world: World, index: int, clock: float) -> bool:
     rate = dot(normal, less(a.v, b.v))
     restitution, friction = contact.restitution, contact.friction
     if contact.layer >= 0:
-        restitution, friction = neural_law(world.layers[contact.layer], max(-rate, 0.0))
+        sideways, layer = norm(_slip(a, b, normal, rate)), world.layers[contact.layer]
+        restitution, friction = neural_law(layer, max(-rate, 0.0), sideways)
     mobility = a.mobility + b.mobility
     compression = -rate / mobility
     pressed = compression + rebound(compression, restitution)
     impulse = times(pressed, normal)
     if friction > 0:
-        surface = surface_velocity(a, b, normal, less(a.v, b.v), get(a.spin), get(b.spin))
-        slip = plus(surface, -rate, normal)
+        slip = _slip(a, b, normal, rate)
         give = mobility + a.spin_mobility * a.radius**2 + b.spin_mobility * b.radius**2
         impulse = plus(impulse, 1.0, gripped(times(-1 / give, slip), pressed, friction))
     moving = 2 if contact.b < world.settings[0].bodies else 1

@@ -7,7 +7,15 @@ from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel, optional
 from scmdyn.engines.compiled.vectors import Record, get, less, put
 from scmdyn.physics.algebra import ZERO, Vec, norm, plus
-from scmdyn.physics.table import accelerations, crowded_step, longest_steps, mean_rate, worn_motion
+from scmdyn.physics.table import (
+    accelerations,
+    crowded_step,
+    longest_steps,
+    mean_rate,
+    spin_rate,
+    spin_step,
+    worn_motion,
+)
 
 
 @optional
@@ -29,11 +37,9 @@ def resist(nodes: Array, grounds: Array, h: float) -> float:
             continue
         else:
             _choose(ground, body)
-            if ground.spin_wear > 0:
-                spin, pull = _spinning(ground, body)
-                h = min(h, longest_steps(spin, pull, ground.spin_wear, body.radius)[0])
         ends, veers = longest_steps(get(ground.motion), get(ground.pull), ground.wear, body.radius)
-        h = min(h, ends, veers)
+        spin = body.radius * body.spin.z
+        h = min(h, ends, veers, spin_step(spin, ground.spin_wear, ground.gravity, body.radius))
     for ground in grounds:
         body = nodes[ground.body]
         if not (body.sunk or body.coupled):
@@ -46,9 +52,9 @@ def resist(nodes: Array, grounds: Array, h: float) -> float:
             if body.rolls:
                 set_roll(body.spin_drift, roll, body.radius)
         if ground.spin_wear > 0 and not body.sunk:
-            spin, pull = _spinning(ground, body)
-            rate = mean_rate(spin, pull, ground.spin_wear, body.radius, h)
-            body.spin_drift.z = rate[0] / body.radius
+            spin, pull = body.radius * body.spin.z, body.radius * ground.spin_drift
+            braking = spin_rate(spin, pull, norm(get(body.v)), ground.spin_wear, h)
+            body.spin_drift.z = braking / body.radius
     return h
 
 
@@ -62,12 +68,6 @@ def set_roll(angular: Record, along: Vec, radius: float) -> None:
 def slip_of(body: Record) -> Vec:
     """The velocity of the lowest point of a ball that rolls, and zero for a puck."""
     return plus(get(body.v), -body.radius, (body.spin.y, -body.spin.x, 0.0)) if body.rolls else ZERO
-
-
-@inline
-def _spinning(ground: Record, body: Record) -> tuple[Vec, Vec]:
-    """The spin about the vertical as a motion along one axis, and its pull."""
-    return (body.radius * body.spin.z, 0.0, 0.0), (body.radius * ground.spin_drift, 0.0, 0.0)
 
 
 @inline

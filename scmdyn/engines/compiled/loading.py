@@ -146,7 +146,8 @@ def load_extras(world: World, extras: Extras, values: Array) -> None:
         ground.lightness = 1 / values[body.inertia_at] if body.rolls else 0.0
         rates = wear_rates(sliding, rolling, spinning, gravity, ground.lightness)
         ground.slip_wear, ground.roll_wear, ground.spin_wear = rates
-        ground.sliding, ground.spin_drift = sliding * gravity, body.spin_drift.z
+        ground.sliding, ground.gravity = sliding * gravity, gravity
+        ground.spin_drift = body.spin_drift.z
         body.cushion_height = values[ground.height_at] if ground.height_at >= 0 else 0.0
         settings.grip = max(settings.grip, ground.sliding)
 

@@ -24,6 +24,7 @@ from scmdyn.physics.neural import (
     network_rate,
     neural_contact,
     neural_force,
+    obliquity,
     output_weight,
 )
 
@@ -155,7 +156,7 @@ def neural_rate(nodes: Array, layer: Record) -> float:
 
 @optional
 @kernel
-def neural_law(layer: Record, approach: float) -> tuple[float, float]:
+def neural_law(layer: Record, approach: float, sideways: float) -> tuple[float, float]:
     """Restitution and friction."""
-    found, _ = _outputs(layer, ZERO, (approach, 0.0, 0.0), 0.0, 0.0)
+    found, _ = _outputs(layer, ZERO, (approach, obliquity(approach, sideways), 0.0), 0.0, 0.0)
     return neural_contact(found[0], found[1])

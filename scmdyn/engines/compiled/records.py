@@ -77,7 +77,7 @@ NODE = _record(
 GROUND = _record(
     "body slips rests sliding_at rolling_at spinning_at height_at pressing_at",
     # `sliding` is a deceleration. `scmdyn.physics.table` explains the next four.
-    "sliding slip_wear roll_wear spin_wear lightness wear spin_drift",
+    "sliding slip_wear roll_wear spin_wear lightness wear spin_drift gravity",
     # A drift is the disturbance alone, and `force` is per mass. The last two are what friction
     # adds to the slip and to the roll of a coupled ball, per unit of time.
     "drift force motion pull to_slip to_roll",

@@ -191,7 +191,8 @@ def assemble(world: World) -> None:
         row.restitution, row.friction, row.least = contact.restitution, contact.friction, 0.0
         if contact.layer >= 0:
             approach = max(-row.velocity.x, 0.0)
-            row.restitution, row.friction = neural_law(world.layers[contact.layer], approach)
+            layer = world.layers[contact.layer]
+            row.restitution, row.friction = neural_law(layer, approach, row.velocity.y)
         row.width = _width(settings, contact, row)
     for i in range(settings.touching):
         for k in range(rows[i].width):

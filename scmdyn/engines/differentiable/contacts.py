@@ -25,6 +25,7 @@ from scmdyn.physics.wall import off_wall
 
 _ALONG = 0.25  # of the reach: how far a step may carry a ball along a shape of any curvature
 _PAST = 1e-3  # of the reach: a ball this near to the end of a line is as good as past it
+_GRAZING = 1e3  # a slip over an approach
 
 
 class Law(Protocol):
@@ -32,8 +33,8 @@ class Law(Protocol):
 
     placements: Sequence[Placement]
 
-    def coefficients(self, approach: Tensor) -> tuple[Tensor, Tensor]:
-        """Restitution and friction at the normal speeds `approach[draw, edge]`, zero or more."""
+    def coefficients(self, approach: Tensor, sideways: Tensor) -> tuple[Tensor, Tensor]:
+        """Restitution and friction at the speeds `approach[draw, edge]`, zero or more."""
         ...
 
 
@@ -45,7 +46,7 @@ class _Constant:
             bodies.scalars(placements, "friction"),
         )
 
-    def coefficients(self, approach: Tensor) -> tuple[Tensor, Tensor]:
+    def coefficients(self, approach: Tensor, sideways: Tensor) -> tuple[Tensor, Tensor]:
         return self._values
 
 
@@ -230,12 +231,19 @@ class Contacts:
         extent = self.pairs.total(state[..., self._scene.position].abs().amax(-1))
         return torch.maximum(TOUCH * self.reach, 4 * self._bodies.precision * extent)
 
-    def coefficients(self, speed: Tensor) -> tuple[Tensor, Tensor]:
-        """Restitution and friction, `[draw, contact]`, for gaps that grow at `speed`."""
+    def coefficients(self, speed: Tensor, sideways: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Restitution and friction, `[draw, contact]`, for gaps that grow at `speed`.
+
+        Unless it is said how fast they slip `sideways`, the surfaces graze, as lasting ones do.
+        """
+        approach = (-speed).relu()
+        if sideways is None:
+            sideways = _GRAZING * approach.detach() + self._bodies.precision
         if len(self._laws) == 1:
-            return self._laws[0].coefficients((-speed).relu())
-        approaches = (-speed).relu().split([len(law.placements) for law in self._laws], 1)
-        found = [law.coefficients(x) for law, x in zip(self._laws, approaches, strict=True)]
+            return self._laws[0].coefficients(approach, sideways)
+        counts = [len(law.placements) for law in self._laws]
+        each = zip(self._laws, approach.split(counts, 1), sideways.split(counts, 1), strict=True)
+        found = [law.coefficients(*speeds) for law, *speeds in each]
         return torch.cat([pair[0] for pair in found], 1), torch.cat([pair[1] for pair in found], 1)
 
     def jacobian(self, frame: Tensor, chosen: Selection) -> Tensor:
@@ -256,7 +264,9 @@ class Contacts:
     def frames(self, normal: Tensor, chosen: Selection) -> Tensor:
         """`[row, slot, direction, axis]`. A ball that rolls also rubs up or down."""
         if self._cushion_height is not None:
-            return _frames(cushion_normal(normal, chosen.take(self._cushion_height)))
+            tilted = cushion_normal(normal, chosen.take(self._cushion_height))
+            sideways = _frames(pad(normal, (0, 1)))[..., 1, :]
+            return torch.stack([tilted, sideways, torch.linalg.cross(tilted, sideways)], -2)
         return _frames(pad(normal, (0, 1)) if self._scene.rolls else normal)
 
 

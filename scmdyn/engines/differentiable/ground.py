@@ -25,7 +25,7 @@ class Grip(NamedTuple):
 
     Other forces change that motion at the rate `pull`. They are `force` per mass. A ball `rests` if
     its slip and its roll are both spent. The friction on one that is `coupled` is left to
-    `Holding`. `spin` is that about the vertical, as a motion along one axis.
+    `Holding`. It moves at that `speed`, and has that `spin` about the vertical.
     """
 
     slips: Tensor
@@ -35,6 +35,7 @@ class Grip(NamedTuple):
     force: Tensor
     rests: Tensor
     coupled: Tensor
+    speed: Tensor
     spin: Tensor
 
 
@@ -54,7 +55,7 @@ class Ground:
         self._slip_wear, self._roll_wear, self._spin_wear = rates
         self._sliding = sliding * gravity
         self._slows_spin = any("spinning" in ground.roles for ground in grounds)
-        self._spin_pull = flight.steady_spin[:, self._balls, -1:] * self._radius[..., None]
+        self._gravity = gravity
         #: `[draw, 1]`: the strongest friction, as an acceleration.
         self.strongest = self._sliding.detach().amax(1, keepdim=True)
         ends = {end for rod in flight.scene.placed(Rod) for end in rod.ends}
@@ -116,16 +117,15 @@ class Ground:
         state = state.index_copy(
             1, self._balls, torch.where((slips | coupled)[..., None], own, ended)
         )
-        motion, spin = motion * (slips | ~coupled)[..., None], spin[..., -1:] * radius[..., None]
-        return state, Grip(slips, motion, wear, pull, force, rests, coupled, spin)
+        motion, spin = motion * (slips | ~coupled)[..., None], spin[..., -1:].sum(-1) * radius
+        return state, Grip(slips, motion, wear, pull, force, rests, coupled, norm(velocity), spin)
 
     def lasting(self, grip: Grip) -> Tensor:
         """`[draw]`: the longest step."""
         radius = self._radius
         ends, veers = table.longest_steps(grip.motion, grip.pull, grip.wear, radius)
-        if self._slows_spin:
-            stops, _ = table.longest_steps(grip.spin, self._spin_pull, self._spin_wear, radius)
-            ends = torch.where((stops < ends) & ~grip.coupled, stops, ends)
+        spinning = table.spin_step(grip.spin, self._spin_wear, self._gravity, radius)
+        ends = torch.where(spinning < ends, spinning, ends)
         with torch.no_grad():
             friction = torch.where(grip.slips, self._sliding, self._roll_wear)
             bent = (2 * _BEND * radius / friction).sqrt()
@@ -149,9 +149,9 @@ class Ground:
         found, undrifted = (pad(x, (0, scene.freedoms - x.shape[-1])) for x in (found, undrifted))
         found = torch.where(grip.coupled[..., None], undrifted, found)
         if self._slows_spin:
-            rate = table.mean_rate(grip.spin, self._spin_pull, self._spin_wear, radius, span)
-            braking = (rate - self._spin_pull) / radius[..., None]
-            found = found + pad(braking, (scene.freedoms - 1, 0))
+            pull = self._flight.steady_spin[:, self._balls, -1] * radius
+            rate = table.spin_rate(grip.spin, pull, grip.speed, self._spin_wear, span)
+            found = found + pad(((rate - pull) / radius)[..., None], (scene.freedoms - 1, 0))
         return self.of_bodies(found)
 
     def pinned(self, state: Tensor, start: Tensor, held: Tensor) -> Tensor:

@@ -125,8 +125,10 @@ class Impacts:
         """Compression, then restitution by Poisson's rule."""
         chosen, velocity = space.chosen, space.velocity(state)
         coulomb = self.flight.scene.timing == "event"
-        speed = chosen.put(space.split(velocity)[..., 0], self.contacts.reach)
-        restitution, friction = self.contacts.coefficients(speed)
+        speeds = space.split(velocity)[..., :2].unbind(-1)  # along the normal, and sideways
+        restitution, friction = self.contacts.coefficients(
+            *(chosen.put(speed, self.contacts.reach) for speed in speeds)
+        )
         if bounces is not None:
             restitution = restitution * bounces
         problem = space.problem(velocity, chosen.take(friction))

@@ -23,6 +23,7 @@ from scmdyn.physics.neural import (
     network_rate,
     neural_contact,
     neural_force,
+    obliquity,
 )
 
 
@@ -143,7 +144,8 @@ class _ContactLaw:
         self._layer = layer
         self.placements = layer.placements
 
-    def coefficients(self, approach: Tensor) -> tuple[Tensor, Tensor]:
-        features = pad(approach[..., None], (VELOCITY, FEATURES - VELOCITY - 1))
+    def coefficients(self, approach: Tensor, sideways: Tensor) -> tuple[Tensor, Tensor]:
+        read = torch.stack([approach, obliquity(approach, sideways)], -1)
+        features = pad(read, (VELOCITY, FEATURES - VELOCITY - 2))
         found = self._layer.active(features) @ self._layer.push
         return neural_contact(found[..., 0], found[..., 1])

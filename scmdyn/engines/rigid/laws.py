@@ -167,7 +167,7 @@ def follow_laws(world: World, laws: Laws, friction: Array, striking: bool) -> No
             for point in world.points[: clock.points * striking]:
                 if point.pair == index and point.gap < CLOSED:
                     approach = max(approach, point.closing * clock.length)
-            pair.restitution, pair.friction = neural_law(laws.layers[layer], approach)
+            pair.restitution, pair.friction = neural_law(laws.layers[layer], approach, 0.0)
             friction[index, 0] = friction[index, 1] = max(pair.friction, 1e-5)
 
 
