@@ -43,6 +43,15 @@ def test_a_crowd():
     assert same.isel(time=10).mean() > 0.7 and same.isel(time=-1).mean() < 0.98
 
 
+def test_a_patch_of_a_large_crowd_tells_its_noise():
+    scm = gas(66)
+    run = scm.simulate(np.arange(8) * 0.01, noise=NOISE, seed=0)
+    world = scm.abduct(run, draws=40, seed=0)
+    assert world.diagnostics.ok, world.diagnostics
+    assert world.posterior.noise.median() == pytest.approx(NOISE, rel=0.1)
+    assert abs(scores(world, run)[0]).max() < 4.5
+
+
 def test_a_long_chaotic_run_is_retraced_also_from_its_file(tmp_path):
     scm = gas(4)
     run = scm.simulate(np.arange(800) * 0.01, shared={"bounce": 0.99}, noise=NOISE, seed=0)

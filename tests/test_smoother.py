@@ -62,7 +62,35 @@ def test_islands_give_the_slopes_of_one_nudge_at_a_time(seed):
     assert linear.hits.sum() >= 3
     for found, outputs in ((linear.transition, step.vector), (linear.residuals, step.residuals)):
         plain = (outputs[:-1] - outputs[-1]).T / 1e-7
-        np.testing.assert_allclose(found.dense(count), plain, rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(found.matrix(count) @ np.eye(count), plain, rtol=1e-3, atol=1e-3)
+
+
+def test_the_wide_stages_of_a_crowd_give_the_gaussian_of_plain_least_squares():
+    scm = sd.systems.bouncing_balls(24, radius=0.05, mass=dist.LogNormal(0.0, 0.5))
+    exact = scm.simulate(np.arange(5) * 0.04, seed=0)
+    runs = runs_of(scm._scene, exact[["position"]])
+    model = StateSpaceModel.of(runs, Scales(runs), np.ones(len(scm._scene.unknowns), bool))
+    (start, stage), known = model.stages, len(model.pooled)
+    state = np.concatenate([exact.position[0], exact.velocity[0]], axis=-1)
+    control = np.append(start.initial.scores_of(state[None]), np.zeros(known))
+    first = linearised(start, Point(np.zeros(len(model.layout.sizes)), control))
+    second = linearised(stage, Point(first.transition.values, np.zeros(stage.width)))
+    sds = np.append(1.0, np.ones(len(model.scales.priors)))
+    policy = solve([first, second], sds[None])
+
+    def residuals(controls):
+        opening = start.step(
+            np.zeros((len(controls), len(state.flat) + known)), None, controls[:, : start.width]
+        )
+        later = stage.step(opening.vector, opening.values, controls[:, start.width :])
+        return np.hstack([opening.residuals, later.residuals])
+
+    count = start.width + stage.width
+    *nudged, centre = residuals(np.pad(control, (0, stage.width)) + 1e-7 * np.eye(count + 1, count))
+    slopes = (np.array(nudged) - centre).T / 1e-7
+    assert min(start.width, stage.width) > 100 and second.hits.sum() >= 3
+    assert policy.least_cost[0] == pytest.approx(np.linalg.lstsq(slopes, centre)[1][0] / 2, 1e-4)
+    assert policy.log_volume[0] == pytest.approx(-np.linalg.slogdet(slopes.T @ slopes)[1] / 2, 1e-4)
 
 
 @pytest.mark.parametrize("memory", [0.0, 0.8])

@@ -8,6 +8,7 @@ from scipy.special import softmax
 from scipy.stats import norm, qmc
 
 from scmdyn._arrays import Array
+from scmdyn.abduction.patch import PATCH, patch_of
 from scmdyn.abduction.riccati import Policy, solve
 from scmdyn.abduction.smoother import Fit, smoothed
 from scmdyn.graph.quantiles import SCORES
@@ -70,6 +71,9 @@ def plausible(modes: list[Mode], margin: float = NEGLIGIBLE) -> list[Mode]:
 def tuned(model: StateSpaceModel, fit: Fit, like: Profiles | None = None) -> Mode:
     """Alternate between the best scales for the path and the best path for the scales."""
     scales = model.scales
+    if model.layout.units > 2 * PATCH and model.divisible:  # each probe would cost their cube
+        profiles = tuned(*patch_of(model, fit), like).profiles
+        return Mode(model, smoothed(fit.rescaled(scales.sds(profiles.best)), enough=0.1), profiles)
     centre = scales.scores_of(fit.sds)
     is_noise = [scales.group[name] in scales.noises for name in scales.unknown]
     widths = np.where(is_noise, _FIRST_NOISE_WIDTH, _FIRST_WIDTH) if like is None else like.widths

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.abduction import kernels
+from scmdyn.abduction import kernels, wide_stages
 from scmdyn.abduction.discrete import Enumeration
 from scmdyn.abduction.riccati import Policy
 from scmdyn.model.errors import KNEE
@@ -127,7 +127,8 @@ class _Feedback:
         """From the `normals` that begin at the column `first`."""
         linear, matrices = self._policy.linear[index], self._policy.matrices[index]
         inputs = self.change, normals, first, linear.point.control
-        return kernels.steered(matrices, self._atoms, *inputs, linear.groups, self._sds)
+        steered = wide_stages.steered if linear.stage.width > wide_stages.WIDE else kernels.steered
+        return steered(matrices, self._atoms, *inputs, linear.groups, self._sds)
 
     def enumerated(self, index: int, normals: Array, levels: Enumeration) -> tuple[Array, Array]:
         """Controls whose last ones are at their levels, and what that adds to the log density.

@@ -7,11 +7,14 @@ scene (Curtis, Powell and Reid 1974).
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from scmdyn._arrays import Array
 from scmdyn.abduction import kernels
 from scmdyn.abduction.islands import CROWD, islands_of
+from scmdyn.abduction.wide_stages import WIDE
 from scmdyn.model.stage import Point, Stage, Step
+from scmdyn.model.start import Start
 from scmdyn.model.transition import Transition
 
 _TOUCHING = 1e-3  # a guard below this may be a lasting contact
@@ -28,7 +31,10 @@ class Jacobian(NamedTuple):
     columns: Array
     slopes: Array
 
-    def dense(self, width: int) -> Array:
+    def matrix(self, width: int) -> Array | csr_array:
+        """The slopes, in the form that is quicker to multiply by."""
+        if len(self.values) > WIDE:
+            return csr_array((self.slopes, self.columns, self.starts), (len(self.values), width))
         matrix = np.zeros((len(self.values), width))
         matrix[np.arange(len(matrix)).repeat(np.diff(self.starts)), self.columns] = self.slopes
         return matrix
@@ -75,7 +81,7 @@ def nudged(stage: Stage, point: Point, near: float = _TOUCHING, record: bool = F
     """Islands are joined by the events that happen, and those whose guards come below `near`."""
     layout, inputs = stage.layout, np.concatenate([point.control, point.vector])
     nudges = layout.nudge * np.concatenate([stage.residuals.sizes[: stage.width], layout.sizes])
-    if isinstance(stage, Transition) and layout.units >= CROWD:
+    if isinstance(stage, Start | Transition) and layout.units >= CROWD:
         centre = _stepped(stage, inputs[None])
         guards = stage.guards(centre.values[0], centre.states[0])
         islands = np.append(islands_of(layout, (centre.hits[0] > 0) | (guards < near).any(0)), -1)

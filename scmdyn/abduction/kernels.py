@@ -12,7 +12,7 @@ from scmdyn._compiling import cached
 
 # Feedback moves a disturbance by at most this many prior sd, and a few times its own size. No
 # plausible draw comes near that, and a lost one would be flung about, which is slow.
-_FARTHEST, _OWN_SIZES = 12.0, 4.0
+FARTHEST, OWN_SIZES = 12.0, 4.0
 _ROUNDING = 1e-14  # of an output's typical size
 
 _compiled = cached(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
@@ -86,7 +86,7 @@ def steered(
             for column in range(size + width):
                 total += matrix[row, column] * inputs[column]
             if groups[row]:
-                reach = _FARTHEST * sds[draw, groups[row]] + _OWN_SIZES * abs(control[row])
+                reach = FARTHEST * sds[draw, groups[row]] + OWN_SIZES * abs(control[row])
                 total = min(max(total, -reach), reach)
             found[draw, row] = control[row] + total
     return found
@@ -182,8 +182,8 @@ def riccati_step(
     size, width = value.shape[1], matrices.shape[1]
     total, half = np.empty((width + size, width + size)), np.empty((size, width + size))
     for atom in range(len(precision)):
-        _pull_back(total, half, value[atom], transition)
-        _add_residuals(total, residuals, groups, precision[atom], weighed_at[atom], knee)
+        pull_back(total, half, value[atom], transition)
+        add_residuals(total, residuals, groups, precision[atom], weighed_at[atom], knee)
         log_volume[atom] += _eliminate(total, width)
         # Feedback does not damp an asymmetry, so chaos would grow one from rounding without bound.
         for row in range(size):
@@ -195,7 +195,7 @@ def riccati_step(
 
 
 @_compiled
-def _pull_back(total: Array, half: Array, value: Array, transition: tuple[Array, ...]) -> None:
+def pull_back(total: Array, half: Array, value: Array, transition: tuple[Array, ...]) -> None:
     """`total` = Tᵀ `value` T, where T takes (controls, vector, 1) to the next (vector, 1)."""
     gaps, starts, columns, slopes = transition
     size, last = len(value), len(total) - 1
@@ -218,7 +218,7 @@ def _pull_back(total: Array, half: Array, value: Array, transition: tuple[Array,
 
 
 @_compiled
-def _add_residuals(
+def add_residuals(
     total: Array,
     residuals: tuple[Array, ...],
     groups: Array,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scmdyn._arrays import Array
-from scmdyn.abduction import kernels
+from scmdyn.abduction import kernels, wide_stages
 from scmdyn.abduction.jacobians import Jacobian, nudged
 from scmdyn.model.errors import KNEE, cost
 from scmdyn.model.stage import Point, Stage, Step
@@ -138,7 +138,8 @@ def solve(
         width, (ends, *rows) = each.stage.width, each.transition
         matrix = np.empty((len(sds) * feedback, width, size + width))
         own = tuple(each.residuals), each.groups, (ends - target, *rows)
-        kernels.riccati_step(*own, precision, weighed_at, KNEE, value, log_volume, matrix)
+        step = wide_stages.riccati_step if width > wide_stages.WIDE else kernels.riccati_step
+        step(*own, precision, weighed_at, KNEE, value, log_volume, matrix)
         matrices.append(matrix)
         stiffness.append(value[0].diagonal()[:-1].copy())
         target = each.point.vector
@@ -167,8 +168,8 @@ def moments(policy: Policy) -> Iterator[Moments]:
         covariance[:width, width:] = cross = gain @ spread
         covariance[width:, :width], covariance[width:, width:] = cross.T, spread
         covariance[:width, :width] = cross @ gain.T + noise @ noise.T
-        slopes = each.transition.dense(width + size)
-        after, spread = each.transition.values + slopes @ mean, slopes @ covariance @ slopes.T
+        slopes = each.transition.matrix(width + size)
+        after, spread = each.transition.values + slopes @ mean, slopes @ (slopes @ covariance).T
         yield Moments(mean, covariance, after, spread)
 
 

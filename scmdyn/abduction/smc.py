@@ -102,7 +102,7 @@ def sample(
         mixed = effective > _ENOUGH * min(rounds / 4, 1) * asked
         mixed &= r_hat < 1 + _AGREED / np.sqrt(asked)
         if mixed.all() or population.sweeps > sweeps * size:
-            particles = _joined(history).rows(order)
+            particles = joined(history).rows(order)
             return Sample(particles, r_hat, effective, pareto_k(first.log_weight))
         gap *= 1.3
 
@@ -214,7 +214,7 @@ def _crank_nicolson(normals: Array, sizes: Array, rng: np.random.Generator) -> A
     return np.sqrt(1 - steps**2) * normals + steps * rng.standard_normal(normals.shape)
 
 
-def _joined(batches: list[Particles]) -> Particles:
+def joined(batches: list[Particles]) -> Particles:
     return Particles(*map(np.concatenate, zip(*batches, strict=True)))
 
 

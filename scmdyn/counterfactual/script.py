@@ -106,21 +106,19 @@ class Script:
         intervention = self.interventions[active[-1]] if begins else Intervention()
         dynamics, state = self.draws.dynamics, old.state.copy()
         cast, position = dynamics.cast(scene, frame), state[..., scene.position]
-        geometry, before = (
-            dynamics.geometry(cast),
-            dynamics.geometry(cast.following(old.scene.routes)),
-        )
-        gaps, _ = before.gaps(old.values, position, state[..., scene.orientation], time)
+        geometry = dynamics.geometry(cast)
         stretch, along = geometry.stretches(old.values, position)
         if not np.array_equal(geometry.stretches(values, position)[0], stretch):
             position[...] = geometry.refit(values, position, along)  # rods keep their directions
-        after, _ = geometry.gaps(values, position, state[..., scene.orientation], time)
         if begins and drawing is not None:
             sunk = np.isnan(state[..., 0]) if scene.sinks or scene.variables else None
             state = intervention.new_state(state, deepcopy(drawing), sunk)
         rejoined = not old.scene.cut <= scene.cut
-        same = np.array_equal(after, gaps, True) and np.array_equal(state, old.state, True)
+        same = _same_shapes(old, scene, values) and np.array_equal(state, old.state, True)
         if scene.tangible and (rejoined or not same):
+            before = dynamics.geometry(cast.following(old.scene.routes))
+            pose = old.state[..., scene.position], old.state[..., scene.orientation]
+            gaps, _ = before.gaps(old.values, *pose, time)
             slack = np.zeros(gaps.shape) if rejoined else np.fmax(-gaps, 0.0)
             if measured := intervention.frame is not None:
                 noise = np.maximum(self.draws.scales["noise"], intervention.frame_sd)
@@ -135,3 +133,12 @@ class Script:
         episode = self.draws.run.episode
         episodes = None if episode is None else np.full(len(self.draws), episode)
         return Drawing(np.random.default_rng([index, *self._seed.generate_state(4)]), episodes)
+
+
+def _same_shapes(old: Setting, scene: Scene, values: Array) -> bool:
+    """Whether all sizes and fixtures are as they were, so that no gap can have changed."""
+    lengths = [each.columns for each in scene.parameters.values() if each.domain.is_length]
+    groups = [*lengths, *(fixture.roles for fixture in scene.fixtures)]
+    columns = np.hstack([np.zeros(0, np.intp), *(own for each in groups for own in each.values())])
+    same = np.array_equal(values[:, columns], old.values[:, columns], True)
+    return same and scene.routes == old.scene.routes

@@ -14,6 +14,7 @@ from scipy.special import ndtr
 
 from scmdyn._arguments import check_room
 from scmdyn._arrays import Array
+from scmdyn._compiling import cached
 from scmdyn.counterfactual import solids
 from scmdyn.counterfactual.setting import Act, Setting
 from scmdyn.counterfactual.triggers import Triggers
@@ -110,7 +111,7 @@ def twin_rollout(
                         twins = partial(twin.beside, frame, own, happened, unreached)
                         happened = solids.with_surprise(run.scene, *paths, unreached)
                     else:
-                        happened = _with_surprise(run, *paths)
+                        happened = _with_surprise(_ROUNDING * run.entry_sizes, *paths)
                 motion = _with_sinkings(setting, motion, happened, end)
             readings = _readings(dynamics, setting, frame, piece, motion, forcing, time, twins)
             for slots, found in readings:
@@ -312,22 +313,29 @@ def _with_sinkings(setting: Setting, motion: Motion, states: Array, time: float)
     return Motion(states, motion.hits, impacts)
 
 
+@cached(nogil=True)
 def _with_surprise(
-    run: Run, states: Array, foretold: Array, happened: Array, follows: Array
+    rounding: Array, states: Array, foretold: Array, happened: Array, follows: Array
 ) -> Array:
-    """Give the bodies that follow their twins what the equations did not foretell for those."""
-    # In this order, a body that nothing reached gets the factual state to the last bit.
-    apart = np.subtract(states, foretold, out=foretold)
-    surprised, sizes = happened + apart, run.entry_sizes
-    draws, bodies = np.nonzero(~follows | np.isnan(happened[:, -1, :, 0]))
-    # The others too keep their twins' path, up to the frame in which something reaches them.
-    reached = ~(np.abs(apart[draws, :, bodies]) <= _ROUNDING * sizes[bodies, None]).all(
-        axis=-1, keepdims=True
-    )
-    surprised[draws, :, bodies] = np.where(
-        reached, states[draws, :, bodies], surprised[draws, :, bodies]
-    )
-    return surprised
+    """Give the bodies that follow their twins what the equations did not foretell for those.
+
+    The others too keep their twins' path, in frames that differ by no more than `rounding[body,
+    :]`. The result takes the place of `foretold`.
+    """
+    draws, frames, bodies, size = states.shape
+    for draw in range(draws):
+        for body in range(bodies):
+            free = not follows[draw, body] or np.isnan(happened[draw, -1, body, 0])
+            for frame in range(frames):
+                reached = False
+                for entry in range(size):
+                    # In this order, a body that nothing reached gets the factual state exactly.
+                    apart = states[draw, frame, body, entry] - foretold[draw, frame, body, entry]
+                    foretold[draw, frame, body, entry] = happened[draw, frame, body, entry] + apart
+                    reached |= not abs(apart) <= rounding[body, entry]
+                for entry in range(size if free and reached else 0):
+                    foretold[draw, frame, body, entry] = states[draw, frame, body, entry]
+    return foretold
 
 
 @np.errstate(all="ignore")  # a draw that flew off keeps nothing

@@ -201,16 +201,17 @@ class Geometry:
         sizes = np.concatenate([values[:, self._lengths], self.reaches(values)], axis=1)
         tolerance = _SETTLED_SOLIDS if scene.rigid else _SETTLED
         rounding = 4 * np.spacing(np.nanmax(np.abs(position), initial=0.0))  # far from the origin
+        own = values  # those of the unsettled draws
         for _ in range(_ROUNDS):
-            stretch, along = self.stretches(values[unsettled], position[unsettled])
+            stretch, along = self.stretches(own, position[unsettled])
             turns = state[unsettled, :, scene.orientation] if scene.cornered else None
-            gap, normal = self.gaps(values[unsettled], position[unsettled], turns, time)
+            gap, normal = self.gaps(own, position[unsettled], turns, time)
             inside = (gap < 0) & (scene.timing == "event")
             error = np.concatenate([stretch, np.where(inside, gap, 0.0)], axis=1)
             wrong = (np.abs(error) > tolerance * sizes[unsettled] + rounding).any(axis=1)
             if not wrong.any():
                 break
-            unsettled = unsettled[wrong]
+            unsettled, own = unsettled[wrong], own if wrong.all() else own[wrong]
             normal = np.where(inside[..., None], normal, 0.0)  # that of a sunk ball is NaN
             directions = np.concatenate([along, normal], axis=1)[wrong]
             position[unsettled] -= self._least_change(pairs, directions, error[wrong])

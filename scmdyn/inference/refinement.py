@@ -1,16 +1,15 @@
 """From a model to draws for each of its runs, with what there is to say about them."""
 
 from collections.abc import Iterator, Sequence
-from math import ceil
 
 import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn._formats import moment
 from scmdyn.abduction.evidence import Mode
-from scmdyn.abduction.importance import reweighted
+from scmdyn.abduction.importance import importance_draws, reweighted
 from scmdyn.abduction.proposal import Proposal
-from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, first_draws, sample
+from scmdyn.abduction.smc import CHAINS, LEEWAY, SWEEPS, Sample, sample
 from scmdyn.abduction.smoother import is_large
 from scmdyn.encoders.mixture import Mixture
 from scmdyn.graph.mechanism import mechanism_in
@@ -28,7 +27,6 @@ from scmdyn.model.state_space import StateSpaceModel
 _FEWEST_SWEEPS = 12  # which is all that a misfit gets, as no sampling would cure it
 _FULL_BUDGET = 2000  # numbers in the states of all frames, up to which a run gets all sweeps
 _MOST_REPAIRED = 0.2  # of the stretches of units
-_DRAWS_A_BATCH = 1000  # rough draws that are picked from one batch of the proposal
 _MOST_REPAIRED_IN_MUJOCO = 0.1  # where a repair stands for slopes that were wrong, not an event
 _AGREES = 2.0  # sd
 _CURVED = 10.0  # the `Proposal.curvature` beyond which chains can agree, and yet all be too narrow
@@ -47,7 +45,6 @@ def refined(
 
     `encoded` is what an encoder says of each run, if there is one. `rough` draws are weighed once.
     """
-    trusted = not all(each.novelty for each in encoded)
     with np.errstate(all="ignore"):  # draws that fly off become NaN, and are priced at infinity
         best, *others = searched(model, encoded, rng, tick)
         explanation = explained(model, best, rng, tick, rough)
@@ -68,8 +65,8 @@ def refined(
         sweeps = _FEWEST_SWEEPS if problems or curved else _budget(adapted)
         found = None
         if not large:
-            proposed = first_draws(proposal, rng, ceil(count / _DRAWS_A_BATCH) if rough else 1)
-            found = reweighted(proposed, count, rng, rough) if trusted or rough else None
+            proposed = importance_draws(proposal, count, rng, rough)
+            found = reweighted(proposed, count, rng, rough) if rough or not curved else None
             found = found or sample(proposal, proposed, count, rng, tick, sweeps)
         unmixed = [] if found is None else list(_unmixed(adapted, found))
         agrees = found is not None and bool(unmixed or curved) and _agrees(found, proposal, rng)

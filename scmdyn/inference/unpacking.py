@@ -29,6 +29,10 @@ def unpacked(
     know that the proposal could not. `declared` is the model before it was adapted.
     The unknowns that it lacks are remeasured lengths.
     """
+    # Resampling leaves copies side by side, and one rollout serves them all.
+    fresh = np.append(True, (atom[1:] != atom[:-1]) | (normals[1:] != normals[:-1]).any(axis=1))
+    if not fresh.all():
+        atom, normals = atom[fresh], normals[fresh]
     model, count, repairs = proposal.model, len(atom), 0
     layout, density, log_weight = model.layout, np.empty(count), np.empty(count)
     moves = [isinstance(stage, Transition) for stage in model.stages]
@@ -68,7 +72,7 @@ def unpacked(
             model.drift_time,
             dict(zip(columns, unknowns[:, known:].T, strict=True)),
         )
-        found.append(draws)
+        found.append(draws if fresh.all() else draws.take(fresh.cumsum() - 1))
     if not corrected and np.ptp(log_weight) > 0:
         rows = np.searchsorted(softmax(log_weight).cumsum()[:-1], (np.arange(count) + 0.5) / count)
         found = [draws.take(rows) for draws in found]

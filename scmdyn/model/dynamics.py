@@ -96,6 +96,17 @@ class Dynamics:
             self._geometries[key] = Geometry(scene, None if contact is None else [contact])
         return self._geometries[key]
 
+    def guards(self, scene: Scene, values: Array, states: Array, time: Array) -> Array:
+        """`[frame, contact]`: how far each impact is from happening, along one path.
+
+        A guard is a gap over the sum of the radii. It is infinite where no impact can happen.
+        """
+        geometry, rows = self.geometry(scene), np.broadcast_to(values, (len(states), len(values)))
+        gaps, _ = geometry.gaps(rows, states[..., scene.position], states[..., scene.angle], time)
+        guards = np.full((len(states), len(self.ends)), np.inf)
+        guards[:, geometry.indices] = gaps / geometry.reaches(values[None])
+        return np.nan_to_num(guards, nan=np.inf, posinf=np.inf)
+
     def drift_unit(self, span: float, drift_time: float) -> Array:
         """The acceleration, in each freedom, of a unit drift that is held for a `span`."""
         duration, steady = self.run.duration, span

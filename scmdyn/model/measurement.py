@@ -58,6 +58,7 @@ class Measurement:
             self._kept = carried * self.relative / relative.ravel()[self._earlier]
             #: The sd of what is new in each error, over its variable's noise.
             self.shrink = np.sqrt(1 - carried**2) * self.relative
+        self._unusual = np.flatnonzero(self._periodic | self._logged | (self._kept != 0))
         self.log_norm = -float(np.log(self.shrink).sum() + self.log_jacobians.sum())
 
     def __len__(self) -> int:
@@ -81,7 +82,7 @@ class Measurement:
 
     def _whitened(self, states: Array, kept: Array, shrink: Array, room: int) -> Array:
         flat = np.ascontiguousarray(states).reshape(len(states), -1)
-        places = self._places, self._earlier, self._periodic, self._logged
+        places = self._places, self._earlier, self._unusual, self._periodic, self._logged
         return _whitened(flat, self._seen, *places, kept, shrink, room)
 
 
@@ -91,6 +92,7 @@ def _whitened(
     seen: Array,
     places: Array,
     earlier: Array,
+    unusual: Array,
     periodic: Array,
     logged: Array,
     kept: Array,
@@ -98,15 +100,19 @@ def _whitened(
     room: int,
 ) -> Array:
     found = np.empty((len(states), room + len(places)))
+    centres, factors = seen[places], 1 / shrink
     for draw in range(len(states)):
+        own, row = states[draw], found[draw, room:]
         for i in range(len(places)):
-            now, before = states[draw, places[i]], 0.0
+            row[i] = (own[np.uintp(places[i])] - centres[i]) * factors[i]
+        for i in unusual:
+            now, before = own[places[i]], 0.0
             error = (log(now) if logged[i] else now) - seen[places[i]]
             if kept[i]:
-                before = states[draw, earlier[i]]
+                before = own[earlier[i]]
                 before = (log(before) if logged[i] else before) - seen[earlier[i]]
             if periodic[i]:
                 error -= 2 * pi * np.rint(error / (2 * pi))
                 before -= 2 * pi * np.rint(before / (2 * pi))
-            found[draw, room + i] = (error - kept[i] * before) / shrink[i]
+            row[i] = (error - kept[i] * before) * factors[i]
     return found

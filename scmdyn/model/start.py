@@ -108,6 +108,11 @@ class Start:
         hits = np.zeros((len(state), len(layout.event_owners)), np.int64)
         return Step(vector, values, residuals, state[:, None], hits)
 
+    def guards(self, values: Array, states: Array) -> Array:
+        """`Dynamics.guards`, in a first state."""
+        scene = self.dynamics.cast(self.run.scene, 0)
+        return self.dynamics.guards(scene, values, states, self.run.time[:1])
+
     def log_factor(self, step: Step) -> Array:
         """It takes discrete unknowns to be at their levels, and gives those their probabilities."""
         coordinates, smooth = self.coordinates, self.owns[: len(self.owns) - len(self.discrete)]

@@ -246,17 +246,9 @@ class Transition:
         return events
 
     def guards(self, values: Array, states: Array) -> Array:
-        """`[frame, event]`: how far each event is from happening, along one path from `first` on.
-
-        A guard is a gap over the sum of the radii. It is infinite where the event cannot happen.
-        """
-        geometry, count = self.dynamics.geometry(self.scene), len(states)
-        position, time = states[..., self.scene.position], self.run.time[self.first :][:count]
-        rows = np.broadcast_to(values, (count, len(values)))
-        gaps, _ = geometry.gaps(rows, position, states[..., self.scene.angle], time)
-        guards = np.full((count, len(self.layout.event_owners)), np.inf)
-        guards[:, geometry.indices] = gaps / geometry.reaches(values[None])
-        return np.nan_to_num(guards, nan=np.inf, posinf=np.inf)
+        """`Dynamics.guards`, along one path from `first` on."""
+        time = self.run.time[self.first :][: len(states)]
+        return self.dynamics.guards(self.scene, values, states, time)
 
     def guard(self, step: Step, frames: Array, event: int) -> Array:
         """`[draw, frame]`: one of `guards`, at some frames of a step."""
