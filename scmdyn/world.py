@@ -31,7 +31,7 @@ from scmdyn.graph.belief import Belief
 from scmdyn.graph.causal import causal_graph
 from scmdyn.graph.detaching import detached
 from scmdyn.graph.interventions import plain_call
-from scmdyn.graph.prior import Prior, pooled_components
+from scmdyn.graph.prior import Prior, pooled_components, unshared_components
 from scmdyn.graph.records import as_dataset
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import asked_times, check_run
@@ -161,8 +161,7 @@ class World:
                 "This world's episodes share no unknown, so there is no one posterior to carry "
                 "over. Abduct them with pool=True, or abduct one of them."
             )
-        for unknown in self._scene.unknowns:  # `fit` found that these differ from run to run
-            kept[prior.sites[unknown.site]][list(unknown.unshared)] = False
+        kept &= ~unshared_components(self._scene)
         source = min(self._found, key=lambda each: each.run.episode in self._diagnostics.flagged)
         if len(source.unknowns) < 10 * kept.sum():
             raise InputError(

@@ -139,16 +139,33 @@ def test_after_a_fit_the_band_allows_for_a_missing_law():
         noise = 0.002 * np.random.default_rng(seed).standard_normal(len(time))
         return pd.DataFrame({"time": time, "u": drive, "x": x + noise})
 
-    graph = nx.DiGraph([("u", "x")])
-    graph.add_node("u", part=sd.Input())
-    leak = {"k": dist.LogNormal(-1, 1)}
-    part = sd.Variable(lambda x, u, k: u - k * x, initial=dist.Normal(0, 1), parameters=leak)
-    graph.add_node("x", part=part)
-    scm, other = sd.SCM(graph).fit(run(0.4, 0), seed=0), run(0.45, 1)
+    scm, other = leaky().fit(run(0.4, 0), seed=0), run(0.45, 1)
     world = scm.abduct(other[:10], draws=200, seed=0).do(input=other[["time", "u"]])
     lower, upper = world.predict(other["time"], noise=True).band()["x"].values
     assert np.mean((lower <= other["x"]) & (other["x"] <= upper)) > 0.8
     assert np.mean(upper - lower) < 0.2 * other["x"].std()
+
+
+def leaky(*more):
+    graph = nx.DiGraph([("u", "x")])
+    graph.add_node("u", part=sd.Input())
+    leak = {"k": dist.LogNormal(-1, 1)}
+    part = sd.Variable(lambda x, u, k: u - k * x, initial=dist.Normal(0, 1), parameters=leak)
+    graph.add_node("x", part=(part, *more))
+    return sd.SCM(graph)
+
+
+def test_a_network_finds_that_a_coarsely_sampled_input_was_smooth():
+    time, rng = np.arange(300) * 0.5, np.random.default_rng(0)
+    rates, phases = rng.uniform(0.2, 2.5, (12, 1)), rng.uniform(0, 2 * np.pi, (12, 1))
+    waves = np.exp(1j * (rates * time + phases))
+    x = (waves / (0.5 + 1j * rates)).real.sum(axis=0) + 0.002 * rng.standard_normal(len(time))
+    run = pd.DataFrame({"time": time, "u": waves.real.sum(axis=0), "x": x})
+    scm = leaky(sd.NeuralRate(hidden=(4,))).fit(run, steps=3, seed=0)
+    assert scm.graph.nodes["u"]["part"].interpolation == "cubic" and scm.fitted.error < 0.005
+    # A course that is sketched by a few points keeps its straight lines.
+    ramp = scm.simulate(time[:21], u=pd.Series([0.0, 1.0, 1.0], [0, 2, 10]), x=0.0, seed=0)
+    np.testing.assert_allclose(ramp["u"], np.minimum(time[:21] / 2, 1))
 
 
 def runs_of(taus):

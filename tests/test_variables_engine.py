@@ -44,6 +44,19 @@ def test_an_input_keeps_its_own_times(interpolation):
     np.testing.assert_allclose(run["x"], expected, atol=1e-6)
 
 
+def test_a_cubic_input_recovers_a_sine_that_was_sampled_coarsely():
+    clock = np.arange(-2, 8, 0.25)  # eight records to a period
+    record = pd.Series(np.sin(3 * clock), clock)
+    expected = (np.sin(3 * TIME) - 3 * np.cos(3 * TIME) + 3 * np.exp(-TIME)) / 10
+    line, spline = (lag(k, 1.0).simulate(TIME, u=record)["x"] for k in ("linear", "cubic"))
+    assert abs(spline - expected).max() < 3e-4 < 1e-2 < abs(line - expected).max()
+    graph = lag(tau=1.0).graph
+    graph.nodes["u"]["part"] = sd.Input("cubic", gap=0.2)
+    np.testing.assert_allclose(sd.SCM(graph).simulate(TIME, u=record)["x"], line, atol=1e-9)
+    with pytest.raises(sd.InputError, match="gap"):
+        sd.Input(gap=0.2)
+
+
 @pytest.mark.parametrize("sine", [np.sin, torch.sin, math.sin])
 def test_a_function_of_time_is_followed_between_frames(sine):
     run = lag(tau=1.0).simulate(TIME, u=lambda t: sine(40 * t))

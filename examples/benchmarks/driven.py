@@ -37,9 +37,9 @@ def silverbox(neural: bool) -> sd.SCM:
     parameters |= {"square": dist.Normal(0, 2e4), "offset": dist.Normal(0, 0.02)}
     y = sd.Variable(lambda v: v, initial=dist.Normal(0, 0.2))
     v = sd.Variable(circuit, initial=dist.Normal(0, 100), parameters=parameters)
-    graph = nx.DiGraph([("u", "v"), ("y", "v"), ("v", "y")] + [("u", "y")] * neural)
+    graph = nx.DiGraph([("u", "v"), ("y", "v"), ("v", "y")])
     graph.add_node("u", part=sd.Input())
-    graph.add_node("y", part=(y, sd.NeuralRate()) if neural else y)
+    graph.add_node("y", part=y)
     graph.add_node("v", part=(v, sd.NeuralRate()) if neural else v)
     return sd.SCM(graph)
 

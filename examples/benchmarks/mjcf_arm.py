@@ -94,14 +94,10 @@ def declared(learned: bool) -> sd.SCM:
 
 def by_scmdyn(train: list[pd.DataFrame], learned: bool) -> Forecaster:
     scm, table = declared(learned), pd.concat(run.assign(episode=i) for i, run in enumerate(train))
-    if learned:
-        taught = scm.fit(table, window=WINDOW, seed=0)
-    else:
-        taught = scm.abduct(table, pool=True, draws=DRAWS, seed=0)
-    print(taught)
+    print(scm.fit(table, window=WINDOW, seed=0).fitted)
 
     def forecast(window: pd.DataFrame) -> np.ndarray:
-        world = taught.abduct(window[:SEEN], draws=DRAWS, seed=0)
+        world = scm.abduct(window[:SEEN], draws=DRAWS, seed=0)
         driven = world.do(input=window[["time", *MOTORS]])
         found = driven.predict(window["time"][SCORED], noise=True)
         lower, upper = found.band()[JOINTS].to_dataarray().transpose(..., "variable").values

@@ -91,7 +91,7 @@ def _check_inputs(scene: Scene, time: Array) -> None:
 def _as_recorded(scene: Scene, time: Array) -> Scene:
     """A held input that is a function changes at frames alone, so that its record is what acted."""
     held = {
-        name: Samples(time, scene.signals[name].at(time[0], time - time[0]), True)
+        name: Samples(time, scene.signals[name].at(time[0], time - time[0]), part)
         for name, part in scene.inputs.items()
         if part.interpolation == "previous" and not isinstance(scene.signals[name], Samples)
     }

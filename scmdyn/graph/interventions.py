@@ -67,9 +67,8 @@ class Intervention:
             return scene
         signals = dict(scene.signals)
         for name, value in self.inputs.items():
-            previous = scene.inputs[name].interpolation == "previous"
             signals[name] = changed_signal(
-                signals.get(name), value, previous, f"The input {name!r}"
+                signals.get(name), value, scene.inputs[name], f"The input {name!r}"
             )
         severed, held = scene.severed.union(self.severed), scene.held.union(self.held)
         return replace(scene, severed=severed, held=held, signals=signals)

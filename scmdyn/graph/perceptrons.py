@@ -64,6 +64,21 @@ class Perceptron:
             each[0][unit, :-1] *= np.where(np.arange(self.features) == feature, 1.0, _ASIDE)
         return np.concatenate([layer.ravel() for layer in each])
 
+    @property
+    def kinds(self) -> list[Array]:
+        """The places of weights that are all needed or all not: those that pass on the units of
+        one feature, those that pass on the other units, and those that mix a feature into a unit.
+        """
+        places, kept_to = np.arange(self.count), np.full(self.part.hidden[0], -1)
+        for unit, feature, _ in self._on_one_feature():
+            kept_to[unit] = feature
+        first = places[: prod(self.shapes[0])].reshape(self.shapes[0])
+        last = places[-prod(self.shapes[-1]) :].reshape(self.shapes[-1])[:, : self.part.hidden[-1]]
+        found = [first[(kept_to >= 0) & (kept_to != each), each] for each in range(self.features)]
+        if len(self.part.hidden) > 1:
+            return [*found, last.ravel()]
+        return found + [last[:, kept_to == each].ravel() for each in np.unique(kept_to)]
+
     def first_weights(self, rng: np.random.Generator) -> Array:
         """Its output starts at zero."""
         weights = self.prior_sds * rng.standard_normal(self.count)

@@ -176,6 +176,12 @@ def check_formulas(scene: Scene) -> None:
             )
 
 
+def unshared_components(scene: Scene) -> Array:
+    """Which components of the scene's `Prior` are known to differ from run to run."""
+    each = [np.isin(np.arange(len(u.table)), u.unshared) for u in scene.unknowns]
+    return np.concatenate([np.zeros(0, bool), *each])
+
+
 def pooled_components(scene: Scene, pool: bool | Iterable[str]) -> Array:
     """Which components of the scene's `Prior` all episodes share."""
     prior = Prior(scene)

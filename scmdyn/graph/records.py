@@ -93,8 +93,7 @@ def signals_of(scene: Scene, data: xr.Dataset) -> dict[Hashable, Signal]:
                 f"The graph has the Input {name!r}, and the data hold only {list(data.data_vars)}. "
                 "Add its record, or rename it."
             )
-        what, previous = f"The input {name!r}", part.interpolation == "previous"
-        found[name] = samples_of(time, _numbers(data, name), previous, what)
+        found[name] = samples_of(time, _numbers(data, name), part, f"The input {name!r}")
     return found
 
 

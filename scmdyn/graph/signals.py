@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from scipy.interpolate import CubicSpline
 
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._formats import moment
 from scmdyn._plain import number_in, plain
+from scmdyn.graph.variables import Input
 from scmdyn.parameters.callbacks import Callback
 
 # Engines take each piece of a signal for the cubic through these points, which are Chebyshev's.
@@ -50,11 +52,11 @@ class Constant(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Samples(Signal):
-    """Joined by lines, or with `previous` each held until the next."""
+    """Joined as their `part` says."""
 
     time: Array
     values: Array
-    previous: bool
+    part: Input
 
     @cached_property
     def spacing(self) -> float:
@@ -67,9 +69,18 @@ class Samples(Signal):
     def at(self, origin: float, elapsed: Array) -> Array:
         near = self._around(origin, elapsed)
         time, values = self.time[near] - origin, self.values[near]
-        if not self.previous:
+        if self.part.interpolation == "linear" or len(time) < 2:
             return np.interp(elapsed, time, values)
-        return values[np.maximum(np.searchsorted(time, elapsed + self.tolerance, "right") - 1, 0)]
+        before = np.maximum(np.searchsorted(time, elapsed + self.tolerance, "right") - 1, 0)
+        if self.part.interpolation == "previous":
+            return values[before]
+        close = np.diff(time, append=np.inf)[before] < (self.part.gap or np.inf)
+        curve = self._spline(np.maximum(elapsed + (origin - self.time[0]), 0.0))
+        return np.where(close, curve, np.interp(elapsed, time, values))
+
+    @cached_property
+    def _spline(self) -> CubicSpline:
+        return CubicSpline(self.time - self.time[0], self.values, bc_type="natural")
 
     def breaks(self, origin: float, elapsed: Array) -> Array:
         return self.time[self._around(origin, elapsed)] - origin
@@ -165,12 +176,12 @@ class Continued(Signal):
         return self.samples.known(time) | (earlier & (time < start))
 
 
-def changed_signal(old: Signal | None, value: Any, previous: bool, what: str) -> Signal:
+def changed_signal(old: Signal | None, value: Any, part: Input, what: str) -> Signal:
     """What a value of `do(input=...)` makes of the `old` signal."""
     if isinstance(value, Callback):
         return Formula(value.function, what)
     if isinstance(value, xr.DataArray) and value.dims == ("time",) and "time" in value.coords:
-        samples = samples_of(value["time"].values, value.values, previous, what)
+        samples = samples_of(value["time"].values, value.values, part, what)
         return samples if old is None else Continued(old, samples)
     verb = getattr(value, "verb", None)
     number = number_in(value if verb is None else value.amount)
@@ -184,7 +195,7 @@ def changed_signal(old: Signal | None, value: Any, previous: bool, what: str) ->
     return Rescaled(old, number, 0.0) if verb == "scale" else Rescaled(old, 1.0, number)
 
 
-def samples_of(time: Array, values: Array, previous: bool, what: str) -> Samples:
+def samples_of(time: Array, values: Array, part: Input, what: str) -> Samples:
     """NaN is a value that was not recorded."""
     if time.dtype.kind not in "iuf" or values.dtype.kind not in "biuf":
         raise InputError(f"{what} needs numbers, at times that are numbers.")
@@ -195,9 +206,9 @@ def samples_of(time: Array, values: Array, previous: bool, what: str) -> Samples
     if np.isinf(values).any() or np.isnan(values).all():
         raise InputError(f"{what} is infinite, or has no value. Give finite values.")
     recorded = ~np.isnan(values)
-    if previous and not recorded[-1]:  # the last value holds for as long as the record lasts
+    if part.interpolation == "previous" and not recorded[-1]:  # it holds to the record's end
         values[-1], recorded[-1] = values[recorded][-1], True
-    return Samples(time[recorded], values[recorded], previous)
+    return Samples(time[recorded], values[recorded], part)
 
 
 def cubics(signals: Sequence[Signal], time: Array) -> tuple[Array, Array]:

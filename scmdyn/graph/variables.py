@@ -65,12 +65,24 @@ class Input(Part):
     """A node whose values are recorded, and not modelled.
 
     Between two records it follows a line, or with `interpolation="previous"` keeps the earlier.
+    With "cubic" it follows a spline, as a smooth signal that was sampled does, but for a line
+    between records that are more than `gap` apart.
     """
 
     interpolation: str = "linear"
+    _: KW_ONLY
+    gap: float | None = None
 
     def __post_init__(self) -> None:
-        index_among("interpolation", self.interpolation, ("linear", "previous"))
+        index_among("interpolation", self.interpolation, ("linear", "previous", "cubic"))
+        if self.gap is not None and not (self.interpolation == "cubic" and _is_time(self.gap)):
+            raise InputError(
+                f'gap is a positive time, and goes with interpolation="cubic". It is {self.gap!r}.'
+            )
+
+
+def _is_time(gap: object) -> bool:
+    return isinstance(gap, int | float) and gap > 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.graph.belief import Belief
 from scmdyn.graph.learned import as_declared
-from scmdyn.graph.prior import Prior, Quantiles
+from scmdyn.graph.prior import Prior, Quantiles, unshared_components
 from scmdyn.graph.scene import Scene
 from scmdyn.model.coordinates import Coordinates
 
@@ -33,9 +33,7 @@ class Unknowns:
         self.scene, self.prior = scene, Prior(scene)
         self.names = [*self.prior.names, *extra]
         self.compared = np.append(pool, np.ones(len(extra), bool))
-        self.pooled = self.compared.copy()
-        for unknown in scene.unknowns:
-            self.pooled[self.prior.sites[unknown.site]][list(unknown.unshared)] = False
+        self.pooled = np.append(pool & ~unshared_components(scene), np.ones(len(extra), bool))
         self._declared = Coordinates(as_declared(scene), self.pooled)
         self._extra = Quantiles([*extra.values()])
         self.levels, self.slabs = self._declared.levels, self._declared.slabs

@@ -102,8 +102,7 @@ def run_from(record: Record, scene: Scene) -> Run:
 
 def _signal_from(scene: Scene, name: Hashable, record: Record) -> Samples:
     time, values = (unlabelled(record["inputs"][name][k], time=None) for k in ("time", "values"))
-    previous = scene.inputs[name].interpolation == "previous"
-    return samples_of(time, values, previous, f"The saved input {name!r}")
+    return samples_of(time, values, scene.inputs[name], f"The saved input {name!r}")
 
 
 def draws_record(draws: Draws | Encoded) -> Record:

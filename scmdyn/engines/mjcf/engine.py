@@ -199,7 +199,7 @@ def _wiring(scene: Scene, mechanism: Mechanism, model: mujoco.MjModel) -> tuple[
         velocities,
         rows(list(mechanism.activations)),
         np.array([inputs.index(name) for name in mechanism.controls], np.intp),
-        np.array([0.5 * (scene.inputs[k].interpolation == "linear") for k in mechanism.controls]),
+        np.array([0.5 * (scene.inputs[k].interpolation != "previous") for k in mechanism.controls]),
         np.array(turning, np.intp).reshape(-1, 2),
         ~np.isin(scene.variable_rows, list(fixed)),
         scene.relative,

@@ -5,6 +5,7 @@ network's cost, as geodesic acceleration does (Transtrum and Sethna 2012).
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import compress
 
@@ -19,6 +20,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.sensitivity import (
     Directions,
     jacobian,
+    kinds_of_weights,
     leading,
     output_sizes,
     prior_sds,
@@ -35,7 +37,12 @@ _SETTLING = 3  # steps
 _DAMPINGS = 10.0 ** np.array([-2, -1, 0, 1, 3])  # that are tried together, times the last one
 _STUCK = 1e7  # a damping at which a step that fails shows a minimum
 _STRIDES = np.array([1.0, 0.2, 0.0])  # of a window's own step
+_OVERSHOT = 1.0  # a rise in cost
+# A prior sd changes by at most this factor in a step, and keeps within these of its first value.
+_MOST_RESCALING, _PRIOR_RANGE = 2.0, (0.01, 30.0)
+_STEADYING = 0.1  # of a weight of the present size, which keeps a prior while the data say little
 _ASTRAY = 1e4  # times the squared errors before a step
+_BOLDER = 4.0  # the prior sds for that doubt, over those of the descent
 _WIDER = 1.5  # the region in which doubt matters, over that of the data
 
 
@@ -57,6 +64,7 @@ class Descent:
         self.sds, self._sizes = prior_sds(self.equations), output_sizes(self.equations, list(runs))
         self.unknowns, self.weights = np.zeros(self.shooting.count), np.zeros(len(self.sds))
         self._rng, self._tick, self._damping, self.steps = rng, tick, 1.0, 0
+        self._kinds, self._first_sds = kinds_of_weights(self.equations), self.sds
         self._jacobian = np.zeros((0, len(self.sds)))
         self.aim(self._jacobian)
 
@@ -76,6 +84,20 @@ class Descent:
     def aim(self, directions: Array, linear: bool = False) -> None:
         self._directions = directions
         self.shooting.aim(Weights(self.best, directions * self.sds, self.units, linear))
+
+    def snapshot(self) -> "Descent":
+        """A copy that further steps leave as it is."""
+        other = copy(self)
+        other.shooting = copy(self.shooting)
+        return other
+
+    def on(self, scene: Scene, runs: Sequence[Run]) -> "Descent":
+        """A copy that goes on from here with other inputs."""
+        other = self.snapshot()
+        other.shooting = Shooting(scene, runs, self.shooting.pooled)
+        other.shooting.offset_sds = self.shooting.offset_sds
+        other.aim(self._directions)
+        return other
 
     def path(self, window: Window) -> Array:
         return self.shooting.states(window, self.shared[None], window.scores[None])[0]
@@ -109,11 +131,15 @@ class Descent:
         )
         self.aim(self._directions)
 
-    def in_doubt(
-        self,
-        windows: Sequence[Window],
-    ) -> Directions:
-        """The directions of the weights that matter in a wider region than the data's."""
+    def in_doubt(self, windows: Sequence[Window]) -> Directions:
+        """The directions of the weights that matter in a wider region than the data's.
+
+        What these data did not need may be needed there, and a law may bend where the units
+        cannot. So the priors are widened, which adds doubt only where the data say little.
+        """
+        self._rescale(_BOLDER * np.maximum(self.sds, self._first_sds))
+        if not len(self.weights):
+            return Directions(np.zeros((0, 0)), np.zeros(0))
         inputs, layout = self._samples(windows, _SAMPLES), self.equations.layout
         varied = inputs[::2, layout.variables.start : layout.drive.stop]
         varied[...] = self._rng.permuted(varied, axis=0)  # a run visits few of their combinations
@@ -136,7 +162,7 @@ class Descent:
 
         Held-out windows only move their states.
         """
-        if neural:
+        if neural and len(self.weights):
             fresh = self._samples(windows, max(_SAMPLES - len(self._jacobian), _RENEWED))
             self._jacobian = np.vstack([self._jacobian_at(fresh), self._jacobian])[:_SAMPLES]
             self.aim(leading(self._jacobian, DIRECTIONS).vectors)
@@ -174,6 +200,8 @@ class Descent:
         self.unknowns = self.unknowns + changes[best][: shooting.count]
         self.weights = self.weights + changes[best][shooting.count :] @ self._directions
         self._damping = float(np.clip(self._damping * _DAMPINGS[best - 1], 1e-2, 1e12))
+        if neural:
+            self._weigh_priors(curvature, precision)
         self.aim(self._directions[:0])
         self.steps += 1
         self._tick()
@@ -187,15 +215,43 @@ class Descent:
         """The prior's, for each shared variable."""
         return np.repeat([1.0, self.ridge], [self.shooting.count, self.shooting.directions])
 
+    def _weigh_priors(self, curvature: Array, precision: Array) -> None:
+        """Automatic relevance determination (MacKay 1994), for each kind of weight and of offset.
+
+        A network then keeps to the features that the data ask for, and holds for other drives.
+        """
+        shooting, count = self.shooting, self.shooting.count
+        told = np.linalg.solve(curvature + np.diag(precision), curvature)
+        determined = np.sum(self._directions * (told[count:, count:] @ self._directions), axis=0)
+        factors = np.ones(len(self.weights))
+        for kind in self._kinds:
+            factors[kind] = _rescaling(self.ridge * self.weights[kind] ** 2, determined[kind])
+        self._rescale(np.clip(self.sds * factors, *np.outer(_PRIOR_RANGE, self._first_sds)))
+        offsets = shooting.offsets
+        factors = _rescaling(self.unknowns[offsets] ** 2, told.diagonal()[offsets])
+        self.unknowns[offsets] /= factors
+        shooting.offset_sds = shooting.offset_sds * factors
+
+    def _rescale(self, sds: Array) -> None:
+        self._jacobian = self._jacobian * (sds / self.sds)
+        self.weights, self.sds = self.weights * self.sds / sds, sds
+
     def _tried(
         self, window: Window, changes: Array, steps: Array, noise: Noise
     ) -> tuple[Array, Array]:
-        """The costs `[change, stride]`, and their scores."""
-        strides = np.tile(_STRIDES, (len(changes), 1))
-        scores = window.scores + strides[..., None] * steps[:, None]
-        shared = (self.shared + changes).repeat(len(_STRIDES), axis=0)
-        costs = self.shooting.costs(window, shared, scores.reshape(len(shared), -1), noise)
-        return costs.reshape(strides.shape), scores
+        """The costs `[change, stride]`, and their scores. The first change is none.
+
+        Shorter strides are for a window whose own step overshoots, as it may at an impact.
+        """
+        scores = window.scores + _STRIDES[:, None] * steps[:, None]
+        costs, tried = np.full(scores.shape[:2], np.inf), np.zeros(scores.shape[:2], bool)
+        tried[0] = tried[:, 0] = True
+        for _ in range(2):
+            if tried.any():
+                shared = self.shared + changes[np.nonzero(tried)[0]]
+                costs[tried] = self.shooting.costs(window, shared, scores[tried], noise)
+            tried = ~tried & (costs[0, 0] > costs[0, -1] + _OVERSHOT)
+        return costs, scores
 
     def _jacobian_at(self, inputs: Array) -> Array:
         self.equations.load(self.best)
@@ -218,6 +274,12 @@ class Descent:
                 "parameters, and of each module's output."
             )
         return np.concatenate(found)[:, : self.equations.layout.size]
+
+
+def _rescaling(squares: Array, determined: Array) -> Array:
+    """MacKay's factor for a prior sd, from scores' `squares` and how far the data fix each."""
+    ratio = (squares.sum(axis=0) + _STEADYING) / (np.abs(determined).sum(axis=0) + _STEADYING)
+    return np.clip(np.sqrt(ratio), 1 / _MOST_RESCALING, _MOST_RESCALING)
 
 
 def _tamed(errors: Array, quadratic: Quadratic) -> Array:

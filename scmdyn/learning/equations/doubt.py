@@ -33,7 +33,7 @@ class Doubt(NamedTuple):
 
 def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generator) -> Doubt:
     vectors, strengths = descent.in_doubt(windows)
-    descent.aim(vectors, linear=True)
+    descent.aim(vectors, linear=bool(len(vectors)))
     shooting, shared = descent.shooting, descent.shared
     noise = shooting.noise(windows, shared)
     quadratics = [shooting.quadratic(window, shared, noise) for window in windows]

@@ -4,6 +4,7 @@ A network has thousands of weights, but over the states that a system visits its
 quickly falling spectrum. So Gauss–Newton steps keep to its leading right singular vectors.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,14 @@ def leading(rows: Array, most: int) -> Directions:
     return Directions(vectors[kept], strengths[kept] / np.sqrt(len(rows)))
 
 
+def typical_rates(runs: Sequence[Run]) -> Array:
+    """Of each variable, in the units of its errors."""
+    if not runs[0].scene.variables:
+        return np.zeros(0)
+    each = [2 * np.pi * run.magnitudes.spread / run.magnitudes.period for run in runs]
+    return np.median(each, axis=0)
+
+
 def output_sizes(equations: Equations, runs: list[Run]) -> Array:
     """A typical rate of each variable, and a typical force on each body that the equations push."""
     scene, coupled, each = equations.scene, equations.layout.coupled, []
@@ -66,4 +75,13 @@ def prior_sds(equations: Equations) -> Array:
         least = tensor[0].numel() ** -0.5 if tensor.ndim > 1 else _LEAST_SD
         size = float(tensor.detach().double().square().mean().sqrt())
         found.append(np.full(tensor.numel(), max(size, least)))
-    return np.concatenate(found + [each.prior_sds for each in equations.perceptrons])
+    return np.concatenate([[], *found, *(each.prior_sds for each in equations.perceptrons)])
+
+
+def kinds_of_weights(equations: Equations) -> list[Array]:
+    """The places of each set of weights whose prior sd the data choose."""
+    first, found = sum(tensor.numel() for module in equations.modules for tensor in module), []
+    for perceptron in equations.perceptrons:
+        found += [first + places for places in perceptron.kinds]
+        first += perceptron.count
+    return found

@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from scmdyn._arrays import Array
+from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.scene import Scene
+from scmdyn.learning.equations.sensitivity import typical_rates
 from scmdyn.learning.equations.windows import Window
 from scmdyn.model.coordinates import Coordinates
 from scmdyn.model.dynamics import Dynamics
@@ -19,11 +22,16 @@ from scmdyn.physics.neural import Weights
 
 _NUDGE, _STATE_NUDGE = 1e-5, 1e-6  # in prior sd
 _STRAY = 8.0  # sd. A window that took an impact wrongly must not pass for noise.
+_OFFSET = 0.01  # the first prior sd of a run's offsets, in typical rates
 _LOST = 100.0  # the error that a motion which fails is given, in typical sizes
 
 
 class Noise(NamedTuple):
-    """The `sds[group]` of the errors, of which about `alike` in a row count as one."""
+    """The `sds[group, horizon]` of the errors, of which about `alike` in a row count as one.
+
+    Where the equations are not exact they grow with the horizon. So a window's first frames fix its
+    first state, as they would for a forecast, and that cannot make up for later errors.
+    """
 
     sds: Array
     alike: float
@@ -53,13 +61,21 @@ class Quadratic(NamedTuple):
 class Shooting:
     """The shared variables are the unknowns' coordinates, and then steps along some directions of
     the weights. `places[episode, component]` says where each run's coordinates are.
+
+    Sensors are zeroed and cables lie anew for each run, which a network must not learn as a law. So
+    several runs each add a constant to each variable's rate. Its score, at `offsets[episode,
+    variable]`, counts among the unknowns, and its prior sd is in `offset_sds`.
     """
 
     def __init__(self, scene: Scene, runs: Sequence[Run], pooled: Array) -> None:
-        self.scene, self._runs, self.coordinates = scene, runs, Coordinates(scene)
+        self.scene, self.runs, self.coordinates = scene, runs, Coordinates(scene)
         own = np.arange(len(runs))[:, None] * np.sum(~pooled) + np.cumsum(~pooled) - 1
         self.places = np.where(pooled, np.cumsum(pooled) - 1, pooled.sum() + own)
         self.count = int(pooled.sum() + len(runs) * np.sum(~pooled))
+        each = len(scene.variables) * (len(runs) > 1)
+        self.offsets = self.count + np.arange(len(runs) * each).reshape(len(runs), each)
+        self.offset_sds = _OFFSET * typical_rates(runs)[:each]
+        self.count, self.pooled = self.count + self.offsets.size, pooled
         self._traces: dict = {}
         self.dynamics: list[Dynamics] = []
         self.directions = 0
@@ -71,7 +87,7 @@ class Shooting:
             self._traces = {}
         aimed, self.directions = with_weights(self.scene, weights), len(weights.deviations)
         self.dynamics = []
-        for run in self._runs:
+        for run in self.runs:
             known = np.append(run.scene.known[: len(self.scene.known)], np.zeros(self.directions))
             scene = replace(aimed, known=known, signals=run.scene.signals, traces=self._traces)
             self.dynamics.append(Dynamics(run.changed(scene=scene)))
@@ -83,8 +99,14 @@ class Shooting:
         return np.hstack([np.where(np.isnan(known), drawn, known), shared[:, self.count :]])
 
     def states(self, window: Window, shared: Array, scores: Array) -> Array:
-        values = self.values(window.episode, shared)
-        return window.states(self.dynamics[window.episode], values, scores)
+        values, dynamics = self.values(window.episode, shared), self.dynamics[window.episode]
+        forcing = None
+        if self.offsets.size:
+            drift, kick = np.zeros((2, len(shared), *dynamics.shape[1:]))
+            offsets = shared[:, self.offsets[window.episode]] * self.offset_sds
+            drift[:, self.scene.variable_rows, 0] = offsets
+            forcing = Disturbance(drift, kick)
+        return window.states(dynamics, values, scores, forcing)
 
     def errors(self, window: Window, shared: Array, scores: Array) -> Array:
         """`[draw, number]`."""
@@ -92,9 +114,7 @@ class Shooting:
         with np.errstate(all="ignore"):
             states = self.states(window, shared, scores)
             if self.scene.rigid:  # the difference of two rotation vectors is no turn
-                seen = np.nan_to_num(
-                    self._runs[window.episode].seen[window.first : window.last + 1]
-                )
+                seen = np.nan_to_num(self.runs[window.episode].seen[window.first : window.last + 1])
                 states = seen + difference(self.scene, states, seen)
             errors = window.errors(states)
         return np.where(np.abs(errors) < most, errors, most)
@@ -112,7 +132,8 @@ class Shooting:
         With `alone`, nothing else is varied.
         """
         own = len(window.scores)
-        places = np.append(self.places[window.episode], self.count + np.arange(self.directions))
+        places = np.append(self.places[window.episode], self.offsets[window.episode])
+        places = np.append(places, self.count + np.arange(self.directions))
         places = places[:0] if alone else places
         nudges = np.repeat([_STATE_NUDGE, _NUDGE], [own, len(places)])
         steps = np.vstack([np.diag(nudges), np.zeros(len(nudges))])
@@ -140,13 +161,14 @@ class Shooting:
         errors = [self.errors(each, shared[None], each.scores[None])[0] for each in windows]
         groups = np.concatenate([each.measurement.group for each in windows])
         sizes = np.concatenate([each.measurement.residuals.sizes for each in windows])
-        flat, sds = np.concatenate(errors), np.ones(groups.max() + 1)
+        horizons, flat = np.concatenate([each.horizons for each in windows]), np.concatenate(errors)
+        sds = np.ones((groups.max() + 1, horizons.max() + 1))
         for group in np.unique(groups):
-            own = np.abs(flat[groups == group])
-            own = np.minimum(own, _STRAY * np.median(own) / MAD)
-            sds[group] = max(np.sqrt(np.mean(own**2)), LEAST_NOISE * sizes[groups == group].mean())
+            own = groups == group
+            rising = _rising(flat[own], horizons[own], sds.shape[1])
+            sds[group] = np.maximum(rising, LEAST_NOISE * sizes[own].mean())
         pairs = [
-            _neighbours(each, own / sds[each.measurement.group])
+            _neighbours(each, own / sds[each.measurement.group, each.horizons])
             for each, own in zip(windows, errors, strict=True)
         ]
         now, before = np.clip(np.hstack(pairs), -KNEE, KNEE)
@@ -163,7 +185,20 @@ def curvature_of(quadratics: Sequence[Quadratic], size: int) -> Array:
 
 
 def _sds(window: Window, noise: Noise) -> Array:
-    return np.take(noise.sds, window.measurement.group, mode="clip") * window.measurement.relative
+    places = window.measurement.group, window.horizons
+    return (
+        noise.sds.flat[np.ravel_multi_index(places, noise.sds.shape, "clip")]
+        * window.measurement.relative
+    )
+
+
+def _rising(errors: Array, horizons: Array, count: int) -> Array:
+    """The sd of the errors at each of `count` horizons, by isotonic regression of their squares."""
+    seen, counts = np.unique(horizons, return_counts=True)
+    sizes = [np.abs(errors[horizons == horizon]) for horizon in seen]
+    squares = [np.mean(np.minimum(own, _STRAY * np.median(own) / MAD) ** 2) for own in sizes]
+    rising = isotonic_regression(squares, weights=counts).x
+    return np.sqrt(np.interp(np.arange(count), seen, rising))
 
 
 def _neighbours(window: Window, errors: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Trains the networks in a scene's equations, on windows that grow while the fit keeps track."""
+"""Fits a scene's equations to their simulations, on windows that grow while the fit keeps track."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,19 +13,38 @@ from scmdyn.engines.equations.function import Equations
 from scmdyn.graph.perceptrons import with_weights
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.equations.descent import Descent
-from scmdyn.learning.equations.windows import Window, first_paths, spans, tracked_rows, window_of
+from scmdyn.learning.equations.inputs import with_splines
+from scmdyn.learning.equations.windows import (
+    FIRST_FRAMES,
+    Window,
+    first_paths,
+    spans,
+    tracked_rows,
+    window_of,
+)
 from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.physics.neural import Weights
 
-_SHORTEST, _GROWTH = 8, 3  # frames in the first windows, and the factor to the next
+_GROWTH = 3  # from one length of the windows to the next
 _FEWEST = 8  # windows, which leaves some to hold out
-# The frames and the windows that are used while windows grow, and then at their full length.
-_EARLY, _LATE = (3_000, 64), (25_000, 400)
+# The frames and the windows that are used while windows grow, at their full length, and at last.
+_EARLY, _LATE, _LAST = (3_000, 64), (12_000, 400), (25_000, 400)
 _EARLY_STEPS, _PATIENCE, _LAST_STEPS = 6, 5, 3  # the last take in what was held out
+_LONGEST, _GROWING = 3, 1.3  # the last spans of horizons, and a rise of the errors over those
+_CLEARLY = 0.7  # the most error that another interpolation may leave
 _SETTLED = 1e-3  # a fall in the cost of each number
+_PROGRESS = 0.01  # a fall in the log of the held-out error
 _ODD = 5.0  # times the median error: a window that has found no right path
 _LOST = 0.3  # the error, in typical sizes, with which the median window has lost track
+
+
+class Schedule(NamedTuple):
+    """The `longest` window, if one is given, the most `steps` on it, and the share held out."""
+
+    longest: float | None
+    steps: int
+    validation: float
 
 
 class Trained(NamedTuple):
@@ -47,68 +66,108 @@ def with_first_weights(scene: Scene, rng: np.random.Generator) -> Scene:
     best = [each.detach().double().numpy().ravel() for own in equations.modules for each in own]
     best += [perceptron.first_weights(rng) for perceptron in equations.perceptrons]
     units = [np.repeat([0.0, 1.0], [p.features, p.features + 1]) for p in equations.perceptrons]
-    return with_weights(scene, Weights(np.concatenate(best), np.zeros((0, 0)), tuple(units)))
+    return with_weights(scene, Weights(np.concatenate([[], *best]), np.zeros((0, 0)), tuple(units)))
 
 
 def trained(
     scene: Scene,
     runs: Sequence[Run],
     pooled: Array,
-    *,
-    longest: float | None,
-    steps: int,
-    validation: float,
+    schedule: Schedule,
+    start: Array | None,
     rng: np.random.Generator,
     tick: Callable[[], object],
 ) -> Trained:
+    """The unknowns begin at the coordinates `start`, or else at their priors' medians."""
+    longest, steps, validation = schedule
     new, scene = scene.weights is None, with_first_weights(scene, rng)
     runs = [run if run.scene.weights else _with(run, scene) for run in runs]
     descent, scales = Descent(scene, runs, pooled, rng, tick), Scales(runs)
-    paths = first_paths(runs, scales)
-
-    def cut(frames: int, budget: tuple[int, int]) -> list[Window]:
-        """Some at random. One that a fitted window leads up to starts on its path."""
-        every = list(spans(runs, frames))
-        chosen = rng.permutation(len(every))[: np.clip(budget[0] // frames, _FEWEST, budget[1])]
-        return [window_of(runs, scales, paths[every[i][0]], every[i]) for i in sorted(chosen)]
-
-    def descend(windows: list[Window], most: int, neural: bool) -> None:
-        for _ in range(most):
-            if descent.step(windows, neural) < _SETTLED:
-                break
-        errors = np.array([_error(descent, [window], relative=True) for window in windows])
-        for index in np.flatnonzero(errors < min(_LOST, _ODD * np.median(errors))):
-            window, fitted = windows[index], slice(tracked_rows(scene), None)
-            own = paths[window.episode][window.first : window.last + 1]
-            own[:, fitted] = descent.path(window)[:, fitted]
-
+    course = _Course(descent, scales, first_paths(runs, scales), rng)
     lengths = _lengths(runs, longest)
-    if not (windows := cut(lengths[0], _EARLY)):
+    if start is not None:
+        descent.unknowns[descent.shooting.places] = start
+    if not (windows := course.cut(lengths[0], _EARLY)):
         raise InputError("No part of a run holds three measured frames. Give longer runs.")
-    descent.settle(windows)
-    if new:  # the known laws go first, so that the networks learn only what those lack
-        descend(windows, _EARLY_STEPS * bool(len(pooled)), False)
+    if new and len(descent.weights):  # the known laws go first, and the networks learn the rest
+        course.descend(windows, _EARLY_STEPS * bool(len(pooled)), neural=False)
         descent.standardise(windows)
         descent.settle(windows)
-    descend(windows, 2 * _EARLY_STEPS, True)
+    course.descend(windows, 2 * _EARLY_STEPS)
     frames = lengths[0]
     for length in lengths[1:]:
-        longer = cut(length, _EARLY)
-        descent.settle(longer)
+        longer = course.cut(length, _EARLY)
         if longest is None and _error(descent, longer, relative=True) > _LOST:
             break
         frames = length
-        descend(longer, _EARLY_STEPS * (length < lengths[-1]), True)
-    windows = cut(frames, _LATE)
-    descent.settle(windows)
+        course.descend(longer, _EARLY_STEPS * (length < lengths[-1]))
+    course = _with_best_inputs(course, min(frames, _EARLY[0] // _FEWEST))
+    descent, windows = course.descent, course.cut(frames, _LATE)
     for index in rng.permutation(len(windows))[: int(validation * len(windows) + 0.5)]:
         windows[index].held_out = len(windows) > 2
     held_out = _stopped_early(descent, windows, steps)
     for window in windows:
         window.held_out = False
-    descend(windows, _LAST_STEPS * (held_out is not None), True)
+    # With none to hold out, windows can be longer. That tells a drift, or saves a short record's
+    # frames from going to first states.
+    total, growing = min(sum(len(run.time) for run in runs), _LAST[0]), course.errors_grow(windows)
+    if longest is None and frames == lengths[-1] and (growing or total < _EARLY[0]):
+        course.descend(windows, 0)
+        longer = course.cut(max(2 * total // _FEWEST, frames), _LAST, overlap=growing)
+        windows = windows if _error(descent, longer, relative=True) > _LOST else longer
+    course.descend(windows, _LAST_STEPS)
     lost = _error(descent, windows, relative=True) > _LOST
     return Trained(descent, windows, _error(descent, windows), held_out, lost)
+
+
+class _Course(NamedTuple):
+    """A descent, with the `paths` that it has found for each run so far."""
+
+    descent: Descent
+    scales: Scales
+    paths: list[Array]
+    rng: np.random.Generator
+
+    def cut(self, frames: int, budget: tuple[int, int], overlap: bool = False) -> list[Window]:
+        """Some at random, with their first states fitted. They start on the paths, if they can."""
+        runs = self.descent.shooting.runs
+        every, count = list(spans(runs, frames, overlap)), budget[0] // frames
+        chosen = self.rng.permutation(len(every))[: np.clip(count, _FEWEST, budget[1])]
+        windows = [window_of(runs, self.scales, self.paths, every[i]) for i in sorted(chosen)]
+        if windows:
+            self.descent.settle(windows)
+        return windows
+
+    def descend(self, windows: list[Window], most: int, neural: bool = True) -> None:
+        for _ in range(most):
+            if self.descent.step(windows, neural) < _SETTLED:
+                break
+        errors = np.array([_error(self.descent, [window], relative=True) for window in windows])
+        for index in np.flatnonzero(errors < min(_LOST, _ODD * np.median(errors))):
+            window, fitted = windows[index], slice(tracked_rows(self.descent.shooting.scene), None)
+            own = self.paths[window.episode][window.first : window.last + 1]
+            own[:, fitted] = self.descent.path(window)[:, fitted]
+
+    def errors_grow(self, windows: Sequence[Window]) -> bool:
+        """Whether they still rise at the longest horizons, as those of a drifting system do."""
+        sds = self.descent.noise(windows).sds[:, -_LONGEST:]
+        return bool((sds[:, -1] > _GROWING * sds[:, 0]).any())
+
+
+def _with_best_inputs(course: _Course, frames: int) -> _Course:
+    """A line between records weakens a smooth input's fast parts, which no term of the state can
+    make up for. So where a network reads such an input, a spline is tried in its place.
+    """
+    shooting = course.descent.shooting
+    if (smooth := with_splines(shooting.scene, shooting.runs)) is None:
+        return course
+    windows = course.cut(frames, _EARLY)
+    other = course._replace(descent=course.descent.on(*smooth), paths=deepcopy(course.paths))
+    others = [copy(window) for window in windows]
+    for each, own in ((course, windows), (other, others)):
+        each.descend(own, _LAST_STEPS)
+    better = _error(other.descent, others) < _CLEARLY * _error(course.descent, windows)
+    return other if better else course
 
 
 def _with(run: Run, scene: Scene) -> Run:
@@ -119,9 +178,9 @@ def _with(run: Run, scene: Scene) -> Run:
 def _lengths(runs: Sequence[Run], longest: float | None) -> list[int]:
     frames = [len(run.time) for run in runs]
     most = min(sum(frames), _LATE[0]) / _FEWEST if longest is None else longest / runs[0].frame_time
-    most = max(min(most, max(frames)), _SHORTEST if longest is None else 3)
-    count = max(round(np.log(most / _SHORTEST) / np.log(_GROWTH)), 0) + 1
-    return np.geomspace(most, min(_SHORTEST, most), count)[::-1].round().astype(int).tolist()
+    most = max(min(most, max(frames)), FIRST_FRAMES if longest is None else 3)
+    count = max(round(np.log(most / FIRST_FRAMES) / np.log(_GROWTH)), 0) + 1
+    return np.geomspace(most, min(FIRST_FRAMES, most), count)[::-1].round().astype(int).tolist()
 
 
 def _stopped_early(descent: Descent, windows: list[Window], steps: int) -> float | None:
@@ -129,17 +188,17 @@ def _stopped_early(descent: Descent, windows: list[Window], steps: int) -> float
     held_out = [window for window in windows if window.held_out]
     kept, least, waited = None, np.inf, 0
     for _ in range(steps):
-        settled = descent.step(windows, True) < _SETTLED / 10
-        height = float(np.log(descent.noise(held_out or windows).sds).sum())
+        settled = descent.step(windows, True) < _SETTLED
+        height = float(np.log(descent.noise(held_out or windows).sds[:, -_LONGEST:]).mean(1).sum())
         waited += 1
         if height < least:
-            kept = descent.unknowns, descent.weights, [copy(window) for window in windows]
-            least, waited = height, 0 if height < least - _SETTLED else waited
+            kept = descent.snapshot(), [copy(window) for window in windows]
+            least, waited = height, 0 if height < least - _PROGRESS else waited
         if settled or waited >= _PATIENCE:
             break
     assert kept is not None
-    descent.unknowns, descent.weights, windows[:] = kept
-    descent.aim(np.zeros((0, len(descent.weights))))
+    best, windows[:] = kept
+    vars(descent).update(vars(best), steps=descent.steps)
     held_out = [window for window in windows if window.held_out]
     return _error(descent, held_out) if held_out else None
 

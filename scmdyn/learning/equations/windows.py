@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.engines.interface import Disturbance
 from scmdyn.graph.first_values import FirstValues
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.scene import Scene
@@ -17,6 +19,7 @@ from scmdyn.model.run import Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.track import Track
 
+FIRST_FRAMES = 8  # of the shortest windows, and of the first span of horizons
 _VAGUE = 30.0  # the prior sd of a window's first state, in typical sizes
 _NEAR, _ALONG = 0.2, 0.01  # a gap in radii, and the cosine between an axis and a contact's normal
 
@@ -39,7 +42,15 @@ class Window:
     scores: Array
     held_out: bool = False
 
-    def states(self, dynamics: Dynamics, values: Array, scores: Array) -> Array:
+    @cached_property
+    def horizons(self) -> Array:
+        """The span of horizons that each measured number lies in. Each is twice the last."""
+        elapsed = np.maximum(self.measurement.frame - self.first, FIRST_FRAMES - 1)
+        return np.floor(np.log2(2 * elapsed / FIRST_FRAMES)).astype(np.intp)
+
+    def states(
+        self, dynamics: Dynamics, values: Array, scores: Array, forcing: Disturbance | None
+    ) -> Array:
         """`[draw, time, body, :]`, for `values[draw, column]` and `scores[draw, entry]`."""
         run = dynamics.run
         scene, state = (
@@ -50,7 +61,7 @@ class Window:
         time = run.time[self.first : self.last + 1]
         if scene.tangible:
             state = dynamics.geometry(scene).settle(values, state, time[0])
-        return dynamics.advance(scene, values, state, time, None).states
+        return dynamics.advance(scene, values, state, time, forcing).states
 
     def errors(self, states: Array) -> Array:
         """`[draw, number]`. The measurement looks one frame back, which it does not use."""
@@ -87,22 +98,28 @@ def _unhindered(run: Run, state: Array) -> Array:
     return np.tile(found[: len(scene.bodies)], 2)
 
 
-def spans(runs: Sequence[Run], frames: int) -> Iterator[tuple[int, int, int]]:
-    """Each window's episode, first and last frame. No body comes or goes within one."""
+def spans(runs: Sequence[Run], frames: int, overlap: bool) -> Iterator[tuple[int, int, int]]:
+    """Each window's episode, first and last frame. No body comes or goes within one.
+
+    With `overlap`, each begins halfway through the one before.
+    """
     for episode, run in enumerate(runs):
         changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
         for start, stop in pairwise([0, *changes, len(run.time)]):
-            count = max(round((stop - start) / frames), 1)
-            for first, end in pairwise(np.linspace(start, stop, count + 1).round().astype(int)):
+            parts = 2 if overlap else 1
+            count = max(round(parts * (stop - start) / frames), parts)
+            ends = np.linspace(start, stop, count + 1).round().astype(int)
+            for first, end in zip(ends, ends[parts:], strict=False):
                 if np.isfinite(run.seen[first:end]).any(axis=(1, 2)).sum() > 2:
                     yield episode, int(first), int(end - 1)
 
 
 def window_of(
-    runs: Sequence[Run], scales: Scales, path: Array, span: tuple[int, int, int]
+    runs: Sequence[Run], scales: Scales, paths: Sequence[Array], span: tuple[int, int, int]
 ) -> Window:
-    """It starts on the `path`. Where that is NaN, it starts from the tracks or the priors."""
+    """It starts on its run's path. Where that is NaN, it starts from the tracks or the priors."""
     episode, first, last = span
+    path = paths[episode]
     run, scene, initial = runs[episode], runs[episode].scene, FirstValues(runs[episode].scene)
     low, guess, high = prior = np.zeros((3, *run.seen.shape[1:]))
     initial.fill(prior, np.outer([-1.0, 0.0, 1.0], np.ones(len(initial))))
