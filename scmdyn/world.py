@@ -123,10 +123,7 @@ class World:
         Episodes with no label, or with labels that are in use, are numbered on from the last.
         """
         self._check_forces()
-        runs = [
-            replace(run, splits=None, skipped=None, unexplained=None, tangled=None)
-            for run in self._runs
-        ]
+        runs = [run.unadapted() for run in self._runs]
         if self._episodes is None:
             runs = [replace(runs[0], episode=0)]
         pool = self._abduction.pool or True

@@ -176,6 +176,44 @@ def test_a_marker_off_the_centre_of_a_spinning_puck_does_not_spoil_the_masses():
     mass = world.posterior.mass.sel(body=1)
     assert world.diagnostics.ok and world.diagnostics.unexplained.empty
     assert covers(mass, run.mass.sel(body=1)) and np.log(mass).std() < 0.06
+    assert "0.002 off its centre" in " ".join(world.diagnostics.notes)
+    assert abs(world.predict().mean.position - run.true_position).max() < 4e-4
+
+
+def two_pucks(mass, **more):
+    return sd.systems.bouncing_balls(2, radius=0.025, mass=[1.0, mass], box=None, **more)
+
+
+def test_friction_that_the_graph_lacks_does_not_blur_the_balance_of_momentum(tmp_path):
+    start = {"position": [[-0.2, 0.0], [0.0, 0.035]], "velocity": [[0.4, 0.0], [0.0, 0.0]]}
+    real = two_pucks(1.3, restitution=0.8, friction=0.15, inertia=0.5)
+    run = real.simulate(TIME, **start, drag=0.1, noise=3e-5, seed=0)[["position"]]
+    world = two_pucks(dist.LogNormal(0, 1)).abduct(run, draws=400, seed=0)
+    mass, kick = world.posterior.mass.sel(body=1), world.posterior.model_error.median()
+    assert kick > 0.06 and covers(mass, 1.3, 0.9) and 0.015 < np.log(mass).std() < 0.045
+    world.save(tmp_path / "world")
+    twice = sd.load(tmp_path / "world").update(run.isel(time=slice(70)), seed=0)
+    assert covers(twice.posterior.mass.sel(body=1), 1.3, 0.9)
+
+
+def test_a_table_that_pulls_hard_on_one_puck_is_no_outside_cause_but_a_hand_is():
+    time = np.arange(1500) * 0.002
+    force = np.zeros((1500, 2, 2))
+    force[:, 1] = 0.06 * np.column_stack([np.sin(2 * time), np.cos(3 * time)])
+    force[(time > 1.47) & (time < 1.6), 0, 1] = 3.0
+    velocity = np.array([[0.2, 0.0], [-0.2, 0.0]]) + force.cumsum(axis=0) * 0.002
+    true = np.array([[0.0, 0.1], [0.0, -0.1]]) + velocity.cumsum(axis=0) * 0.002
+    seen = sd.trajectory(true + np.random.default_rng(0).normal(0, 2e-5, true.shape), time)
+    world = two_pucks(1.0, restitution=0.8).abduct(seen, draws=40, seed=0)
+    (spell,) = world.diagnostics.unexplained.itertuples()
+    assert spell.body == 0 and 1.35 < spell.start < 1.48 and 1.59 < spell.end < 1.75
+
+
+def test_exact_bodies_that_creep_are_no_repeated_frames():
+    scm = two_pucks(1.0, restitution=0.8)
+    start = {"position": [[0.0, 0.0], [0.2, 0.0]], "velocity": [[1e-7, 1e-7], [1e-7, -1e-7]]}
+    run = scm.simulate(TIME, **start)[["position"]]
+    assert not any("again" in note for note in scm.abduct(run, draws=8, seed=0).diagnostics.notes)
 
 
 def test_names_from_an_array_are_shown_plainly():

@@ -53,3 +53,21 @@ def test_overlaps_of_a_radius_that_is_declared_too_large_still_name_it():
     run = balls(2.0).simulate(TIME[:60], initial=start)
     with pytest.warns(sd.InferenceWarning, match="radius near 0.1 "):
         balls(dist.LogNormal(0.0, 0.7), radius=0.104).abduct(run, draws=40, seed=0)
+
+
+def test_exact_states_with_step_timing_give_the_masses_and_the_counterfactual():
+    def balls(mass, friction):
+        return sd.systems.bouncing_balls(
+            4, mass=mass, restitution=0.7, friction=friction, timing="step"
+        )
+
+    time, masses = np.arange(60) * 0.01, [1.0, 0.4, 2.0, 1.3]
+    position = [[0.2, 0.3], [0.5, 0.35], [0.8, 0.7], [0.4, 0.7]]
+    start = {"position": position, "velocity": [[2, 0.3], [0, 1], [-1.5, -0.5], [0.3, -1]]}
+    run = balls(masses, 0.2).simulate(time, **start)[["position", "velocity"]].astype("f4")
+    scm = balls([1.0, *[dist.LogNormal(0, 1)] * 3], sd.Shared("grip", dist.Uniform(0, 1)))
+    world = scm.abduct(run, draws=100, seed=0)
+    assert world.diagnostics.ok
+    assert abs(world.posterior.mass.median(("chain", "draw")) / masses - 1).max() < 0.01
+    truth = balls([3.0, *masses[1:]], 0.2).simulate(time, **start).position
+    assert np.square(world.do(mass={0: 3.0}).predict().mean.position - truth).mean() < 1e-4

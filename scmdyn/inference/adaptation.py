@@ -13,31 +13,30 @@ from typing import NamedTuple
 import numpy as np
 
 from scmdyn.abduction.contact_hypotheses import improved
-from scmdyn.abduction.evidence import NEGLIGIBLE, Mode, Profiles, plausible, tuned
+from scmdyn.abduction.evidence import NEGLIGIBLE, Mode, plausible, tuned
 from scmdyn.abduction.islands import CROWD
 from scmdyn.abduction.riccati import moments, square_root
 from scmdyn.abduction.search import search
 from scmdyn.abduction.smoother import Fit, around, is_large, smoothed, whole
 from scmdyn.graph.mechanism import rubbing_in
 from scmdyn.inference import lengths as remeasuring
-from scmdyn.inference.knots import cleared, events_by_run
-from scmdyn.inference.misfit import leaning, misfits, residuals, wrong_throughout
-from scmdyn.inference.outliers import outliers
+from scmdyn.inference.kicks import CLEAR, with_caution, with_third_law
+from scmdyn.inference.knots import cleared, events_by_run, widened
+from scmdyn.inference.misfit import leaning, misfits, residuals, strays, wrong_throughout
+from scmdyn.inference.outliers import gentle_spells, outliers
 from scmdyn.inference.softness import soft_impacts
 from scmdyn.model.budget import Budget
 from scmdyn.model.clock import PLAIN, POSSIBLE, Jump
 from scmdyn.model.dynamics import Dynamics
 from scmdyn.model.gaussians import Gaussian
+from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.reading import dropped_frames, with_jumps
 from scmdyn.model.start import Start
-from scmdyn.model.state_space import StateSpaceModel
+from scmdyn.model.state_space import Estimate, StateSpaceModel
 
 _MOST_MODES = 3
 _CORRELATIONS = (0.3, 0.6, 0.8, 0.9, 0.95, 0.98)
 _DRIFT_TIMES = (1.0, 4.0, 16.0)  # in stretches
-_CLEAR = 0.005  # a model error that is surely above this is no accident
-_MANY, _MEASURED = 5, 4.5  # impacts, and the ratio of the ends of the kicks' interval
-_SYSTEMATIC, _SYSTEMATIC_DOUBT = 2.0, 0.08
 _RELEASES, _DROPS = 3, 3  # the most that are tried after the search
 _RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of a dropped frame
 _CURED = 0.3  # the most of the process noise that is left once the wrong length is found
@@ -85,7 +84,8 @@ def explained(
     problems, notes = misfits(best.mode)
     if verdict is not None:
         (problems if verdict.fault else notes).insert(0, verdict.sentence)
-    mode = _with_caution(best.mode)
+    balanced = None if wrong_throughout(best.mode) else with_third_law(best.mode)
+    mode = with_caution(best.mode if balanced is None else _refitted(best.mode, balanced))
     modes = plausible([mode, *_rivals(mode, best.others)])
     return Explanation(modes, problems, notes)
 
@@ -124,20 +124,22 @@ def _adapted(
         return _Candidate(mode, [])
     if len(model.runs) > 1 and fit.in_pieces and not wrong:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
-    for adapted in (_with_outside_causes, _with_correlation, _with_drift_time):
+    steps = _without_gentle_spells, _with_outside_causes, _with_wider_spells
+    for adapted in (*steps, _with_correlation, _with_drift_time):
         tick()
         # The band of a fit that will not be flagged needs them all, whatever they cost.
         mode = (model.budget.attempt(partial(adapted, mode)) or mode) if wrong else adapted(mode)
+        wrong = wrong and wrong_throughout(mode)
     others = [whole(mode.model, other.estimates(model), mode.fit.sds) for other in others]
     return _Candidate(mode, others)
 
 
-def _refitted(mode: Mode, model: StateSpaceModel, like: Profiles | None = None) -> Mode:
-    """The mode of a slightly other model."""
-    count = len(model.pooled)
-    estimates = [remeasuring.with_unknowns(each, count) for each in mode.fit.estimates(mode.model)]
+def _refitted(mode: Mode, model: StateSpaceModel, estimates: list[Estimate] | None = None) -> Mode:
+    """The mode of a slightly other model, from the path of this one or from other `estimates`."""
+    estimates = estimates or mode.fit.estimates(mode.model)
+    estimates = [remeasuring.with_unknowns(each, len(model.pooled)) for each in estimates]
     fit = whole(model, estimates, mode.fit.sds)
-    return tuned(model, fit if fit.in_pieces else smoothed(fit), like or mode.profiles)
+    return tuned(model, fit if fit.in_pieces else smoothed(fit), mode.profiles)
 
 
 def _height(mode: Mode) -> float:
@@ -187,6 +189,29 @@ def _with_episodes_searched_again(
     return tuned(mode.model, mode.fit, mode.profiles) if doubtful else mode
 
 
+def _without_gentle_spells(mode: Mode) -> Mode:
+    """The search expects little drift, and so gives up on bodies that only drift a lot."""
+    model, estimates = mode.model, mode.fit.estimates(mode.model)
+    for index, (run, gentle) in enumerate(zip(model.runs, gentle_spells(mode), strict=True)):
+        if gentle.any():
+            model = model.with_run(index, run.changed(unexplained=run.unexplained & ~gentle))
+            estimates[index].states[0, gentle[0]] = state_on_line(run, 0)[0][gentle[0]]
+    if model is mode.model:
+        return mode
+    found = _refitted(mode, model, estimates)
+    followed = sum(map(np.sum, strays(found))) <= sum(map(np.sum, strays(mode)))
+    return found if followed and np.isfinite(found.fit.cost) else mode
+
+
+def _with_wider_spells(mode: Mode) -> Mode:
+    """A push that begins in a stretch's last frames makes those look like stray points."""
+    model = mode.model
+    for index, (run, scores) in enumerate(zip(model.runs, residuals(mode), strict=True)):
+        if not np.array_equal(knots := widened(run, scores), run.knots):
+            model = model.with_run(index, run.changed(splits=knots))
+    return mode if model is mode.model else _refitted(mode, model)
+
+
 def _with_outside_causes(mode: Mode) -> Mode:
     """A gentle push passes the search as drift, and a misread cluster of impacts as kicks. Both
     show only at the best scales.
@@ -234,7 +259,7 @@ def _with_drift_time(mode: Mode) -> Mode:
     dynamics = mode.model.dynamics[0]
     lowest = scales.named(mode.bounds(1.0)[0])
     least = np.array([lowest[name] for name in dynamics.drift_names])
-    if scales.exact or run.scene.errors or (least < _CLEAR / 2 * dynamics.drift_sizes).all():
+    if scales.exact or run.scene.errors or (least < CLEAR / 2 * dynamics.drift_sizes).all():
         return mode
     if rubbing_in(run.scene.graph):  # friction lasts, though damping may hide that it does
         return _refitted(mode, replace(mode.model, drift_time=run.duration))
@@ -359,29 +384,6 @@ def _hindsight(mode: Mode, count: int) -> Gaussian:
     covariance = first.next_covariance[unknowns, unknowns]
     factor[unknowns, unknowns] = square_root(covariance, np.ones(len(covariance)))
     return Gaussian(np.nan_to_num(mean), factor).widened(_HINDSIGHT, _LEAST_DOUBT)
-
-
-def _with_caution(mode: Mode) -> Mode:
-    """Data that clearly drift are not exact, so their impacts are not expected to be either.
-
-    And kicks that many impacts clearly show stand for some law that the graph lacks. Its effects do
-    not average out as those of independent kicks do, so they are taken to be larger than they look.
-    """
-    scales, sds, (low, high) = mode.model.scales, mode.fit.sds.copy(), mode.bounds(2.0)
-    kick, drift = scales.kick, scales.drift
-    if not scales.default or not len(mode.fit.hits):
-        return mode
-    if low[kick] > _CLEAR and high[kick] < _MEASURED * low[kick] and mode.fit.hits.sum() >= _MANY:
-        scales = scales.with_kicks(_SYSTEMATIC * sds[kick], _SYSTEMATIC_DOUBT)
-    elif low[drift] > _CLEAR and mode.fit.hits.sum() < _MANY:
-        scales = scales.untested(sds[kick], mode.model.runs[0].scene.axes)
-    elif low[drift] > _CLEAR:
-        scales = scales.inexact(sds[drift])
-    else:
-        return mode
-    sds[kick] = max(sds[kick], scales.sds(-np.ones(len(scales.unknown)))[kick])
-    model = replace(mode.model, scales=scales)
-    return tuned(model, mode.fit.rescaled(sds)._replace(stages=model.stages))
 
 
 def _rivals(mode: Mode, others: list[Fit]) -> Iterator[Mode]:

@@ -1,4 +1,4 @@
-"""Moves the ends of stretches away from impacts.
+"""Moves the ends of stretches away from impacts, and to where outside causes begin and end.
 
 An impact that falls now in one stretch and now in the next takes its kick now from one and now
 from the other. No linear feedback can follow that, so most such draws would be lost.
@@ -14,6 +14,7 @@ from scmdyn.model.run import Run
 
 _SHIFTS = np.array([0, -1, 1, -2, 2, -3, 3])  # frames
 _CLEAR = 2.5  # frames from an impact, beyond which nothing is gained
+_FAR = 8.0  # sd
 
 
 def events_by_run(fit: Fit) -> dict[Run, Array]:
@@ -35,4 +36,20 @@ def cleared(run: Run, times: Array) -> Array:
         if same and not masked[index - 1 : index + 1].any():
             apart = np.abs(run.time[frames, None] - times).min(axis=1) / run.frame_time
             knots[index] = frames[np.argmax(np.minimum(apart, _CLEAR))]
+    return knots
+
+
+def widened(run: Run, scores: Array) -> Array:
+    """The knots, with each end of a spell moved past the frames beside it that are far off.
+
+    `scores[time, body, :]` are the fit's errors in sd.
+    """
+    knots, near = run.knots.copy(), np.nan_to_num(np.abs(scores)).max(axis=2) < _FAR
+    edges = np.diff(run.mask("unexplained").astype(int), axis=0)
+    for index, body in np.argwhere(edges) + np.array([1, 0]):
+        knot, outwards = run.knots[index], -edges[index - 1, body]
+        room = abs(knots[index + outwards] - knot) // 2
+        count = np.argmax(np.append(near[knot + (outwards > 0) :: outwards, body], True))
+        if count and (run.present[knot] == run.present[knot - 1]).all():
+            knots[index] = knot + outwards * min(2 * count, room)  # a push shows only in time
     return knots

@@ -22,14 +22,16 @@ from scmdyn.model.transition import Transition
 
 _WINDOW = 7  # frames, of which most must be far off to be more than a tracker's stray points
 _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
-# Scales beyond these are no longer small corrections to the equations. That of the drift is for
-# the time in which a body crosses the scene.
+# Scales beyond these are no longer small corrections to the equations. That of the drift is the
+# change of velocity, in typical speeds, that it makes while a body crosses the scene.
 _MOST_KICK, _MOST_DRIFT = 0.2, 0.6
 # A variable's drift, over its spread in a period, and the share of its motion that the drift gives.
 _LARGE_DRIFT, _MOSTLY = 0.25, 0.5
 _UNUSUAL = 3.0  # times the drift that earlier runs showed
 _SLIGHT = 0.05  # of a variable's spread: an error that is no fault, even if it lasts a few frames
+_SLIGHT_SHIFT = 0.02  # the same for a body, in radii
 _ODD_KICK = 0.1  # the least size of one kick that is worth a word
+_LASTING = 2.0  # times its median: the most of a body's drift that counts as acting throughout
 _CROSSING = 4.0  # the scene's width, in sd of the positions
 _LEANING = 3.0  # log evidence
 _TIGHTER, _EXCUSED = 0.1, 0.3  # the share of the scales that is tried; a scale that excuses all
@@ -43,8 +45,8 @@ _MOST_NAMED = 3
 def misfits(mode: Mode) -> tuple[list[str], list[str]]:
     """The problems, and what is worth a note."""
     problems, notes = [], []
-    for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
-        own = [*_leaps(run), *_faults_throughout(mode, run), *_strays(mode, run, scores)]
+    for run, scores, far in zip(mode.model.runs, residuals(mode), strays(mode), strict=True):
+        own = [*_leaps(run), *_faults_throughout(mode, run), *_lost(run, far)]
         own += _noises(mode, run, scores)
         kicks = list(_odd_kicks(mode, run))
         problems += [run.label + sentence for sentence in (*own, *(s for s, bad in kicks if bad))]
@@ -102,6 +104,28 @@ def residuals(mode: Mode) -> Iterator[Array]:
         errors = seen.errors(linear.states[None])[0] / (mode.fit.sds[seen.group] * seen.relative)
         scores[stage.run][seen.frame, seen.body, seen.entry] = errors
     yield from scores.values()
+
+
+def strays(mode: Mode) -> Iterator[Array]:
+    """For each run, whether each `[time, body]` is off by more than noise, and enough to matter.
+
+    A fine sensor shows vibrations that matter to no answer. And an impact that comes early or late
+    is in the wrong place in between.
+    """
+    for run, scores in zip(mode.model.runs, residuals(mode), strict=True):
+        least, scene = np.full(run.seen.shape, 1.5 * KNEE), run.scene
+        slight = {name: _SLIGHT * run.sizes[str(name)] for name in scene.variables}
+        slight |= {"position": _SLIGHT_SHIFT * run.radius, "angle": _SLIGHT_SHIFT}
+        for name, noise, rows, entries, _ in run.channels:
+            sd = mode.fit.sds[mode.model.scales.group[noise]] * run.relative_noise[:, rows, entries]
+            least[:, rows, entries] = np.maximum(1.5 * KNEE, slight.get(name, 0.0) / sd)
+        far = np.asarray((np.abs(scores) > least).any(axis=2))
+        for _, stage, linear in mode.fit.transitions:
+            if stage.run is run and linear.hits.any() and far[stage.first : stage.last + 1].any():
+                delays = stage.delays(linear.point.control[None])[0] * run.radius / run.speed
+                apart = np.abs(run.time[:, None] - linear.events["time"]).min(axis=1)
+                far &= apart[:, None] >= np.abs(delays)
+        yield far
 
 
 def _disturbances(mode: Mode, run: Run) -> tuple[list[Transition], Array]:
@@ -178,13 +202,7 @@ def _outside_causes(run: Run) -> Iterator[str]:
         )
 
 
-def _strays(mode: Mode, run: Run, scores: Array) -> Iterator[str]:
-    least = np.full((len(run.scene.bodies), 1), 1.5 * KNEE)
-    for name, noise, rows, *_ in run.channels:
-        if name in run.scene.variables:  # a fine sensor shows vibrations that matter to no answer
-            slight = _SLIGHT * run.sizes[name] / mode.fit.sds[mode.model.scales.group[noise]]
-            least[rows] = np.maximum(least[rows], slight)
-    far = (np.abs(scores) > least).any(axis=2)
+def _lost(run: Run, far: Array) -> Iterator[str]:
     lasting = (uniform_filter1d(far.astype(float), _WINDOW, axis=0, mode="constant") > 0.7) & far
     if lasting.any():
         frame = int(np.argmax(lasting.any(axis=1)))
@@ -262,11 +280,16 @@ def _large_drift(mode: Mode, run: Run) -> Iterator[str]:
     scales = mode.model.scales
     if scales.exact or not run.scene.tangible:
         return
-    share = min(_CROSSING * run.extent / (run.speed * run.duration), 1.0)
-    drifts = np.sqrt(
-        np.square(_disturbances(mode, run)[1][:, 0, : len(run.scene.tangible)]).mean(axis=0)
-    )
-    if drifts.max() * np.sqrt(share) > _MOST_DRIFT:
+    own = [(stage, linear.point) for _, stage, linear in mode.fit.transitions if stage.run is run]
+    changes = np.array([stage.pushes(point) for stage, point in own])[:, : len(run.scene.tangible)]
+    sizes = np.linalg.norm(changes, axis=-1, keepdims=True)
+    most = _LASTING * np.median(sizes, axis=0)
+    changes *= np.divide(most, sizes, out=np.ones(sizes.shape), where=sizes > most)
+    crossings = np.clip(round(run.speed * run.duration / (_CROSSING * run.extent)), 1, len(own))
+    pieces = np.array_split(changes, crossings)
+    spans = [np.ptp(np.insert(each, 0, 0.0, axis=0).cumsum(axis=0), axis=0) for each in pieces]
+    drifts = np.median(np.linalg.norm(spans, axis=-1), axis=0)
+    if drifts.max() > _MOST_DRIFT * run.speed:
         yield (
             "A force that the graph does not explain acts throughout, most on "
             f"{_bodies(run, [drifts.argmax()])}. Check for a missing force "

@@ -5,6 +5,7 @@ the sd that it would have if the model were right.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,15 @@ from scmdyn.abduction.islands import CROWD, islands_of
 from scmdyn.abduction.multiple_shooting import untrusted
 from scmdyn.abduction.riccati import Linear, Moments, moments
 from scmdyn.inference.misfit import leaning
+from scmdyn.model.initial_state import state_on_line
 from scmdyn.model.transition import Transition
 
 _RARE = 1e-3  # the chance that a right model shows a plain outlier anywhere
 # An outlier blows up its own scale. So the largest is tried if it is this rare, and is a push.
 _SUSPECT = 0.3
 _LEAST_PUSH, _PUSH, _HARD_PUSH = 0.02, 0.1, 1.0  # changes of velocity, in typical speeds
+_GENTLE = 0.25  # the most, of those, that is taken back as drift
+_ABRUPT, _AROUND = 3.0, 5  # a push is this many times the drift, in so many stretches to each side
 _SHADOW = 3  # stretches to each side, in which one outlier makes others seem to be
 _TWIN = 0.8  # a neighbour with this share of an outlier's statistic goes with it
 
@@ -45,7 +49,7 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
     drifts, kicks, pushes = np.swapaxes(each, 0, 1)
     units = np.arange(layout.units)
     tangled = np.array([np.isin(units, list(clusters[i])) for i, _, _ in fit.transitions])
-    pushes = pushes / mode.model.runs[0].speed
+    pushes = pushes * (pushes > _ABRUPT * _usual_pushes(mode)) / mode.model.runs[0].speed
     if fit.in_pieces:  # among many impacts, leaving out the oddest costs nothing
         statistics = np.maximum(drifts * (pushes > _LEAST_PUSH), kicks * tangled)
     else:  # what comes with an impact is that impact's error, which later ones will have too
@@ -72,6 +76,55 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
                 _, stage, linear = fit.transitions[near]
                 found += _with_partners(stage, linear, unit, tangled[near, unit])
     return list(dict.fromkeys(found)), count + misread
+
+
+def gentle_spells(mode: Mode) -> list[Array]:
+    """For each run, the `[stretch, body]` that were given up, but that drift explains."""
+    found = {run: np.zeros(run.outside.shape, bool) for run in mode.model.runs}
+    if not any(run.mask("unexplained").any() for run in found) or mode.model.scales.exact:
+        return list(found.values())
+    for (_, stage, linear), usual in zip(mode.fit.transitions, _usual_pushes(mode), strict=True):
+        run = stage.run
+        if (given_up := run.mask("unexplained")[stage.stretch]).any():
+            gentle = _pushes(stage, linear) < np.minimum(_ABRUPT * usual, _GENTLE * run.speed)
+            found[run][stage.stretch] = given_up & gentle[run.scene.units]
+    return list(found.values())
+
+
+def _pushes(stage: Transition, linear: Linear) -> Array:
+    """For each unit, the change of velocity that the outside causes of a stage stand for."""
+    run, scene, layout = stage.run, stage.run.scene, stage.layout
+    vector, plain = linear.point.vector.copy(), replace(stage, run=run.changed(unexplained=None))
+    if not stage.stretch:  # no frame has told the first velocity
+        own = vector[layout.state].reshape(run.seen.shape[1:])
+        own[stage.outside] = state_on_line(run, 0)[0][stage.outside]
+    values = stage.coordinates.values(vector[None, layout.unknowns])
+    foretold = plain.step(vector[None], values, np.zeros((1, plain.width))).states[0, -1]
+    gaps = linear.states[-1] - foretold
+    turned = gaps[:, scene.angular_velocity] * run.radius * ("angle" in run.fields)
+    rates = gaps[:, scene.position] / np.ptp(stage.time), gaps[:, scene.velocity], turned
+    return _by_unit(stage, np.max([np.linalg.norm(each, axis=1) for each in rates], axis=0))
+
+
+def _usual_pushes(mode: Mode) -> Array:
+    """`[transition, unit]`: the median change of velocity that its drift makes around then.
+
+    A table pulls harder on some bodies, and in some places. An outside cause stands out from that.
+    """
+    pushes = []
+    for _, stage, linear in mode.fit.transitions:
+        sizes = np.linalg.norm(stage.pushes(linear.point), axis=1)
+        pushes.append(_by_unit(stage, np.where(stage.outside, np.nan, sizes)))
+    padded = np.pad(pushes, [(_AROUND, _AROUND), (0, 0)], constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _AROUND + 1, axis=0)
+    return np.ma.filled(np.ma.median(np.ma.masked_invalid(windows), axis=-1), 0.0)
+
+
+def _by_unit(stage: Transition, sizes: Array) -> Array:
+    """The largest among each unit's bodies."""
+    found = np.zeros(stage.layout.units)
+    np.maximum.at(found, stage.run.scene.units, sizes)
+    return found
 
 
 def _within_soft_impact(stage: Transition) -> Array:
@@ -134,8 +187,7 @@ def _statistics(stage: Transition, linear: Linear, smoothed: Moments, sds: Array
     np.add.at(found, (np.where(drifting, 0, 1), owners), squares)
     unshrunk = (mean / np.where(resolved > 1e-6, resolved, 1.0))[drifting]
     pushes = unshrunk.reshape(stage.dynamics.shape[1:]) * stage.drift_unit * np.ptp(stage.time)
-    scene = stage.run.scene
-    np.maximum.at(found[2], scene.units, np.linalg.norm(pushes[:, scene.position], axis=-1))
+    found[2] = _by_unit(stage, np.linalg.norm(pushes[:, stage.run.scene.position], axis=1))
     return found
 
 

@@ -30,6 +30,8 @@ _MOST_REPAIRED = 0.2  # of the stretches of units
 _MOST_REPAIRED_IN_MUJOCO = 0.1  # where a repair stands for slopes that were wrong, not an event
 _AGREES = 2.0  # sd
 _CURVED = 10.0  # the `Proposal.curvature` beyond which chains can agree, and yet all be too narrow
+_PRECISE, _NARROW = 0.01, 0.7  # a noise in radii, and a share of the proposal's sd
+_PROBES = 100  # draws of the proposal, at least, for its mean and sd
 _RIVAL = 0.02  # the share of the draws for which a second explanation is worth a note
 
 
@@ -69,7 +71,8 @@ def refined(
             found = reweighted(proposed, count, rng, rough) if rough or not curved else None
             found = found or sample(proposal, proposed, count, rng, tick, sweeps)
         unmixed = [] if found is None else list(_unmixed(adapted, found))
-        agrees = found is not None and bool(unmixed or curved) and _agrees(found, proposal, rng)
+        doubted = bool(unmixed or curved)
+        agrees = found is not None and _agrees(found, proposal, rng, doubted, len(modes) == 1)
         corrected = found is not None and not unmixed and not agrees
         if found is not None and corrected:
             kept = np.arange(count) * len(found.particles.atom) // count
@@ -121,14 +124,23 @@ def _budget(model: StateSpaceModel) -> int:
     return int(np.clip(SWEEPS * share, _FEWEST_SWEEPS, SWEEPS))
 
 
-def _agrees(found: Sample, proposal: Proposal, rng: np.random.Generator) -> bool:
-    """Whether chains that did not mix ended, on average, where the proposal has its unknowns."""
+def _agrees(
+    found: Sample, proposal: Proposal, rng: np.random.Generator, doubted: bool, one_mode: bool
+) -> bool:
+    """Whether chains that are `doubted` ended, on average, where the proposal has its unknowns.
+
+    So are those that precise tracks leave far narrower than the proposal, as a ridge does.
+    """
+    run, start = proposal.model.runs[0], proposal.model.stages[0]
+    precise = bool(run.scene.tangible) and run.noise_guess("position") < _PRECISE * run.radius
+    ridged = precise and one_mode and not start.coordinates.levels
+    if not (doubted or ridged):
+        return False
     count, sampled = len(found.particles.atom) // CHAINS, found.particles.unknowns
-    normals = rng.standard_normal((count, proposal.width))
-    own = proposal.particles(proposal.draw_atoms(count, rng), normals).unknowns
-    return bool(
-        (np.abs(sampled.mean(axis=0) - own.mean(axis=0)) < _AGREES * own.std(axis=0) + 1e-9).all()
-    )
+    normals = rng.standard_normal((max(count, _PROBES), proposal.width))
+    own = proposal.particles(proposal.draw_atoms(len(normals), rng), normals).unknowns
+    near = np.abs(sampled.mean(axis=0) - own.mean(axis=0)) < _AGREES * own.std(axis=0) + 1e-9
+    return bool(near.all() and (doubted or (sampled.std(axis=0) < _NARROW * own.std(axis=0)).any()))
 
 
 def _label(model: StateSpaceModel) -> str:
@@ -157,6 +169,12 @@ def _left_out(run: Run) -> Iterator[str]:
             f"{run.label}An impact of body {run.scene.bodies[bodies[0]]!r} from t = "
             f"{moment(run.time[frames[0]])} lasts several frames. Impacts are taken as "
             f"instantaneous, so {len(frames)} points within such impacts were not used."
+        )
+    for body, offset in run.offsets:
+        yield (
+            f"{run.label}The track of body {run.scene.bodies[body]!r} circles about a smooth path, "
+            f"as a marker does that is {offset:.2g} off its centre. Forecasts are of "
+            "the centre."
         )
     if run.repeats:
         yield (

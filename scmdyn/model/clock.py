@@ -48,7 +48,9 @@ def repeated_frames(position: Array) -> Array:
     squares = np.maximum(np.square(steps).sum(axis=(1, 2)), count * rounding**2 / 4)
     variance = 2 * _share_of_noise(position) ** 2
     chance = chndtr(squares / variance, np.maximum(count, 1), np.minimum(expected / variance, 1e4))
-    return np.append(False, (count > 0) & (chance < _RARE))
+    # Where bodies rest, their tracks can be far quieter than the noise, and every step is small.
+    around = sliding_window_view(np.square(padded).sum(axis=(1, 2)), 2 * _LONGEST_HOLD + 1)
+    return np.append(False, (count > 0) & (chance < _RARE) & (around.mean(axis=1) > count))
 
 
 def _share_of_noise(position: Array) -> float:

@@ -6,6 +6,7 @@ slope to follow. But they give the whole state, so there is nothing to smooth.
 
 import numpy as np
 
+from scmdyn._arrays import Array
 from scmdyn.graph.geometry import Geometry
 from scmdyn.model.run import Run
 
@@ -19,19 +20,21 @@ def rebounds_late(run: Run) -> bool:
     """Whether a ball that overlaps something in a frame leaves it as no instantaneous impact would.
 
     It is pushed out faster than either frame's velocity lets it, or it rebounds from that very
-    frame. A radius that is declared too large shows overlaps too, but neither of those.
+    frame. A radius that is declared too large shows overlaps too, but neither of those. With step
+    timing the graph itself says that impacts come late.
     """
     scene = run.scene
     if scene.spins or scene.sinks or scene.routes or scene.has_equations:
         return False
-    if not (scene.timing == "event" and scene.contacts and "velocity" in run.fields):
+    if not (scene.contacts and "velocity" in run.fields):
         return False
     noise = max(run.rough_noise["position"], _ROUNDING * run.extent)
     if noise > _PRECISE * run.radius:
         return False
+    if scene.timing == "step":
+        return True
     position, velocity = run.seen[..., scene.position], run.seen[..., scene.velocity]
-    geometry = Geometry(scene)
-    gaps, normals = geometry.gaps(np.tile(run.typical_values, (len(run.time), 1)), position)
+    geometry, (gaps, normals) = Geometry(scene), gaps_in(run)
     frames, contacts = np.nonzero(gaps[:-1] < -_PLAIN * noise)
     ends = np.array([contact.ends for contact in geometry.contacts], int).reshape(-1, 2)
     bodies = ends[contacts, 0]
@@ -46,3 +49,9 @@ def rebounds_late(run: Run) -> bool:
     travel = 2 * spans * np.nanmax(np.linalg.norm(velocity, axis=-1), axis=1, initial=0.0)[frames]
     near = (gaps[frames] < travel[:, None]) & (ends == bodies[:, None, None]).any(axis=-1)
     return bool(((pushed | from_the_frame) & (near.sum(axis=1) == 1)).any())
+
+
+def gaps_in(run: Run) -> tuple[Array, Array]:
+    """The gaps `[time, contact]` that the tracks show, and their normals."""
+    values = np.tile(run.typical_values, (len(run.time), 1))
+    return Geometry(run.scene).gaps(values, run.seen[..., run.scene.position])

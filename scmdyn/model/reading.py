@@ -15,7 +15,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.graph.tracks import UNMEASURED, align, check_run, checked_time, without_routed
 from scmdyn.model.clock import PLAIN, Jump, clock_jumps, repeated_frames, were_inserted
 from scmdyn.model.run import Run, label
-from scmdyn.model.wobble import with_wobble
+from scmdyn.model.wobble import with_centres, with_wobble
 from scmdyn.physics.wall import Wall
 
 _TRIED = 16  # draws of the prior in which a wall that is not known is tried
@@ -66,7 +66,7 @@ def _as_tracked(run: Run, data: xr.Dataset, **place: int) -> Run:
     """With what there is to know about the tracker's clock and errors."""
     run = _with_inputs(run, data.isel(place)) if run.scene.inputs else run
     run = _with_sd(run, data.isel(place)) if "position_sd" in data and run.scene.tangible else run
-    return run if run.scene.has_equations else with_wobble(with_true_clock(run))
+    return run if run.scene.has_equations else with_wobble(with_centres(with_true_clock(run)))
 
 
 def _with_inputs(run: Run, data: xr.Dataset) -> Run:

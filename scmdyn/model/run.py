@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -59,6 +59,9 @@ class Run:
     `lag[time]` later. Abduction adds three masks. The likelihood leaves out `skipped[time, body]`.
     In `unexplained[stretch, body]` something outside the graph acted, and in `tangled[stretch,
     body]` impacts came too fast to be read. In both the body is `outside` the equations.
+
+    Abduction may also find that each body strikes `partners[stretch, body]`, or none if that is
+    -1, and that the sum of their kicks is only `imbalance[stretch]` times that of independent ones.
     """
 
     scene: Scene
@@ -72,6 +75,9 @@ class Run:
     skipped: Array | None = None
     unexplained: Array | None = None
     tangled: Array | None = None
+    partners: Array | None = None
+    imbalance: Array | None = None
+    offsets: tuple[tuple[int, float], ...] = ()  # bodies, and the circles taken out of their tracks
     repeats: int = 0  # the frames that showed the one before again, and are NaN in `seen`
 
     def changed(self, **fields: Any) -> "Run":
@@ -81,6 +87,11 @@ class Run:
         if self.scene.variables:
             vars(other)["magnitudes"] = self.magnitudes
         return other
+
+    def unadapted(self) -> "Run":
+        """Without what abduction added."""
+        added = "splits", "skipped", "unexplained", "tangled", "partners", "imbalance"
+        return replace(self, **dict.fromkeys(added, cast(Any, None)))
 
     @cached_property
     def without_variables(self) -> "Run":

@@ -45,7 +45,9 @@ _BLUR = 0.01
 _CHANGED, _CHANGED_SPREAD = 0.05, 2.5
 _LOUDEST = 3.0  # the most noise of a variable, over its spread in the run
 _SLOPPY = 0.35  # the ratio of kicks to drift that real pucks and gliders show
-_USUAL_KICK, _USUAL_DOUBT = 0.02, 0.3  # that of real pucks, and the sd of its log
+#: The kick of real pucks.
+USUAL_KICK = 0.02
+_USUAL_DOUBT = 0.3  # the sd of its log
 
 
 class Learned(dict[str, Distribution]):
@@ -145,7 +147,7 @@ class Scales:
         prior lies at the root mean square of the default.
         """
         _, median, spread = _DEFAULTS["model_error"][1]
-        usual = median * exp(spread**2) if axes == 1 else _USUAL_KICK
+        usual = median * exp(spread**2) if axes == 1 else USUAL_KICK
         return self.with_kicks(max(usual, kick), _USUAL_DOUBT)
 
     def cautious(self, runs: Sequence[Run]) -> Array:

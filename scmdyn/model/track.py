@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from scmdyn._arrays import Array
+from scmdyn.model.overlaps import gaps_in
 from scmdyn.model.run import Channel, Run
 from scmdyn.model.scales import Scales
 from scmdyn.model.smoothing import smoothed
@@ -15,6 +16,7 @@ _TRAVEL = 2.0  # radii that the fastest body covers in a stretch
 _NEIGHBOURS = 0.01  # the share of the hardest jolt in a stretch by which any body may be off
 _BESIDE = (0.1, 0.3, 0.0, 0.3, 0.1)  # the shares of a frame's doubt that fall on its neighbours
 _STEPS = 2e-3  # radii by which the engine's own steps may be off
+_SAME_STEPS = 0.01  # the share of those two that is left when the engine takes the data's steps
 #: The radii of travel within which a body counts as at rest.
 STILL = 0.1
 
@@ -63,6 +65,10 @@ class Track:
         doubt += np.convolve(doubt, _BESIDE)[len(_BESIDE) // 2 :][: len(doubt)]
         doubt[np.isnan(self.mean[..., 0]).any(axis=1)] = np.inf
         changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
+        if run.scene.timing == "step":  # each impact ends a stretch, so none disturbs the next
+            touching = gaps_in(run)[0] < 0
+            struck = (touching[1:] & ~touching[:-1]).any(axis=1) & np.isfinite(doubt[1:])
+            changes = np.union1d(changes, np.flatnonzero(struck) + 1)
         knots, longest = [0], max(len(run.time) // 6, 5)
         for stop in np.union1d(changes, [len(run.time) - 1]).tolist():
             while (first := knots[-1]) < stop:
@@ -87,8 +93,9 @@ class Track:
         errors = self._errors**2 / scene.axes
         # An error at the start changes where a contact acts, and so what it does.
         begun = errors[first, :, POSE].sum(axis=-1) * (jolt / self.radii) ** 2
-        begun += errors[first, :, RATES].sum(axis=-1) + (_STEPS * self.radii / span) ** 2
-        begun += (_NEIGHBOURS * jolt.max(axis=1, keepdims=True)) ** 2
+        own = _SAME_STEPS if scene.timing == "step" else 1.0
+        begun += errors[first, :, RATES].sum(axis=-1) + (own * _STEPS * self.radii / span) ** 2
+        begun += (own * _NEIGHBOURS * jolt.max(axis=1, keepdims=True)) ** 2
         carried = np.stack([span**2, span**2, span**0, span**0], axis=-1) * begun[..., None]
         self._noise = errors[first] + errors[last] + carried
         # An error of velocity, made in the middle of a stretch, moves and turns the body too.

@@ -165,6 +165,12 @@ class Transition:
         """`[draw, 2, body, freedom]`: the drift and the kick."""
         return np.stack(self._drift_and_kick(vector, control), axis=1)
 
+    def pushes(self, point: Point) -> Array:
+        """`[body, axis]`: the change of velocity that one path's drift makes, where it acts."""
+        (drift,), _ = self._drift_and_kick(point.vector[None], point.control[None])
+        acts = self.run.modelled[self.first] & ~self.outside
+        return (drift * self.drift_unit * self._span * acts[:, None])[:, self.run.scene.position]
+
     def _drift_and_kick(self, vector: Array, control: Array) -> tuple[Array, Array]:
         _, bodies, freedoms = self.dynamics.shape
         size = bodies * freedoms
@@ -172,7 +178,22 @@ class Transition:
         kick = control[:, size : 2 * size] if self.kinds > 1 else np.zeros(drift.shape)
         if self._kept:
             drift = sqrt(1 - self._kept**2) * drift + self._kept * vector[:, self.layout.memory]
-        return drift.reshape(-1, bodies, freedoms), kick.reshape(-1, bodies, freedoms)
+        kick = self._balanced(kick.reshape(-1, bodies, freedoms))
+        return drift.reshape(-1, bodies, freedoms), kick
+
+    def _balanced(self, kick: Array, power: int = 1) -> Array:
+        """With the sum of two partners' kicks shrunk, as Newton's third law has it.
+
+        A `power` of -1 undoes that.
+        """
+        run = self.run
+        if run.partners is None or run.imbalance is None:
+            return kick
+        partners, linear = run.partners[self.stretch], run.scene.position
+        paired, kick = partners >= 0, kick.copy()
+        common = (kick[:, paired, linear] + kick[:, partners[paired], linear]) / 2
+        kick[:, paired, linear] -= (1 - run.imbalance[self.stretch] ** power) * common
+        return kick
 
     def delays(self, control: Array) -> Array:
         """`[draw, body]`."""
@@ -191,7 +212,7 @@ class Transition:
 
     def control(self, vector: Array, disturbance: Array, delays: Array, after: Array) -> Array:
         """The controls of one path with that process noise, which leaves in the state `after`."""
-        drift, kick = disturbance.reshape(2, -1)
+        drift, kick = disturbance[0].ravel(), self._balanced(disturbance[1:], -1).ravel()
         if self._kept:
             drift = (drift - self._kept * vector[self.layout.memory]) / np.sqrt(1 - self._kept**2)
         control = np.append(np.append(drift, kick)[: self._delays.start], delays[self.delayed])

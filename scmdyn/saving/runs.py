@@ -28,6 +28,8 @@ _OPTIONAL = {
     "skipped": ("time body", bool),
     "unexplained": ("stretch body", bool),
     "tangled": ("stretch body", bool),
+    "partners": ("stretch body", int),
+    "imbalance": ("stretch", float),
 }
 
 
@@ -95,6 +97,7 @@ def run_from(record: Record, scene: Scene) -> Run:
         unlabelled(record["present"], bool, time=len(time), body=len(scene.bodies)),
         record["episode"],
         knots,
+        offsets=(),  # the diagnostics tell of them
         repeats=int(record.get("repeats", 0)),
         **optional,
     )
