@@ -51,3 +51,18 @@ def test_a_rolling_balls_first_sideways_velocity_is_as_doubtful_as_its_slip_make
         found = scm.abduct(run, draws=400, seed=seed).posterior.initial_velocity.sel(axis="y")
         ratios.append(float(found.std()) / exact_sideways_sd(time, run.position.values[:, 0]))
     assert 0.8 < np.mean(ratios) < 1.2
+
+
+def test_noise_in_the_first_frame_does_not_pass_for_a_skid():
+    """A first point that is 1.5 sd behind suggests a slip, but leaves room for a plain roll."""
+    graph = nx.Graph(gravity=(0.0, 0.0))
+    cloth = sd.Table(dist.LogNormal(-1.6, 0.3), dist.LogNormal(-4.0, 0.4))
+    graph.add_node(0, part=(sd.Ball(0.028, 0.17, inertia=0.4), cloth))
+    scm, slower = sd.SCM(graph), []
+    start = {"position": [(0, 0)], "velocity": [(1, 0)], "roll": [(1 / 0.028, 0)]}
+    for seed in range(6):
+        run = scm.simulate(np.arange(40) / 40, **start, noise=0.001, seed=seed)[["position"]]
+        run.position.values[0, 0] = -0.0015, 0.0
+        velocity = scm.abduct(run, draws=400, seed=seed).posterior.initial_velocity
+        slower.append(float((velocity.sel(axis="x") < 1).mean()))
+    assert 0.05 < np.mean(slower) < 0.2  # with the line's own error it is 1.35 sd, for 0.09

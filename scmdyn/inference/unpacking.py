@@ -58,6 +58,8 @@ def unpacked(
     found, known, scales = [], len(declared.pooled), model.scales
     for episode, (run, dynamics) in enumerate(zip(model.runs, model.dynamics, strict=True)):
         unknowns = dynamics.coordinates.unknowns(coordinates[episode])
+        values = dynamics.coordinates.values(coordinates[episode])
+        states[episode][:, 0] = dynamics.initial_state().decoded(values, states[episode][:, 0])
         columns = dynamics.coordinates.prior.column[known:].tolist()
         _read_off_tracks(run, states[episode], rng)
         draws = Draws(

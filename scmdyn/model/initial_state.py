@@ -13,11 +13,11 @@ from scmdyn.graph.prior import Prior
 from scmdyn.graph.rotations import unwound
 from scmdyn.model.rest_prior import creeping_speeds
 from scmdyn.model.run import Run
+from scmdyn.model.skids import Skids
 
 LINE = 4  # frames in a line through the data
 _BREADTH = 2.0  # the prior's sd, in typical sizes
 _TRIED = 16  # draws
-_TINY = 1e-100  # keeps a quotient of zeros finite
 _FARTHEST = 6.5  # prior sd. A table of quantiles is flat soon after.
 
 
@@ -39,6 +39,8 @@ class InitialState:
         self._geometry = Geometry(self._scene)
         line, errors = state_on_line(run, frame)
         self._centre = line.copy()
+        span = LINE * run.frame_time
+        self._skids = Skids(run, line[:, scene.velocity], span) if scene.rolls else None
         if bodies is None:
             self._centre[:, scene.freedoms :] = 0.0
         elif scene.rolls:
@@ -66,21 +68,29 @@ class InitialState:
     def state(self, values: Array, scores: Array) -> Array:
         change = scores[:, : len(self._basis)] @ self._basis
         state = self._centre + change.reshape(-1, *self._centre.shape)
-        if self._scene.rolls:
-            state[..., self._scene.position] -= self._skids(state)
+        state = self.decoded(values, state)
         state = self.settle(values, state) if len(self._basis) else state
         if self.variables is not None:
             self.variables.fill(state, scores[:, self.of_variables])
         return state
 
-    def scores_of(self, state: Array) -> Array:
-        change = state - self._centre
-        if self._scene.rolls:
-            change[..., self._scene.position] += self._skids(state)
+    def scores_of(self, values: Array, state: Array) -> Array:
+        change = self.coded(values, state) - self._centre
         scores = np.nan_to_num(change).reshape(len(state), -1) @ self._inverse
         if self.variables is None:
             return scores
         return np.hstack([scores, self.variables.scores_in(np.nan_to_num(state))])
+
+    def coded(self, values: Array, state: Array) -> Array:
+        """In the coordinates of `skids`, in which the motion after it is nearly linear.
+
+        A run's first state goes so from its start to its first transition. Otherwise the guided
+        rollout would steer against errors that are only those of its linear model.
+        """
+        return state if self._skids is None else self._skids.coordinates(values, state)
+
+    def decoded(self, values: Array, coded: Array) -> Array:
+        return coded if self._skids is None else self._skids.state(values, coded)
 
     def settle(self, values: Array, state: Array) -> Array:
         """The nearest state in which rods hold and nothing overlaps."""
@@ -96,26 +106,6 @@ class InitialState:
             state = state.copy()
             state[rows] = nearby.settle(values[rows], state[rows], self._time)
         return state
-
-    def _skids(self, state: Array) -> Array:
-        """`[draw, body, axis]`: how far each ball's slip takes it in the first frames.
-
-        That is how far it gets ahead of one that rolls all along, and ends at the same velocity.
-        It is quadratic in the slip, and the data fix the place after it. So the scores of a
-        position are those of that place, and their posterior is no curved ridge.
-        """
-        scene, values = self._scene, self._run.typical_values
-        skids, span = np.zeros(state[..., scene.position].shape), LINE * self._run.frame_time
-        for ground in (each for each in scene.grounds if "rolling" in each.roles):
-            body, own = ground.ends[0], state[:, ground.ends[0]]
-            inertia = values[scene.of_bodies("inertia")[body]]
-            braking = values[ground.roles["sliding"]] * values[ground.roles["pressing"]]
-            rolled = scene.radii(values)[body] * own[:, scene.angular_velocity][:, : scene.axes]
-            lost = (own[:, scene.velocity] - rolled) * inertia / (1 + inertia)  # of its velocity
-            lasting = np.linalg.norm(lost, axis=1, keepdims=True) / (braking + _TINY) + _TINY
-            slipping = np.minimum(lasting, span)
-            skids[:, body] = lost * (slipping - slipping**2 / (2 * lasting))
-        return skids
 
     @cached_property
     def _known_shapes(self) -> bool:
@@ -167,12 +157,13 @@ class InitialState:
         spin_sds = np.full(spins.shape, np.abs(line[:, scene.angular_velocity]).max(initial=spin))
 
         velocities = self._placed(moving, scene.velocity)
-        if scene.rolls:
+        if self._skids is not None:
             # The roll follows the velocity, and slips by about the ball's own speed. A large slip
             # ends within a frame or two, so a broad prior would blur a slow ball's first velocity.
             own_speeds = np.linalg.norm(line[:, scene.velocity], axis=1)
             doubts = np.minimum(errors[:, scene.velocity].max(axis=1), speed)
-            spin_sds[:, : scene.axes] = np.maximum(own_speeds, doubts)[:, None] / run.radius
+            slips = self._skids.coded(np.maximum(own_speeds, doubts))
+            spin_sds[:, : scene.axes] = slips[:, None] / run.radius
             velocities += self._rolling(moving)
         return np.concatenate(
             [

@@ -98,7 +98,7 @@ class Start:
         vector[:, self.owns], vector[:, layout.memory] = control[:, first:], 0.0
         values = self.coordinates.values(vector[:, layout.unknowns])
         state = self.initial.state(values, control[:, :first])
-        vector[:, layout.state] = state.reshape(len(state), -1)
+        vector[:, layout.state] = self.initial.coded(values, state).reshape(len(state), -1)
         residuals = self.measurement.innovations(state, self.width)
         residuals[:, :first] = control[:, :first]
         scores = self.coordinates.scores(vector[:, layout.unknowns])[:, self.owns]
@@ -145,4 +145,4 @@ class Start:
         state = vectors[:, self.layout.state].reshape(len(vectors), *self.run.seen.shape[1:])
         if self.run.scene.tangible:
             state = self.dynamics.backwards(frame, values, self.initial.settle(values, state))[:, 0]
-        return np.hstack([self.initial.scores_of(state), vectors[:, self.owns]])
+        return np.hstack([self.initial.scores_of(values, state), vectors[:, self.owns]])

@@ -190,10 +190,15 @@ class StateSpaceModel:
         """A point for each stage, from an estimate for each run."""
         points = []
         for (start, transitions), estimate in zip(self.episodes, estimates, strict=True):
-            vector, scores = self.vector(estimate, 0), start.initial.scores_of(estimate.states[:1])
+            vector = self.vector(estimate, 0)
+            values = start.coordinates.values(vector[None, self.layout.unknowns])
+            scores = start.initial.scores_of(values, estimate.states[:1])
+            coded = start.initial.coded(values, estimate.states[:1])
             points.append(Point(vector, np.append(scores, vector[start.owns])))
             for stage in transitions:
                 vector = self.vector(estimate, stage.stretch, stage.first)
+                if not stage.stretch:
+                    vector[self.layout.state] = coded.ravel()
                 noise = estimate.disturbance[stage.stretch], estimate.delays[stage.stretch]
                 control = stage.control(vector, *noise, estimate.states[stage.last])
                 points.append(Point(vector, control))

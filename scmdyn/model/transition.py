@@ -218,13 +218,16 @@ class Transition:
         control = np.append(np.append(drift, kick)[: self._delays.start], delays[self.delayed])
         if self.released is None:
             return control
-        return np.append(control, self.released.scores_of(after[None]))
+        values = self.coordinates.values(vector[None, self.layout.unknowns])
+        return np.append(control, self.released.scores_of(values, after[None]))
 
     def step(self, vector: Array, values: Array, control: Array, record: bool = False) -> Step:
         layout, count = self.layout, len(vector)
         layout.budget.charge()
         drift, kick = self._drift_and_kick(vector, control)
         state = vector[:, layout.state].reshape(count, *self.run.seen.shape[1:])
+        if not self.stretch:
+            state = self.dynamics.initial_state().decoded(values, state)
         forcing = Disturbance(drift * self.drift_unit, kick)
         motion = self.dynamics.moved(self.scene, values, state, self._engine_time, forcing, record)
         if len(self.delayed):

@@ -155,8 +155,9 @@ class Program:
         ends = np.cumsum([len(self._value_sizes), start.run.seen[0].size])
         values, state, controls = np.hsplit(inputs, ends)
         vector, log_factor = np.zeros((len(inputs), len(layout.sizes))), np.zeros(len(inputs))
-        vector[:, layout.state] = state
-        states, disturbances = [state.reshape(len(inputs), 1, *start.run.seen.shape[1:])], []
+        state = state.reshape(len(inputs), *start.run.seen.shape[1:])
+        vector[:, layout.state] = start.initial.coded(values, state).reshape(len(inputs), -1)
+        states, disturbances = [state[:, None]], []
         for stage in transitions:
             control, controls = np.hsplit(controls, [stage.width])
             disturbances.append(stage.disturbance(vector, control))
