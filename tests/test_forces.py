@@ -288,3 +288,16 @@ def test_a_query_finds_a_forces_parameter_and_changes_it():
     assert_allclose(world.posterior.force_k.mean(), 2.0, rtol=0.05)
     forecast = world.do(force_k=0.5).predict()
     assert_allclose(forecast.mean.position[:, 0, 0], 2 * np.log1p(time), atol=0.03)
+
+
+def test_frames_and_impacts_within_a_long_step_keep_to_the_closed_form():
+    """Under a drag of k v², a ball covers log(1 + k v t) / k. The frames are uneven."""
+    graph, time = nx.Graph(), np.cumsum([0, *np.random.default_rng(0).uniform(0.002, 0.02, 80)])
+    drag = sd.Force(lambda state: -0.5 * state.velocity.abs() * state.velocity)
+    graph.add_node(0, part=(sd.Ball(0.1, 1.0), drag))
+    graph.add_node("wall", part=sd.Wall((0.6,), (-1.0,)))
+    graph.add_edge(0, "wall", part=sd.Contact(0.8))
+    found = sd.SCM(graph).simulate(time, position=[[0.0]], velocity=[[2.0]]).position[:, 0, 0]
+    struck, rebound = np.expm1(0.25), 0.8 * 2.0 * np.exp(-0.25)
+    back = 0.5 - 2 * np.log1p(0.5 * rebound * (time - struck))
+    np.testing.assert_allclose(found, np.where(time < struck, 2 * np.log1p(time), back), atol=3e-6)

@@ -10,7 +10,7 @@ from scmdyn.graph.rectangles import Rectangle
 from scmdyn.graph.rotations import matrix_of
 from scmdyn.graph.scene import Scene
 from scmdyn.graph.separation import Placed, separation
-from scmdyn.physics.algebra import unit
+from scmdyn.physics.algebra import norm
 from scmdyn.physics.ball import Ball, off_centre
 from scmdyn.physics.rod import Rod
 from scmdyn.physics.segment import off_line
@@ -95,8 +95,10 @@ class Geometry:
         for part, placement in self._scene.own_shapes:
             near, own = self._touching[:, 1] == placement.ends[0], placement.own(values[:, None])
             along[:, near], normal[:, near] = part._off_in_numpy(span[:, near], own)
-        walls = self._on_wall
-        along[:, walls], normal[:, walls] = off_wall(span[:, walls], unit(values[:, self._normals]))
+        if len(walls := self._on_wall):
+            upwards = values.take(self._normals, axis=1)
+            upwards /= norm(upwards)[..., None]
+            along[:, walls], normal[:, walls] = off_wall(span.take(walls, axis=1), upwards)
         if orientation is not None and self._scene.rigid:
             gaps = self._solid_gaps(values, position, orientation, span, along, normal)
         else:

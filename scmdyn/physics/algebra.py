@@ -23,6 +23,7 @@ Vec = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ZERO = (0.0, 0.0, 0.0)
+_ARRAYS = (np.ndarray, Tensor)
 
 
 class Law:
@@ -132,7 +133,7 @@ def choose(condition: Any, a: Vec, b: Vec) -> Vec:
 @_word(lambda a, b: a[0] * b[0] + a[1] * b[1] + a[2] * b[2])
 def dot(a: Vec, b: Vec) -> Number:
     a, b = _alike(a, b)
-    if not isinstance(a, Tensor):
+    if isinstance(a, np.ndarray):
         return np.einsum("...a,...a->...", a, b)
     # Over a dimension this short, a product with ones is several times faster than a sum.
     return (a * b) @ a.new_ones(a.shape[-1])
@@ -162,25 +163,32 @@ def unit(a: Vec) -> Vec:
 
 
 def _on_each_axis(k: Number) -> Any:
-    return k[..., None] if isinstance(k, Tensor | np.ndarray) else k
+    return k[..., None] if isinstance(k, _ARRAYS) else k
 
 
 def _as(a: Any, like: Any) -> Any:
     """A constant as an array of the kind that it meets."""
-    if isinstance(a, Tensor | np.ndarray):
+    if isinstance(a, _ARRAYS):
         return a
     return like.new_tensor(a) if isinstance(like, Tensor) else np.asarray(a)
 
 
 def _alike(a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """With as many axes as each other. The last zeros of a constant add none."""
-    a, b = _as(_trimmed(a), b), _as(_trimmed(b), a)
+    if isinstance(a, tuple) or isinstance(b, tuple):
+        axes = max(_axes(a), _axes(b))
+        a, b = (each[:axes] if isinstance(each, tuple) else each for each in (a, b))
+        a, b = _as(a, b), _as(b, a)
+    if a.shape[-1] == b.shape[-1]:
+        return a, b
     axes = max(a.shape[-1], b.shape[-1])
     return _padded(a, axes), _padded(b, axes)
 
 
-def _trimmed(a: Vec) -> Vec:
-    return _trimmed(a[:-1]) if isinstance(a, tuple) and len(a) > 1 and a[-1] == 0 else a
+def _axes(a: Vec) -> int:
+    if isinstance(a, tuple):
+        return 3 if a[2] else 2 if a[1] else 1
+    return a.shape[-1]
 
 
 def _padded(a: Vec, axes: int) -> Vec:

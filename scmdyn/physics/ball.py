@@ -16,11 +16,10 @@ from scmdyn.parameters.domains import (
 from scmdyn.physics.algebra import (
     Number,
     Vec,
-    choose,
     law,
     norm,
+    plus,
     times,
-    where,
 )
 from scmdyn.physics.part import Body
 
@@ -76,5 +75,5 @@ def off_centre(span: Vec) -> tuple[Number, Vec]:
     Centres that coincide part along x.
     """
     distance = norm(span)
-    apart = distance > 0
-    return distance, choose(apart, times(1 / where(apart, distance, 1.0), span), (1.0, 0.0, 0.0))
+    coincide = distance == 0
+    return distance, plus(times(1 / (distance + coincide), span), coincide, (1.0, 0.0, 0.0))

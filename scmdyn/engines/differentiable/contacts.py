@@ -210,7 +210,13 @@ class Contacts:
 
     @torch.no_grad()
     def overlapping(self, state: Tensor) -> Tensor:
-        return self._distances(self._spans(state))[0] < self.reach
+        span = self._spans(state)
+        if self._own_shapes or self._line is not None:
+            return self._distances(span)[0] < self.reach
+        distance = dot(span, span).sqrt()  # every frame asks this, and needs no normal
+        if self._wall_normal is not None:
+            distance = where(self.flat, off_wall(span, self._wall_normal)[0], distance)
+        return distance < self.reach
 
     def near(self, state: Tensor, chosen: Selection) -> tuple[Tensor, Tensor]:
         """The gaps and normals of a few contacts, `[row, slot]`, which spares the rest's graph."""

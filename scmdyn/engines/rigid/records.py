@@ -19,7 +19,7 @@ from scmdyn.graph.scene import Scene
 from scmdyn.physics.ball import Ball
 from scmdyn.physics.force import Forcing
 from scmdyn.physics.neural import NeuralForce
-from scmdyn.physics.rod import Rod
+from scmdyn.physics.rod import Rod, rod_masses
 from scmdyn.physics.spring import Spring
 from scmdyn.physics.wall import Wall
 
@@ -238,15 +238,14 @@ class Layout:
         own = values[:, self.scene.of_bodies("mass")[: self.bodies]]
         moved, weighed = own.copy(), own.copy()
         for link, rod in zip(links.T, self._rods, strict=False):
-            mass, centre, turning = (
-                values[:, rod.columns[f"rod_{name}"][0]] for name in ("mass", "centre", "inertia")
-            )
-            for end, share in zip(rod.ends, (1 - centre, centre), strict=True):
+            names = ("rod_mass", "rod_centre", "rod_inertia")
+            *at_ends, between = rod_masses(*(values[:, rod.columns[name][0]] for name in names))
+            for end, carried in zip(rod.ends, at_ends, strict=True):
                 if end < self.bodies:
-                    moved[:, end] += mass * (share**2 + turning)
-                    weighed[:, end] += mass * share
+                    moved[:, end] += carried
+                    weighed[:, end] += carried + between
             if max(rod.ends) < self.bodies:
-                link["shared"] = mass * (centre * (1 - centre) - turning)
+                link["shared"] = between
         lost = moved == 0  # a massless ball that has lost its rod is masked: any mass will do
         return _Masses(own + lost, moved + lost, weighed + lost)
 
