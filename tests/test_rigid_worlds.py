@@ -256,6 +256,18 @@ def sliding(friction=0.2, noise=NOISE, **options):
     return scm, run[["position", "orientation"]]
 
 
+@pytest.mark.parametrize("ratio", [0.7, 1.0])
+def test_impacts_show_a_friction_of_their_own_and_a_later_flight_keeps_it(ratio):
+    scm = on_floor(sd.Cylinder(0.5, 1.0, 1.0), contact=sd.Contact(0.8, 0.1))
+    start = {"position": (0, 0, 1.5), "velocity": (6, 0, 0), "orientation": (0.8, 0.6, 0, 0)}
+    run = scm.simulate(np.arange(60) / 40, friction=0.1 * ratio, noise=1e-4, seed=0, **start)
+    world = scm.abduct(run, draws=100, seed=0)
+    assert world.posterior.impact_friction.median() == pytest.approx(ratio, abs=0.12)
+    later = world.abduct(run.isel(time=slice(8)), seed=0).predict(run.time[25:26])
+    lost, truly = (6 - each.velocity[-1, 0, 0] for each in (later.median, run.isel(time=[25])))
+    assert lost / truly == pytest.approx(1, abs=0.2)
+
+
 def test_arviz_sees_that_draws_repeat():
     scm, run = sliding()
     world = scm.abduct(run, draws=1000, seed=0)
@@ -303,7 +315,14 @@ def test_the_samplers_density_is_that_of_the_pyro_program():
     first = scm.abduct(runs.isel(episode=0), draws=40, seed=0)
     world = first.abduct(runs, pool=True, seed=0)
     posterior = world.posterior.isel(episode=0).stack(each=("chain", "draw"))
-    scales = ["noise", "orientation_noise", "shape_error", "drift", "model_error"]
+    scales = [
+        "noise",
+        "orientation_noise",
+        "shape_error",
+        "impact_friction",
+        "drift",
+        "model_error",
+    ]
     found = []
     for draw in (posterior.isel(each=index) for index in range(0, 40, 8)):
         sites = {name: draw[name].item() for name in scales}

@@ -150,7 +150,7 @@ class _Noise:
         dynamics = self._draws.dynamics
         if not isinstance(dynamics, SolidDynamics):
             return dynamics
-        return dynamics.unbalanced(self._imbalance * np.sqrt(1 - kept**2)[..., None])
+        return dynamics.flawed(off_centre=self._imbalance * np.sqrt(1 - kept**2)[..., None])
 
     def next(
         self, stretch: int, span: float, kept: Array | None

@@ -14,6 +14,7 @@ _OF_BODIES = frozenset(
     "body axis edge edge_a edge_b wall pivot node component position velocity angle "
     "angular_velocity present angle_noise velocity_noise angular_velocity_noise drift_ratio "
     "initial_position initial_velocity initial_angular_velocity shape_error orientation "
+    "impact_friction "
     "orientation_noise initial_orientation quaternion".split()
 )
 # The arguments of `do`, and of `simulate`, that are no parameters.

@@ -1,9 +1,12 @@
 """From the model of some runs of solids to draws for each, with what there is to say about them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
 from scmdyn._arrays import Array
@@ -18,7 +21,7 @@ from scmdyn.inference.solid_errors import gaps_at_rest, misfits
 from scmdyn.model.draws import Draws
 from scmdyn.model.scales import Scales
 from scmdyn.model.shooting import ShootingModel, Shot
-from scmdyn.model.solids import shifted
+from scmdyn.model.solids import SolidDynamics, shifted
 from scmdyn.model.stage import Step
 from scmdyn.physics.part import Body
 from scmdyn.physics.rod import Rod
@@ -29,11 +32,13 @@ _SWEEPS, _SWEEPS_EACH, _MOST_SWEEPS = 14, 10, 60  # at least, for each continuou
 _CHEAPER = 3  # balls get this many times the particles, as their rollouts cost little
 _LEAST_EFFECTIVE = 10  # particles
 _SCORES = np.linspace(-4.0, 4.0, 2001)  # at which one scale is tried
+_RATIO_SCORES = np.linspace(-2.5, 2.5, 5)  # the same, for one that takes rollouts
 
 
 class _Replay(NamedTuple):
-    """The `steps` of a run's transitions, and whether each `[particle, contact]` ever `acted`."""
+    """A run's `opening` and later `steps`, and whether each `[particle, contact]` ever `acted`."""
 
+    opening: Step
     steps: list[Step]
     acted: Array
 
@@ -59,6 +64,8 @@ def refined_solids(
         scores = _with_idle_redrawn(target, found.scores, [r.acted[which] for r in replays], rng)
         openings = [target.opening(run, scores) for run in range(len(model.runs))]
         _draw_other_scales(model, openings, sds, rng)
+        if "impact_friction" in model.scales.unknown and count:
+            _draw_impact_friction(model, replays, which, sds, rng)
         scales, density, verdicts = model.scales.named(sds), np.zeros(len(sds)), []
         typical = {name: float(np.median(own)) for name, own in scales.items()}
         for (start, shots), opening, replay in zip(model.episodes, openings, replays, strict=True):
@@ -97,12 +104,13 @@ def _budget(model: ShootingModel, draws: int) -> tuple[int, int]:
 
 
 def _replayed(target: Target, run: int, particles: Array) -> _Replay:
-    step, steps, acted = target.opening(run, particles), [], []
+    step = opening = target.opening(run, particles)
+    steps, acted = [], []
     for shot in target.model.episodes[run][1]:
         step, touched = shot.traced(step.vector, step.values)
         steps.append(step)
         acted.append(touched)
-    return _Replay(steps, np.any(acted, axis=0))
+    return _Replay(opening, steps, np.any(acted, axis=0))
 
 
 def _with_idle_redrawn(
@@ -151,6 +159,39 @@ def _draw_other_scales(
         variance = _along(scales, name)[:, scales.group[name], None] ** 2 + noise
         log_likelihood = -np.sum(np.log(variance) + squares / variance, axis=1) / 2
         sds[:, scales.group[name]] = _drawn(scales, name, log_likelihood, len(sds), rng)
+
+
+def _draw_impact_friction(
+    model: ShootingModel,
+    replays: Sequence[_Replay],
+    which: Array,
+    sds: Array,
+    rng: np.random.Generator,
+) -> None:
+    """Fill it in, given each draw's unknowns, from the stretches that hold an impact.
+
+    It is left out of the sampler, where it would blur a friction that impacts alone tell.
+    """
+    scales, name = model.scales, "impact_friction"
+    ratios = _along(scales, name)[:, scales.group[name]]
+    log_likelihood = np.zeros((len(_RATIO_SCORES), len(sds)))
+    for (_, shots), replay in zip(model.episodes, replays, strict=True):
+        for shot, (before, step) in zip(
+            shots, pairwise([replay.opening, *replay.steps]), strict=True
+        ):
+            assert isinstance(shot.dynamics, SolidDynamics)
+            for index, score in enumerate(_RATIO_SCORES if step.hits.any() else ()):
+                flawed = shot.dynamics.flawed(impact_friction=np.interp([score], _SCORES, ratios))
+                tried = replace(shot, dynamics=flawed).traced(before.vector, before.values)[0]
+                tried = tried._replace(states=tried.states[which])
+                log_likelihood[index] += shot.log_marginal(tried, sds)
+    within = np.abs(_SCORES) <= _RATIO_SCORES[-1]
+    scores = _SCORES[within, None]
+    weights = softmax(
+        CubicSpline(_RATIO_SCORES, log_likelihood)(scores[:, 0]) - scores**2 / 2, axis=0
+    )
+    picked = np.sum(weights.cumsum(axis=0)[:-1] < rng.random(len(sds)), axis=0)
+    sds[:, scales.group[name]] = ratios[within][picked]
 
 
 def _along(scales: Scales, name: str) -> Array:

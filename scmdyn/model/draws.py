@@ -19,7 +19,8 @@ from scmdyn.model.run import Run
 from scmdyn.model.scales import Learned, Scales
 from scmdyn.model.solids import SolidDynamics
 
-_RUN_TO_RUN = 0.3  # the sd of the log of the model's error between runs of the same objects
+# The sd of the log of each of the model's errors between runs of the same objects.
+_CARRIED = {"shape_error": 0.3, "drift": 0.3, "model_error": 0.3, "impact_friction": 0.0}
 # The same for variables. A short run sees few states, and must not talk a long one's errors down.
 _SAME_RIG = 0.1
 
@@ -64,8 +65,10 @@ class Draws:
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        solids = self.tracked and self.run.scene.rigid
-        return SolidDynamics(self.run) if solids else Dynamics(self.run)
+        if not (self.tracked and self.run.scene.rigid):
+            return Dynamics(self.run)
+        ratio = self.scales.get("impact_friction", np.ones(len(self)))
+        return SolidDynamics(self.run).flawed(impact_friction=ratio)
 
     @property
     def tracked(self) -> bool:
@@ -90,12 +93,12 @@ class Draws:
 
         One of free flight would say nothing of contacts.
         """
-        names = [name for name in self.scales if name in ("shape_error", "drift", "model_error")]
+        names = [name for name in self.scales if name in _CARRIED]
         if not (self.tracked and set(names) <= set(self.scale_priors.unknown)):
             return None
         logs = {name: np.log(self.scales[name]) for name in names}
         return Learned(
-            {k: dist.LogNormal(v.mean(), np.hypot(v.std(), _RUN_TO_RUN)) for k, v in logs.items()}
+            {k: dist.LogNormal(v.mean(), np.hypot(v.std(), _CARRIED[k])) for k, v in logs.items()}
         )
 
     @property

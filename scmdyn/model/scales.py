@@ -33,6 +33,8 @@ _DEFAULTS = {
 # none of these scales, so their priors are of the size that falling ones show.
 _RIGID = {
     "shape_error": ((1.0, 0.003, 1.0),),
+    # The friction in an impact, over that in a slide. The two are not one coefficient (Brach 1991).
+    "impact_friction": ((1.0, 1.0, 0.2),),
     "drift": ((1.0, 0.003, 1.0),),
     "model_error": ((1.0, 0.06, 0.8),),
 }
@@ -70,8 +72,10 @@ class Scales:
             given = model_error.get(name) if isinstance(model_error, Learned) else model_error
             if not scene.tangible:
                 self.priors[name] = 0.0
-            elif given is None or (name == "shape_error" and given is model_error and given != 0):
+            elif given is None or (name not in _DEFAULTS and given is model_error and given != 0):
                 self.priors[name], tables[name] = _mixture(parts)
+            elif name == "impact_friction" and given == 0:
+                self.priors[name] = 1.0
             else:
                 self.priors[name] = _checked(given, "model_error")
         for name, unit in _drift_units(runs).items():

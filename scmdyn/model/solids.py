@@ -20,8 +20,9 @@ OFF_CENTRE = 0.5
 #: The degrees of freedom of the Student t distribution of the errors of contacts.
 TAILS = 3.0
 # A box on another bears on some corners of their overlap, which simulators and real faces each pick
-# in their own way. Its errors are this many times larger, as the bands of towers need.
-_PILED = 4.0
+# in their own way. Its balance and its kicks are off by this many times more, as the bands of
+# towers need.
+_PILED_BALANCE, _PILED_KICK = 4.0, 8.0
 _SURELY = 5.0  # sd of the noise, within which two things that stick are taken to be joined
 #: The places of the four lengths that `at_the_rim` gives.
 PLACE, TURN, POSE, RATES = 0, 1, slice(0, 2), slice(2, 4)
@@ -72,23 +73,25 @@ class SolidDynamics(Dynamics):
         self.radii = radii_of(run)
         boxes = {body for body, (part, _) in enumerate(run.scene.shapes) if isinstance(part, Box)}
         piled = [end for c in run.scene.contacts if boxes >= set(c.ends) for end in c.ends]
-        #: The factor on each body's errors in a forecast.
-        self.gains = np.where(np.isin(np.arange(len(self.radii)), piled), _PILED, 1.0)
-        self._off_centre: Array | None = None
+        in_pile = np.isin(np.arange(len(self.radii)), piled)
+        #: The factor on how far each body is off balance in a forecast.
+        self.gains = np.where(in_pile, _PILED_BALANCE, 1.0)
+        self._kick_gains = np.where(in_pile, _PILED_KICK, 1.0)[:, None]
+        self._flaws: dict[str, Array] = {}
 
     @cached_property
     def coordinates(self) -> Coordinates:
         """Their sampler follows no slope, and needs each level at a fixed coordinate."""
         return Coordinates(self.run.scene, slabs=False)
 
-    def unbalanced(self, off_centre: Array) -> Self:
-        """With each centre of mass moved within its body, by `off_centre[draw, body, axis]`."""
+    def flawed(self, **flaws: Array) -> Self:
+        """With an `off_centre` or an `impact_friction` for each draw, as the engine takes them."""
         other = copy(self)
-        other._off_centre = off_centre
+        other._flaws = self._flaws | flaws
         return other
 
     def of_draws(self, rows: Array) -> Self:
-        return self if self._off_centre is None else self.unbalanced(self._off_centre[rows])
+        return self.flawed(**{name: own[rows] for name, own in self._flaws.items()})
 
     def speeds(self, state: Array) -> Array:
         """`[..., body]`: that of the fastest point of the rim."""
@@ -118,7 +121,7 @@ class SolidDynamics(Dynamics):
         Ten tosses of a real cube bear that out. A new contact gets the same kick as any other.
         """
         drift, kick, *_ = super().forcing(disturbance, span, drift_time)
-        return Disturbance(drift, kick * self.gains[:, None] * np.sqrt((TAILS - 2) / TAILS))
+        return Disturbance(drift, kick * self._kick_gains * np.sqrt((TAILS - 2) / TAILS))
 
     def moved(
         self,
@@ -136,7 +139,7 @@ class SolidDynamics(Dynamics):
             drift[..., scene.angle] /= self.radii[:, None]
             forcing = forcing._replace(drift=drift)
         engine: Any = self.engine(scene)
-        options = {"record": record, "off_centre": self._off_centre, "doubt": self._doubt}
+        options = {"record": record, "doubt": self._doubt, **self._flaws}
         found, touched = engine.trace(values, state, engine_time, forcing, **options)
         motion, waiting = Traced(*found), sorted(scene.removed)
         motion.states[:, :, waiting] = state[:, None, waiting]

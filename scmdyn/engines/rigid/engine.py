@@ -78,23 +78,31 @@ class RigidEngine:
         *,
         record: bool = False,
         off_centre: Array | None = None,
+        impact_friction: Array | float = 1.0,
         weights: Array | None = None,
         doubt: tuple[float, float] = (0.0, 0.0),
     ) -> tuple[Motion, Array]:
         """The motion, and when each `[draw, contact]` first carried a force, or infinity.
 
         `off_centre[draw, body, 3]` moves each centre of mass within its body, unless a rod or a
-        spring is tied to it. States remain those of the shapes' centres. Sticky things count as
-        joined if their gap and their relative speed are within the `doubt` of the state.
+        spring is tied to it. States remain those of the shapes' centres. In impacts, friction is
+        `impact_friction[draw]` times as large. Sticky things count as joined if their gap and their
+        relative speed are within the `doubt` of the state.
         """
         still = np.zeros((*state.shape[:2], self._scene.freedoms))
         arms = still[..., :3] if off_centre is None else off_centre * self._layout.untied
         times = np.broadcast_to(np.array(time, float), (len(state), np.shape(time)[-1]))
-        inputs: list[Any] = [values, state, times, arms]
+        inputs: list[Any] = [
+            values,
+            state,
+            times,
+            arms,
+            np.broadcast_to(impact_friction, len(state)),
+        ]
         inputs += disturbance or Disturbance(still, still)
         firsts, copies = _distinct([each for each in inputs if each is not None])
         inputs = [each if each is None else each[firsts] for each in inputs]
-        values, state, times, arms, *pushes = inputs
+        values, state, times, arms, grips, *pushes = inputs
 
         modes = self._sources.modes if weights is None else weights.reshape(1, -1).astype(float)
         epoch, elapsed, kept = times[:, 0], times - times[:, :1], np.arange(times.shape[1])
@@ -106,6 +114,7 @@ class RigidEngine:
         found = np.empty((*elapsed.shape, state.shape[1], _STORED))
         own = *tables, np.hstack([values, constants], dtype=float), epoch, elapsed, found
         draws = Draws(*map(np.ascontiguousarray, own))
+        draws.pairs["impact_friction"] = grips[:, None]
         impacts = self._in_pieces(Call(drive, modes, doubt), draws, record)
         if feed is not None:
             feed.code.raise_errors()

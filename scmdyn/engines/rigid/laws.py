@@ -157,7 +157,7 @@ def push_on(world: World, laws: Any, end: float) -> float:
 
 
 @kernel
-def follow_laws(world: World, laws: Laws, friction: Array, striking: bool) -> None:
+def follow_laws(world: World, laws: Laws, striking: bool) -> None:
     """Give each neural contact its law, for rest or for the speed at which it strikes."""
     clock = world.clock[0]
     for index in range(len(world.pairs)):
@@ -168,7 +168,7 @@ def follow_laws(world: World, laws: Laws, friction: Array, striking: bool) -> No
                 if point.pair == index and point.gap < CLOSED:
                     approach = max(approach, point.closing * clock.length)
             pair.restitution, pair.friction = neural_law(laws.layers[layer], approach, 0.0)
-            friction[index, 0] = friction[index, 1] = max(pair.friction, 1e-5)
+            pair.impact_friction = 1.0  # it has learned its own
 
 
 @kernel

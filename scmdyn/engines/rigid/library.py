@@ -61,7 +61,7 @@ def _some_fields(struct: str, names: tuple[str, ...]) -> np.dtype:
 
 DATA = _some_fields("mjData", ("ncon", "nefc", "efc_aref", "efc_force"))
 CONTACT = _some_fields(
-    "mjContact", ("dist", "pos", "frame", "dim", "geom", "exclude", "efc_address")
+    "mjContact", ("dist", "pos", "frame", "friction", "dim", "geom", "exclude", "efc_address")
 )
 
 

@@ -9,10 +9,11 @@ INSTALL = f'Run: pip install "mujoco=={SERIES}.*"'
 
 def check_installed() -> None:
     if find_spec("mujoco") is None:
-        raise ImportError(f"Boxes and cylinders need MuJoCo. {INSTALL}")
+        raise ImportError(f"Boxes, cylinders and MJCF models need MuJoCo. {INSTALL}")
     import mujoco
 
     if not mujoco.__version__.startswith(f"{SERIES}."):
         raise ImportError(
-            f"Boxes and cylinders need MuJoCo {SERIES}, and this is {mujoco.__version__}. {INSTALL}"
+            f"Boxes, cylinders and MJCF models need MuJoCo {SERIES}, and this is "
+            f"{mujoco.__version__}. {INSTALL}"
         )

@@ -49,16 +49,17 @@ NODE = _record(
     "real mass radius reach corner drag sunk_at sunk_with",
     "linked spins moves sunk sunk_by",
 )
+# In an impact, the friction of a pair is `impact_friction` times as large.
 PAIR = _record(
     "impulse",
-    "restitution friction touched pressure speed",
+    "restitution friction impact_friction touched pressure speed",
     "a b wall contact seen hits sticks joined",
 )
 # A rod, a spring, or a tie of the joint of a `pair`. `shared` is the term that a rod's mass puts
 # between its ends in the mass matrix. A pin lies `along` an axis of the smaller body.
 LINK = _record("along on_a on_b", "length stiffness damping shared", "a b pair pinned holds")
 # A point of contact. `normal` points from the node `a` to the node `b`.
-POINT = _record("normal arm_a arm_b", "gap closing target slip", "a b pair used")
+POINT = _record("normal arm_a arm_b", "gap closing target slip friction", "a b pair used")
 CLOCK = _record(
     "",
     # A draw is `forced` if it has forces that change, which need steps at some `rate`. With those
@@ -102,7 +103,6 @@ class Constants(NamedTuple):
     geom_pos: Array
     geom_size: Array
     geom_rbound: Array
-    pair_friction: Array
     mocap_quat: Array
     warnings: Array  # how often MuJoCo has met each kind of trouble
 

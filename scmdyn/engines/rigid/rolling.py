@@ -62,9 +62,6 @@ def _load(world: World, constants: Constants) -> None:
             write(world.mocap_pos[index - clock.bodies], 0, 3, get(node.position))
             constants.mocap_quat[index - clock.bodies, 0] = node.real
             write(constants.mocap_quat[index - clock.bodies], 1, 3, get(node.axis))
-    for index in range(len(world.pairs)):
-        for axis in range(2):
-            constants.pair_friction[index, axis] = max(world.pairs[index].friction, 1e-5)
     for index in range(len(world.qacc)):
         world.qacc_warmstart[index] = 0.0
     call(clock.setConst, clock.model, clock.data)
@@ -109,14 +106,14 @@ def _roll_each(world: World, constants: Constants, laws: Laws, shared: Call, dra
         if draws.sound[draw]:
             load_laws(world, laws, draws.values[draw], shared.modes)
             _load(world, constants)
-            follow_laws(world, laws, constants.pair_friction, clock.failed != 0)
+            follow_laws(world, laws, clock.failed != 0)
         for frame in range(len(time)):
             if frame and not clock.failed:
                 if settings.drive:
                     load_drive(settings, laws.memory, shared.drive[frame - 1])
                 if frame == 1 and clock.forced:
                     _first_gains(world, laws)
-                advance(world, laws, constants.pair_friction, time[frame])
+                advance(world, laws, time[frame])
             _store(world, draws.states[draw, frame])
         for kind in range(len(constants.warnings)):
             if constants.warnings[kind] > QUIET:

@@ -16,6 +16,7 @@ from scmdyn.engines.rigid.ties import aim_ties, enlist_ties, tally_ties
 from scmdyn.physics.algebra import Vec, cross, dot, norm, plus, times
 
 _GONE = 1e3  # radii: the gap to a body that is sunk, or joined
+_SLIPPERY = 1e-5  # the least friction that MuJoCo takes
 # Rods' masses are shared out in at most so many rounds, until impulses change by this share.
 _SHARINGS, _SHARED = 200, 1e-5
 
@@ -80,8 +81,8 @@ def solve(world: World, unit: float, step: float, moving: bool, rounds: int, sla
     """Add to each body's `push` and `turn` what its ties and the `used` points need.
 
     They come in holding the changes of velocity and spin that other forces make, of about the
-    size `unit`. The bodies are in the middle of a `step`. If not `moving`, velocities and friction
-    count for nothing, and the result is a displacement.
+    size `unit`. The bodies are in the middle of a `step`, which is zero in an impact. If not
+    `moving`, velocities and friction count for nothing, and the result is a displacement.
 
     MuJoCo's convex cones lift a sliding point off by friction × slip. So that much is taken off
     its target, for up to `rounds` guesses of the slip, until targets are met within `slack`.
@@ -95,7 +96,10 @@ def solve(world: World, unit: float, step: float, moving: bool, rounds: int, sla
     for index in range(clock.points):
         point, found = world.points[index], world.contacts[index]
         found.exclude, needed = not point.used, needed + point.used
-        found.dim = 3 if moving and world.pairs[point.pair].friction > 0 else 1
+        pair = world.pairs[point.pair]
+        point.friction = moving * pair.friction * (1.0 if step else pair.impact_friction)
+        found.friction[0] = found.friction[1] = max(point.friction, _SLIPPERY)
+        found.dim = 3 if point.friction > 0 else 1
     if not needed:
         return
     call(clock.comPos, clock.model, clock.data)
@@ -160,7 +164,7 @@ def _aim(world: World, unit: float, step: float, moving: bool) -> None:
             velocity = times(moving / unit, parting(world, point))
             for axis in range(found.dim):
                 reference[found.efc_address + axis] = -dot(velocity, read(found.frame, 3 * axis, 3))
-            lift = moving * world.pairs[point.pair].friction * point.slip
+            lift = point.friction * point.slip
             reference[found.efc_address] += (point.target - lift) / unit
 
 
@@ -176,7 +180,7 @@ def _worst_miss(world: World) -> float:
             velocity = plus(parting(world, point), 1.0, change)
             slip, miss = slip_of(point, velocity), dot(velocity, get(point.normal)) - point.target
             if force[row] > 0 or miss < 0:
-                worst = max(worst, world.pairs[point.pair].friction * abs(slip - point.slip))
+                worst = max(worst, point.friction * abs(slip - point.slip))
             point.slip = slip
     return worst
 

@@ -2,7 +2,6 @@
 
 from math import ceil, inf, isfinite, sqrt
 
-from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
 from scmdyn.engines.compiled.vectors import Record, add, get, less, put
 from scmdyn.engines.rigid.bodies import MOST_TURN, fly, free_change, glide
@@ -23,8 +22,7 @@ _STILL, _STEADY = 3e-2, 1e-3
 
 
 @inline
-def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
-    """`friction` is that of the pairs in MuJoCo's model."""
+def advance(world: World, laws: Laws, end: float) -> None:
     clock = world.clock[0]
     span = end - clock.time
     for index in range(clock.bodies):
@@ -35,7 +33,7 @@ def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
         if clock.forced:
             pace(world, laws, span)
         if clock.due:
-            _instant(world, laws, friction, span)
+            _instant(world, laws, span)
         _plan(world, span)
         if clock.failed:
             return
@@ -48,7 +46,7 @@ def advance(world: World, laws: Laws, friction: Array, end: float) -> None:
 
 
 @inline
-def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
+def _instant(world: World, laws: Laws, span: float) -> None:
     clock, moves, rounds = world.clock[0], 0, 0
     learned = len(laws.layers) > laws.settings[0].forces
     while True:
@@ -56,9 +54,8 @@ def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
         if clock.failed:
             return
         detect(world)
-        if learned:  # MuJoCo reads a pair's friction as it finds its points
-            follow_laws(world, laws, friction, learned)
-            detect(world)
+        if learned:
+            follow_laws(world, laws, learned)
         if join(world):
             rounds += collide(world, rounds)
         elif moves < 3 and separate(world, SUNK):
@@ -69,7 +66,7 @@ def _instant(world: World, laws: Laws, friction: Array, span: float) -> None:
             break
     clock.capture = 0.0
     if learned:
-        follow_laws(world, laws, friction, not learned)
+        follow_laws(world, laws, not learned)
     _look_ahead(world, 0.0)
     clock.horizon = max(clock.horizon, 1e-3 * clock.stride)
 
