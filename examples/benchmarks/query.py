@@ -15,11 +15,16 @@ from standard import QUESTION, ROLLOUTS, TIME, mujoco_unit, standard_scene, stan
 import scmdyn as sd
 
 
-def rollout_seconds(scm: sd.SCM) -> float:
-    """Through `simulate`, which also draws the starts and labels the result."""
-    start = process_time()
+def rollout_seconds(scm: sd.SCM) -> tuple[float, float]:
+    """Through `simulate`, which also draws the starts and labels the result.
+
+    Gives the whole time, and what is left without the operating system's.
+    """
+    start, system = process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_stime
     scm.simulate(TIME, episodes=5 * ROLLOUTS, seed=0)
-    return (process_time() - start) / (5 * ROLLOUTS)
+    whole = process_time() - start
+    system = resource.getrusage(resource.RUSAGE_SELF).ru_stime - system
+    return whole / (5 * ROLLOUTS), (whole - system) / (5 * ROLLOUTS)
 
 
 def query_seconds(scm: sd.SCM, seed: int) -> float:
@@ -41,13 +46,14 @@ if __name__ == "__main__":
         scm.amortize(standard_scene(scm, 0)[0], seed=0)
     query_seconds(scm, 0)
     # Taken in turns, so that a change in the machine's speed reaches all alike.
-    peer, ours, queries = np.transpose(
-        [[mujoco_unit(), rollout_seconds(scm), query_seconds(scm, seed)] for seed in seeds]
+    peer, ours, computing, queries = np.transpose(
+        [[mujoco_unit(), *rollout_seconds(scm), query_seconds(scm, seed)] for seed in seeds]
     )
-    unit, own = np.median(peer), np.median(ours)
+    unit, own, bare = np.median([peer, ours, computing], axis=1)
     figures = {
         "One MuJoCo rollout": (f"{1e3 * unit:.2f} ms", "1"),
         "One rollout, through `simulate`": (f"{1e6 * own:.0f} µs", f"1/{unit / own:.0f}"),
+        "The same, less the system's time": (f"{1e6 * bare:.0f} µs", f"1/{unit / bare:.0f}"),
     }
     for name, summary in {"median": np.median, "mean": np.mean, "slowest": np.max}.items():
         label, seconds = f"The {name} query" + ", with an encoder" * given.encoder, summary(queries)
