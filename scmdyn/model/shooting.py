@@ -72,6 +72,10 @@ class TrackedState:
     def __len__(self) -> int:
         return len(self.bodies)
 
+    def coded(self, values: Array, state: Array) -> Array:
+        """A shot follows no slope, so it takes the state as it is."""
+        return state
+
     def state(self, values: Array, scores: Array) -> Array:
         track, scene = self._track, self._track.run.scene
         state = np.tile(np.nan_to_num(track.mean[0]), (len(scores), 1, 1))
