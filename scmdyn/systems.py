@@ -217,9 +217,10 @@ def billiards(
     (x), "bottom" and "top" (y). With `pockets` there are six, from "pocket bottom left" to "pocket
     top middle", and the two longer cushions are each in two halves, such as "bottom left".
 
-    The cloth's "sliding" and "rolling" are unknown, and so is how far each cushion gives way. The
-    `cushion` and the `contact` between balls are by default `NeuralContact`s. They begin as the
-    textbook's laws, with broad priors, and `fit` learns how they depend on speed.
+    The cloth's "sliding", "rolling" and "spinning" are unknown. So are the balls' drag, "air", the
+    "cushion_height", and how far each cushion gives way. The `cushion` and the `contact` between
+    balls are by default `NeuralContact`s. They begin as the textbook's laws, with broad priors, and
+    `fit` learns how they depend on speed, and at a cushion on the angle too.
 
     Lengths are in metres and times in seconds, unless `gravity` is given in other units.
     """

@@ -1,7 +1,8 @@
 """A table that learns, on a real match of three-cushion billiards.
 
 Each model is fitted to the first shots of the match, and forecasts later ones. The textbook's laws
-have one restitution and one friction for the cushions, and one of each for the balls.
+have one restitution and one friction for the cushions, and one of each for the balls. Both models
+have the same cloth, drag and height of the cushions to learn.
 """
 
 import argparse
@@ -77,7 +78,7 @@ if __name__ == "__main__":
     model = next(name for name in MODELS if name.lower().startswith(given.model))
     start, shots = process_time(), shots_of(given.first, given.count)
     scm = fitted(model, given.fitted)
-    print(f"Fitted in {process_time() - start:.0f} s", flush=True)
+    print(f"Fitted in {process_time() - start:.0f} s: {scm.fitted}", flush=True)
     for question, span in QUESTIONS.items():
         table = pd.DataFrame([scores(scm, shot, *span, given.draws) for shot in shots.values()])
         row = {
