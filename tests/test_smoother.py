@@ -72,7 +72,8 @@ def test_the_wide_stages_of_a_crowd_give_the_gaussian_of_plain_least_squares():
     model = StateSpaceModel.of(runs, Scales(runs), np.ones(len(scm._scene.unknowns), bool))
     (start, stage), known = model.stages, len(model.pooled)
     state = np.concatenate([exact.position[0], exact.velocity[0]], axis=-1)
-    control = np.append(start.initial.scores_of(state[None]), np.zeros(known))
+    values = runs[0].typical_values[None]
+    control = np.append(start.initial.scores_of(values, state[None]), np.zeros(known))
     first = linearised(start, Point(np.zeros(len(model.layout.sizes)), control))
     second = linearised(stage, Point(first.transition.values, np.zeros(stage.width)))
     sds = np.append(1.0, np.ones(len(model.scales.priors)))

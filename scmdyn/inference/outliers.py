@@ -95,10 +95,11 @@ def _pushes(stage: Transition, linear: Linear) -> Array:
     """For each unit, the change of velocity that the outside causes of a stage stand for."""
     run, scene, layout = stage.run, stage.run.scene, stage.layout
     vector, plain = linear.point.vector.copy(), replace(stage, run=run.changed(unexplained=None))
+    values = stage.coordinates.values(vector[None, layout.unknowns])
     if not stage.stretch:  # no frame has told the first velocity
         own = vector[layout.state].reshape(run.seen.shape[1:])
-        own[stage.outside] = state_on_line(run, 0)[0][stage.outside]
-    values = stage.coordinates.values(vector[None, layout.unknowns])
+        line = stage.dynamics.initial_state().coded(values, state_on_line(run, 0)[0][None])
+        own[stage.outside] = line[0, stage.outside]
     foretold = plain.step(vector[None], values, np.zeros((1, plain.width))).states[0, -1]
     gaps = linear.states[-1] - foretold
     turned = gaps[:, scene.angular_velocity] * run.radius * ("angle" in run.fields)
