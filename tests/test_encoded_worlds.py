@@ -251,6 +251,31 @@ def test_the_network_reads_any_impact(name):
     assert draws.std(("chain", "draw")).median() < 0.2  # the prior's is 0.5
 
 
+SPOILED = {
+    "three frames": lambda run: run.isel(time=slice(3)),
+    "positions alone": lambda run: run[["position"]],
+    "a long gap": lambda run: run[["position"]].where((run.time < 0.05) | (run.time > 0.2)),
+    "a body seen late": lambda run: run[["position"]].where((run.body == 0) | (run.time > 0.15)),
+}
+
+
+@pytest.mark.parametrize("how", SPOILED)
+@pytest.mark.parametrize("name", ["boxes in a plane", "solids"])
+def test_windows_take_poor_runs(name, how):
+    scm, start = STRUCK[name]()
+    runs = SPOILED[how](scm.simulate(TIME[:30], episodes=2, noise=0.001, seed=0, **start))
+    mass = scm.amortize(runs, simulations=4, seed=0).abduct(runs, refine=False).posterior.mass
+    assert 0 < np.log(mass.sel(body=1)).std(("chain", "draw")).max() < 0.6  # the prior's is 0.5
+
+
+def test_windows_with_nothing_unknown_and_after_saving(tmp_path):
+    scm, start = two_bodies(lambda mass: sd.Box((0.1, 0.15), 1.0), 2)
+    runs = scm.simulate(TIME[:30], episodes=2, noise=0.001, seed=0, **start)
+    scm.amortize(runs, encoder="gru", simulations=4, seed=0).save(tmp_path / "scm")
+    forecast = sd.load(tmp_path / "scm").abduct(runs, refine=False, draws=20, seed=0).predict()
+    assert abs(forecast.mean.position - runs.true_position).max() < 0.005
+
+
 @pytest.mark.parametrize("refine", [False, True])
 def test_solids_take_the_encoders_draws_if_the_likelihood_agrees(refine, monkeypatch):
     scm, start = STRUCK["solids"]()

@@ -14,6 +14,7 @@ from scmdyn.graph.prior import Prior
 
 _CAUTION = 1.5  # a proposal should be wider than its target
 _DEFENSIVE = 0.2  # of the draws come from the prior, which bounds the weights (Hesterberg 1995)
+_PILOT = 0.25  # of the draws are weighed first, which is enough to give up on
 _MISLED = 2.0  # of the encoder's sd: the most by which weighing may move an unknown
 _ENOUGH, _FEWEST = 50, 12  # effective draws, and those of a rough sample
 _POWERS = np.append(0.0, np.geomspace(1e-3, 1.0, 61))
@@ -42,8 +43,12 @@ def importance_sample(
     scores, proposed = target.from_prior(count, rng), rng.random(count) > _DEFENSIVE
     scores[np.ix_(proposed, unknowns)] = proposal.sample(int(proposed.sum()), rng)
     log_ratio = proposal.log_ratio(scores[:, unknowns]) - target.log_belief(scores)
-    log_weight = target.log_weight(target.each_run(scores))
-    log_weight -= np.logaddexp(log(1 - _DEFENSIVE) + log_ratio, log(_DEFENSIVE))
+    log_weight = -np.logaddexp(log(1 - _DEFENSIVE) + log_ratio, log(_DEFENSIVE))
+    first, rest = np.split(np.arange(count), [round(_PILOT * count)])
+    log_weight[first] += target.log_weight(target.each_run(scores[first]))
+    if not rough and 1 / np.square(softmax(log_weight[first])).sum() < _PILOT * _ENOUGH:
+        return None
+    log_weight[rest] += target.log_weight(target.each_run(scores[rest]))
     if not np.isfinite(log_weight).all():
         return None
     weights = softmax(np.outer(_POWERS, log_weight), axis=1)
