@@ -9,6 +9,7 @@ from scmdyn.engines.compiled.engine import CompiledEngine
 
 pytestmark = pytest.mark.filterwarnings("ignore::scmdyn.InferenceWarning")
 
+DRAWS_A_CALL = 100  # that take as long as the work around one call
 TIME = np.arange(100) * 0.01
 
 
@@ -24,17 +25,18 @@ def tracks(episodes=1, **changes):
 
 
 def work(position, **changes):
-    """The calls of the engine that `abduct` makes, and the problems that it finds."""
+    """The calls of the engine in a query, each weighed by its draws, and the problems found."""
     calls, advance = [], CompiledEngine.advance
 
-    def counted(*arguments, **options):
-        calls.append(None)
-        return advance(*arguments, **options)
+    def counted(engine, values, *arguments, **options):
+        calls.append(1 + len(values) / DRAWS_A_CALL)
+        return advance(engine, values, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CompiledEngine, "advance", counted)
         world = five_balls(**changes).abduct(sd.trajectory(position, TIME), seed=0)
-    return len(calls), " ".join(world.diagnostics.problems)
+        world.do(mass={2: 3.0}).predict()
+    return sum(calls), " ".join(world.diagnostics.problems)
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +64,8 @@ def test_walls_that_are_declared_too_far_out(usual):
 def test_shuffled_frames(usual):
     calls, problems = work(np.random.default_rng(0).permutation(tracks()[0]))
     assert "frames are in order" in problems and calls < 5 * usual
+
+
+def test_pure_noise_is_not_searched(usual):
+    calls, problems = work(np.random.default_rng(0).uniform(0.1, 0.9, (len(TIME), 5, 2)))
+    assert "little but noise" in problems and calls < 2 * usual

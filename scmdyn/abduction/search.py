@@ -66,7 +66,7 @@ def search(
     sds, unknowns = model.scales.cautious(model.runs), model.layout.unknowns
     method = _by_blocks if model.layout.units >= CROWD and model.divisible else _by_windows
     for index in range(len(model.runs)):
-        alone = model.alone(index)
+        alone = _given_up_if_drowned(model.alone(index))
         found = method(alone, guess or alone.prior, sds, settings)
         model, sds = model.with_run(index, found.run), found.sds
         estimates.append(found.estimate)
@@ -74,6 +74,14 @@ def search(
         guess = alone.prior.with_marginal(model.pooled, mean, found.covariance[unknowns, unknowns])
         guess = guess.widened(_CAUTION)
     return model, smoothed(whole(model, estimates, sds))
+
+
+def _given_up_if_drowned(model: StateSpaceModel) -> StateSpaceModel:
+    """The best fit to mere noise is a pile of bodies pressed together, which is slow to move."""
+    (run,) = model.runs
+    if not (run.drowned and model.layout.releasable):
+        return model
+    return model.with_run(0, run.changed(unexplained=run.modelled[run.knots[:-1]]))
 
 
 def _opened(smoother: FixedLag, guess: Gaussian, end: int) -> Fit:

@@ -19,6 +19,7 @@ _STRIDES = np.array([1.0, 0.6, 0.3, 0.1, 0.03, 0.005, 0.0])
 # Past this many latent variables, a path is kept in pieces.
 _MOST_LATENT = 900
 _MOST_STEPS_IN_PIECES = 2
+_MOST_UNPAID_STEPS = 3  # once the budget is spent
 
 
 class Fit(NamedTuple):
@@ -121,8 +122,8 @@ def smoothed(fit: Fit, *, enough: float = 0.5, steps: int = 12) -> Fit:
     def tried(policy: Policy) -> Paths:
         return guided_rollout(fit.stages, policy, still, strides=_STRIDES, limit=fit.cost)
 
-    for _ in range(steps):
-        if fit.gain < enough:
+    for step in range(steps):
+        if fit.gain < enough or (budget.spent and step >= _MOST_UNPAID_STEPS):
             break
         paths = tried(fit.policy)
         if slides and fit.gain > max(2, 4 * (fit.cost - paths.cost.min())):

@@ -20,6 +20,8 @@ from scmdyn.physics.wall import off_wall
 _SETTLED = 1e-11  # of a rod's length or a contact's reach
 _SETTLED_SOLIDS = 1e-3  # the rigid engine's own contacts are no closer
 _ROUNDS, _PROJECTIONS = 50, 24
+_MANY = 1000  # contacts, beyond which it pays to leave out those that are far
+_FAR = 6.0  # radii between two centres: more than settling closes, even corner to corner
 _POINT = Ball(0.0, 0.0)
 
 Time = Array | float | None
@@ -197,6 +199,21 @@ class Geometry:
 
     def settle(self, values: Array, state: Array, time: float | None = None) -> Array:
         """The nearest state in which rods hold and, with event timing, nothing overlaps."""
+        own = self._within_reach(values, state) if len(self.contacts) > _MANY else self
+        return own._settled(values, state, time)
+
+    def _within_reach(self, values: Array, state: Array) -> "Geometry":
+        """Without the pairs of bodies that lie far apart in every draw."""
+        scene, position = self._scene, state[..., self._scene.position]
+        low, high = position.min(axis=0), position.max(axis=0)
+        of_bodies = self._touching[:, 1] < len(scene.bodies)
+        a, b = self._touching[of_bodies].T
+        apart = np.maximum(low[a] - high[b], low[b] - high[a]).max(axis=1)
+        far = np.zeros(len(self.contacts), bool)
+        far[of_bodies] = apart > _FAR * scene.halves(values).max()
+        return Geometry(scene, np.array(self.indices)[~far])
+
+    def _settled(self, values: Array, state: Array, time: float | None) -> Array:
         scene, state = self._scene, state.copy()
         position, unsettled = state[..., scene.position], np.arange(len(state))
         pairs = np.concatenate([self._joined, self._touching])

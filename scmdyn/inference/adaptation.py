@@ -42,6 +42,7 @@ _RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of 
 _CURED = 0.3  # the most of the process noise that is left once the wrong length is found
 _RELEASED = 30.0  # about the log evidence that a fresh state costs, which a plain outlier is worth
 _NOISY, _GIVEN_UP = 1.8, 0.05  # times the tracks' roughness, and a share of the run
+_LOST = 5.0  # times that roughness: with a fit that is wrong throughout, no tracker explains it
 _HINDSIGHT, _LEAST_DOUBT = 4.0, 0.3  # a second search widens the first's posterior; in prior sd
 
 Tick = Callable[[], object]
@@ -120,7 +121,7 @@ def _adapted(
     fit, *others = weighed or [fit]
     mode = tuned(model, fit)
     wrong = wrong_throughout(mode)
-    if wrong and _hopeless(model, mode.fit):
+    if wrong and (_hopeless(model, mode.fit) or _noisiness(model, mode.fit) > _LOST):
         return _Candidate(mode, [])
     if len(model.runs) > 1 and fit.in_pieces and not wrong:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
@@ -275,9 +276,13 @@ def _with_drift_time(mode: Mode) -> Mode:
 def _hopeless(model: StateSpaceModel, fit: Fit) -> bool:
     """Whether it is off throughout, even with much given up. No one mistake explains that."""
     given_up = np.concatenate([run.outside.ravel() for run in model.runs]).mean()
+    return bool(_noisiness(model, fit) > _NOISY and given_up > _GIVEN_UP)
+
+
+def _noisiness(model: StateSpaceModel, fit: Fit) -> float:
+    """The noise that the fit needs, over that which the tracks' roughness suggests."""
     noise = model.scales.noises[0]
-    too_noisy = fit.sds[noise] > _NOISY * model.scales.cautious(model.runs)[noise]
-    return bool(too_noisy and given_up > _GIVEN_UP)
+    return float(fit.sds[noise] / model.scales.cautious(model.runs)[noise])
 
 
 def _troubled(mode: Mode) -> bool:

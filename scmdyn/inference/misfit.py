@@ -63,8 +63,8 @@ def wrong_throughout(mode: Mode) -> bool:
 
 
 def _faults_throughout(mode: Mode, run: Run) -> list[str]:
-    each = _no_motion(mode, run), _large_drift(mode, run), _wrong_rates(mode, run)
-    return [*_mostly_unexplained(run), *chain(*each)]
+    each = _mostly_unexplained(run), _large_drift(mode, run), _wrong_rates(mode, run)
+    return [*_no_motion(mode, run)] or [*chain(*each)]
 
 
 def spells(run: Run) -> list[Spell]:
@@ -177,6 +177,7 @@ def _mostly_unexplained(run: Run) -> Iterator[str]:
 def _no_motion(mode: Mode, run: Run) -> Iterator[str]:
     """Bodies that stand still in a large noise would explain any tracks at all."""
     noise = mode.model.scales.named(mode.fit.sds).get("noise", 0.0)
+    noise = run.noise_guess("position") if run.drowned else noise
     if noise > run.drowning_noise:
         yield (
             f"The tracks show little but noise, of about {noise:.2g}, and no motion to follow. "

@@ -50,7 +50,7 @@ class Budget:
 
 
 def _allowance(run: Run) -> float:
-    if run.noise_guess("position") > run.drowning_noise:
+    if run.drowned:
         return 0.0
     stretches = max(len(run.knots) - 1, _FEWEST_STRETCHES)
     return _FOR_A_RUN + _FOR_A_STRETCH * stretches * max(len(run.scene.tangible) / _BODIES, 1.0)

@@ -242,6 +242,11 @@ class Run:
         tracks = np.ma.masked_invalid(self.seen[:, : len(self.scene.tangible), self.scene.position])
         return max(float(np.sqrt(tracks.var(axis=0).mean())), self.radius) / 2
 
+    @property
+    def drowned(self) -> bool:
+        """Whether the tracks are so rough that no search of them is worth while."""
+        return self.noise_guess("position") > self.drowning_noise
+
     @cached_property
     def knots(self) -> Array:
         """The frames that split the run into stretches. Each has its own disturbances."""
