@@ -18,6 +18,7 @@ DRAWS = 2000
 _MODES = 16  # besides those that make up for a change of the unknowns
 _TIGHTENINGS = np.append(0.0, 10.0 ** np.arange(1, 9))  # precisions that are tried on the unknowns
 _TRIED, _TRIED_WINDOWS = 4, 8  # draws at each of those, and windows
+_SPREAD = 0.5  # the most variance of the draws' paths in the windows, over that of the errors
 _STRAINED = 3.0  # the most that such draws may cost, over what the approximation expects
 
 
@@ -39,12 +40,19 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     quadratics = [shooting.quadratic(window, shared, noise) for window in windows]
     curvature, count = curvature_of(quadratics, len(shared)), shooting.count
     precision = descent.precision
-    curvature /= _overdispersion(quadratics, curvature, precision)
+    # Errors that are alike count as few, and a network has more weights than that. But the draws
+    # are to follow the fitted runs about as well as the best weights do.
+    discount = _overdispersion(quadratics, curvature, precision)
+    numbers = sum(len(window.measurement) for window in windows) / noise.alike
+    most = _SPREAD * numbers / _determined(curvature / discount, precision)
+    discount = max(min(discount, most), 1 / noise.alike)
+    curvature /= discount
+    expected = discount * _determined(curvature, precision) / 2
     of_unknowns = np.arange(len(shared)) < count
     factors = [
         _factor(curvature + np.diag(precision + extra * of_unknowns)) for extra in _TIGHTENINGS
     ]
-    factor = factors[_loosest(descent, windows, quadratics, noise, factors, rng)]
+    factor = factors[_loosest(descent, windows, quadratics, noise, factors, expected, rng)]
     changes = _whitened(rng.standard_normal((DRAWS, len(shared)))) @ factor.T
 
     # Keep the modes that change the fit to the data most, and then the output in a wider region.
@@ -58,6 +66,11 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     scores = np.linalg.solve(factor, changes.T).T @ modes
     deviations = (of_weights @ modes).T @ vectors * descent.sds
     return Doubt(descent.unknowns + changes[:, :count], scores, deviations)
+
+
+def _determined(curvature: Array, precision: Array) -> float:
+    """The effective number of parameters (MacKay 1992), and at least one."""
+    return max(float(np.trace(np.linalg.solve(curvature + np.diag(precision), curvature))), 1.0)
 
 
 def _overdispersion(quadratics: Sequence[Quadratic], curvature: Array, precision: Array) -> float:
@@ -84,9 +97,10 @@ def _loosest(
     quadratics: Sequence[Quadratic],
     noise: Noise,
     factors: Sequence[Array],
+    expected: float,
     rng: np.random.Generator,
 ) -> int:
-    """The first of the factors whose draws still fit the data.
+    """The first of the factors whose draws still fit the data: they cost about what is `expected`.
 
     A network can make up for a change of the unknowns, but along a ridge that curves. So a Gaussian
     holds only the straight part of it.
@@ -98,7 +112,7 @@ def _loosest(
         scores = window.scores + changes[:, quadratic.places] @ quadratic.response.T
         costs += descent.shooting.costs(window, descent.shared + changes, scores, noise)
     excess = np.median((costs[:-1] - costs[-1]).reshape(-1, _TRIED), axis=1)
-    allowed = _STRAINED * len(factors[0]) / 2 * len(chosen) / len(windows)
+    allowed = _STRAINED * expected * len(chosen) / len(windows)
     return int(np.argmax(excess <= max(allowed, 2 * excess[-1])))
 
 

@@ -27,9 +27,15 @@ from scmdyn.model.scales import Scales
 from scmdyn.physics.neural import Weights
 
 _GROWTH = 3  # from one length of the windows to the next
+# A window's length over that which fixes its first state, and the lengths that lead up to that.
+_OPENING, _TRIES = 64, 4
+_DRIFTING = 10.0  # a rise of the errors over all horizons, beside which that state's is small
 _FEWEST = 8  # windows, which leaves some to hold out
 # The frames and the windows that are used while windows grow, at their full length, and at last.
 _EARLY, _LATE, _LAST = (3_000, 64), (12_000, 400), (25_000, 400)
+# The last windows that are tried: their share of the frames, and how many of them hold a frame.
+# The first are too costly for a network.
+_OVERLAPPING, _APART = ((1 / 2, 4), (1 / 4, 2)), ((1 / 4, 1),)
 _EARLY_STEPS, _PATIENCE, _LAST_STEPS = 6, 5, 3  # the last take in what was held out
 _LONGEST, _GROWING = 3, 1.3  # the last spans of horizons, and a rise of the errors over those
 _CLEARLY = 0.7  # the most error that another interpolation may leave
@@ -110,11 +116,17 @@ def trained(
         window.held_out = False
     # With none to hold out, windows can be longer. That tells a drift, or saves a short record's
     # frames from going to first states.
-    total, growing = min(sum(len(run.time) for run in runs), _LAST[0]), course.errors_grow(windows)
+    total, sds = min(sum(len(run.time) for run in runs), _LAST[0]), descent.noise(windows).sds
+    growing = (sds[:, -1] > _GROWING * sds[:, -_LONGEST:][:, 0]).any()
+    drifting = (sds[:, -1] > _DRIFTING * sds[:, 0]).any()
     if longest is None and frames == lengths[-1] and (growing or total < _EARLY[0]):
         course.descend(windows, 0)
-        longer = course.cut(max(2 * total // _FEWEST, frames), _LAST, overlap=growing)
-        windows = windows if _error(descent, longer, relative=True) > _LOST else longer
+        overlapping = _OVERLAPPING[-1:] if len(descent.weights) else _OVERLAPPING
+        for share, overlap in overlapping if growing else _APART:
+            longer = course.cut(max(round(share * total), frames), _LAST, overlap, bool(drifting))
+            if _error(descent, longer, relative=True) <= _LOST:
+                windows = longer
+                break
     course.descend(windows, _LAST_STEPS)
     lost = _error(descent, windows, relative=True) > _LOST
     return Trained(descent, windows, _error(descent, windows), held_out, lost)
@@ -128,15 +140,40 @@ class _Course(NamedTuple):
     paths: list[Array]
     rng: np.random.Generator
 
-    def cut(self, frames: int, budget: tuple[int, int], overlap: bool = False) -> list[Window]:
-        """Some at random, with their first states fitted. They start on the paths, if they can."""
+    def cut(
+        self, frames: int, budget: tuple[int, int], overlap: int = 1, anchored: bool = False
+    ) -> list[Window]:
+        """Some at random, with their first states fitted. They start on the paths, if they can.
+
+        `anchored` ones keep the state that their first frames give, as a forecast does.
+        """
         runs = self.descent.shooting.runs
         every, count = list(spans(runs, frames, overlap)), budget[0] // frames
         chosen = self.rng.permutation(len(every))[: np.clip(count, _FEWEST, budget[1])]
         windows = [window_of(runs, self.scales, self.paths, every[i]) for i in sorted(chosen)]
-        if windows:
+        if anchored:
+            longest = max(frames / _OPENING, 2 * FIRST_FRAMES)
+            for opening in np.geomspace(FIRST_FRAMES, longest, _TRIES):
+                self._open(windows, round(opening))
+            for window in windows:
+                window.centre[window.entries] += window.scores * window.doubt
+                window.doubt, window.scores = 0 * window.doubt, 0 * window.scores
+        elif windows:
             self.descent.settle(windows)
         return windows
+
+    def _open(self, windows: list[Window], frames: int) -> None:
+        """Fit their first states to that many frames."""
+        runs, openings = self.descent.shooting.runs, {}
+        for window in windows:
+            span = window.episode, window.first, min(window.first + frames, window.last)
+            opening = window_of(runs, self.scales, self.paths, span)
+            if len(opening.measurement) > len(window.scores):
+                opening.scores, openings[window] = window.scores, opening
+        if openings:
+            self.descent.settle(list(openings.values()))
+        for window, opening in openings.items():
+            window.scores = opening.scores
 
     def descend(self, windows: list[Window], most: int, neural: bool = True) -> None:
         for _ in range(most):
@@ -147,11 +184,6 @@ class _Course(NamedTuple):
             window, fitted = windows[index], slice(tracked_rows(self.descent.shooting.scene), None)
             own = self.paths[window.episode][window.first : window.last + 1]
             own[:, fitted] = self.descent.path(window)[:, fitted]
-
-    def errors_grow(self, windows: Sequence[Window]) -> bool:
-        """Whether they still rise at the longest horizons, as those of a drifting system do."""
-        sds = self.descent.noise(windows).sds[:, -_LONGEST:]
-        return bool((sds[:, -1] > _GROWING * sds[:, 0]).any())
 
 
 def _with_best_inputs(course: _Course, frames: int) -> _Course:

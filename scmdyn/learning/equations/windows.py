@@ -20,6 +20,9 @@ from scmdyn.model.scales import Scales
 from scmdyn.model.track import Track
 
 FIRST_FRAMES = 8  # of the shortest windows, and of the first span of horizons
+# A hidden variable is first tried this many typical sizes from its prior's median. That is often
+# zero, where dry friction holds a speed and leaves it no slope.
+_ASIDE = 0.1
 _VAGUE = 30.0  # the prior sd of a window's first state, in typical sizes
 _NEAR, _ALONG = 0.2, 0.01  # a gap in radii, and the cosine between an axis and a contact's normal
 
@@ -98,18 +101,17 @@ def _unhindered(run: Run, state: Array) -> Array:
     return np.tile(found[: len(scene.bodies)], 2)
 
 
-def spans(runs: Sequence[Run], frames: int, overlap: bool) -> Iterator[tuple[int, int, int]]:
+def spans(runs: Sequence[Run], frames: int, overlap: int) -> Iterator[tuple[int, int, int]]:
     """Each window's episode, first and last frame. No body comes or goes within one.
 
-    With `overlap`, each begins halfway through the one before.
+    Up to `overlap` of them hold each frame.
     """
     for episode, run in enumerate(runs):
         changes = np.flatnonzero((run.present[1:] != run.present[:-1]).any(axis=1)) + 1
         for start, stop in pairwise([0, *changes, len(run.time)]):
-            parts = 2 if overlap else 1
-            count = max(round(parts * (stop - start) / frames), parts)
+            count = max(round(overlap * (stop - start) / frames), overlap)
             ends = np.linspace(start, stop, count + 1).round().astype(int)
-            for first, end in zip(ends, ends[parts:], strict=False):
+            for first, end in zip(ends, ends[overlap:], strict=False):
                 if np.isfinite(run.seen[first:end]).any(axis=(1, 2)).sum() > 2:
                     yield episode, int(first), int(end - 1)
 
@@ -128,6 +130,8 @@ def window_of(
         guess[:count] = state_on_line(run, first)[0][:count]
         turning = np.hstack([np.ones((count, scene.axes), bool), scene.free_spins[:count]])
         free[:count] = np.tile(turning, 2) & run.present[first, :count, None]
+    if first:
+        guess[initial.entries] += _ASIDE * sizes[initial.entries]
     state = np.where(np.isnan(path[first]), guess, path[first])
     if scene.rigid:
         free[:count] &= (np.isnan(path[first]) | _unhindered(run, state))[:count]
