@@ -17,6 +17,7 @@ from results import save
 import scmdyn as sd
 
 TYPICAL_MASS = 0.15
+FITTED = 8  # the scenes that the shared fit sees
 MASS = dist.LogNormal(np.log(TYPICAL_MASS), 1.0)
 CONTACT = {key: sd.Shared(key, dist.Uniform(0.0, 1.0)) for key in ("restitution", "friction")}
 
@@ -31,7 +32,8 @@ def abducted(name, run, body, old, new, draws, seed):
 def shared_fits(name, factual, changed, old, new):
     """Forecasts from one set of values. The mass is set to its new value, or scaled as it was."""
     count = factual.sizes["body"]
-    scm = system(name, mass=[TYPICAL_MASS] + [MASS] * (count - 1), **CONTACT).fit(factual, seed=0)
+    scm = system(name, mass=[TYPICAL_MASS] + [MASS] * (count - 1), **CONTACT)
+    scm = scm.fit(factual.isel(episode=slice(FITTED)), seed=0)
     fitted = scm.simulate(factual.time.values[:1], episodes=200, seed=0).median("episode")
     values = {"shared": {key: float(fitted[key].median()) for key in CONTACT}}
     values |= {key: factual[key].values[:, 0] for key in ("position", "velocity")}

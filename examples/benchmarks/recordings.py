@@ -137,13 +137,40 @@ def five_pucks(chosen: slice, unit: float) -> None:
 
 
 def double_pendulum(chosen: slice, unit: float) -> None:
+    rows, spells = [], 0
+    for run in _swings()[chosen]:
+        start = process_time()
+        world = pendulum().abduct(run, seed=0)
+        rows.append(_verdict(world, start, unit))
+        spells += len(world.diagnostics.unexplained)
+    _save("Double pendulum", f"{spells} unexplained spells", *np.transpose(rows))
+
+
+def pendulum_ahead(chosen: slice, unit: float) -> None:
+    """See 2 s, and forecast the next 2 s. Each recording gives seven such windows."""
     rows = []
-    for number in (1, 2, 3)[chosen]:
-        table = pd.read_csv(REAL / "pendulum-multiarm" / f"double_{number}.csv")
-        position = joints(table[["theta1", "theta2"]].to_numpy())
-        run, start = sd.trajectory(position, table.time, bodies=["elbow", "tip"]), process_time()
-        rows.append(_verdict(pendulum().abduct(run, seed=0), start, unit))
-    _save("Double pendulum", "", *np.transpose(rows))
+    for run, first in list(product(_swings(), range(0, 3200, 500)))[chosen]:
+        later, start = run.position.isel(time=slice(first + 400, first + 800)), process_time()
+        world = pendulum().abduct(run.isel(time=slice(first, first + 400)), draws=200, seed=0)
+        forecast = world.predict(later.time.values, noise=True)
+        low, high = forecast.band().position
+        miss = np.sqrt(np.square(forecast.median.position - later).mean())
+        inside, width = ((low <= later) & (later <= high)).mean(), (high - low).mean() / 2
+        rows.append((float(miss), float(width), float(inside), *_verdict(world, start, unit)))
+    miss, width, inside, flagged, units = np.transpose(rows)
+    result = (
+        f"Median error {1000 * np.median(miss):.1f} mm, half-width {1000 * np.median(width):.1f} "
+        f"mm, coverage {inside.mean():.2f}"
+    )
+    _save("Double pendulum, 2 s ahead", result, flagged, units)
+
+
+def _swings() -> list:
+    tables = [pd.read_csv(REAL / "pendulum-multiarm" / f"double_{n}.csv") for n in (1, 2, 3)]
+    return [
+        sd.trajectory(joints(own[["theta1", "theta2"]].values), own.time, bodies=["elbow", "tip"])
+        for own in tables
+    ]
 
 
 def _interval(name: str, ratio) -> np.ndarray:
@@ -169,7 +196,8 @@ def _save(recording: str, result: str, flagged, units) -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (billiards, whole_shots, sticking, five_pucks, double_pendulum)}
+    each = billiards, whole_shots, sticking, five_pucks, double_pendulum, pendulum_ahead
+    parts = {part.__name__: part for part in each}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--first", type=int, default=0)

@@ -37,6 +37,7 @@ from scmdyn.model.state_space import Estimate, StateSpaceModel
 _MOST_MODES = 3
 _CORRELATIONS = (0.3, 0.6, 0.8, 0.9, 0.95, 0.98)
 _DRIFT_TIMES = (1.0, 4.0, 16.0)  # in stretches
+_EXCERPT = 50  # stretches
 _RELEASES, _DROPS = 3, 3  # the most that are tried after the search
 _RARE = 5.0  # minus the log prior odds of an outside cause in a stretch, or of a dropped frame
 _CURED = 0.3  # the most of the process noise that is left once the wrong length is found
@@ -125,8 +126,7 @@ def _adapted(
         return _Candidate(mode, [])
     if len(model.runs) > 1 and fit.in_pieces and not wrong:
         mode = _with_episodes_searched_again(mode, declared, rng, tick)
-    steps = _without_gentle_spells, _with_outside_causes, _with_wider_spells
-    for adapted in (*steps, _with_correlation, _with_drift_time):
+    for adapted in (_without_gentle_spells, _with_outside_causes, _with_wider_spells, _with_memory):
         tick()
         # The band of a fit that will not be flagged needs them all, whatever they cost.
         mode = (model.budget.attempt(partial(adapted, mode)) or mode) if wrong else adapted(mode)
@@ -140,6 +140,7 @@ def _refitted(mode: Mode, model: StateSpaceModel, estimates: list[Estimate] | No
     estimates = estimates or mode.fit.estimates(mode.model)
     estimates = [remeasuring.with_unknowns(each, len(model.pooled)) for each in estimates]
     fit = whole(model, estimates, mode.fit.sds)
+    fit = fit._replace(in_pieces=fit.in_pieces or mode.fit.in_pieces)
     return tuned(model, fit if fit.in_pieces else smoothed(fit), mode.profiles)
 
 
@@ -230,6 +231,20 @@ def _with_outside_causes(mode: Mode) -> Mode:
     return mode
 
 
+def _with_memory(mode: Mode) -> Mode:
+    """With the correlations of the noise and of the drift. A long run's beginning tells them."""
+    model, (run, *others) = mode.model, mode.model.runs
+    if others or run.scene.variables or len(run.knots) < 3 * _EXCERPT:
+        return _with_drift_time(_with_correlation(mode))
+    part = _refitted(mode, model.with_run(0, run.beginning(_EXCERPT)))
+    part = _with_drift_time(_with_correlation(part))
+    memory = part.model.correlation, part.model.drift_time
+    if memory == (model.correlation, model.drift_time):
+        return mode
+    model = replace(model, correlation=memory[0], drift_time=memory[1])
+    return _refitted(mode._replace(fit=mode.fit.rescaled(part.fit.sds)), model)
+
+
 def _with_correlation(mode: Mode) -> Mode:
     """Raise the correlation of the noise for as long as that raises the evidence."""
     if mode.model.runs[0].scene.errors is not None:  # earlier runs settled it
@@ -264,7 +279,7 @@ def _with_drift_time(mode: Mode) -> Mode:
         return mode
     if rubbing_in(run.scene.graph):  # friction lasts, though damping may hide that it does
         return _refitted(mode, replace(mode.model, drift_time=run.duration))
-    best, stretch = _height(mode), run.duration / (len(run.knots) - 1)
+    best, stretch = _height(mode), np.ptp(run.time) / (len(run.knots) - 1)
     for stretches in _DRIFT_TIMES:
         found = _refitted(mode, replace(mode.model, drift_time=stretches * stretch))
         if _height(found) < best - 1:

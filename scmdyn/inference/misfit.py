@@ -23,8 +23,8 @@ from scmdyn.model.transition import Transition
 _WINDOW = 7  # frames, of which most must be far off to be more than a tracker's stray points
 _RARE = 1e-4  # the chance that a right model shows such a disturbance anywhere
 # Scales beyond these are no longer small corrections to the equations. That of the drift is the
-# change of velocity, in typical speeds, that it makes while a body crosses the scene.
-_MOST_KICK, _MOST_DRIFT = 0.2, 0.6
+# change of velocity, over the mean speed, that it makes while a body crosses the scene.
+_MOST_KICK, _MOST_DRIFT = 0.2, 0.8
 # A variable's drift, over its spread in a period, and the share of its motion that the drift gives.
 _LARGE_DRIFT, _MOSTLY = 0.25, 0.5
 _UNUSUAL = 3.0  # times the drift that earlier runs showed
@@ -290,7 +290,7 @@ def _large_drift(mode: Mode, run: Run) -> Iterator[str]:
     pieces = np.array_split(changes, crossings)
     spans = [np.ptp(np.insert(each, 0, 0.0, axis=0).cumsum(axis=0), axis=0) for each in pieces]
     drifts = np.median(np.linalg.norm(spans, axis=-1), axis=0)
-    if drifts.max() > _MOST_DRIFT * run.speed:
+    if drifts.max() > _MOST_DRIFT * run.speed * np.sqrt(run.scene.axes):
         yield (
             "A force that the graph does not explain acts throughout, most on "
             f"{_bodies(run, [drifts.argmax()])}. Check for a missing force "

@@ -50,7 +50,7 @@ def outliers(mode: Mode) -> tuple[list[Release], int]:
     units = np.arange(layout.units)
     tangled = np.array([np.isin(units, list(clusters[i])) for i, _, _ in fit.transitions])
     pushes = pushes * (pushes > _ABRUPT * _usual_pushes(mode)) / mode.model.runs[0].speed
-    if fit.in_pieces:  # among many impacts, leaving out the oddest costs nothing
+    if fit.in_pieces and len(layout.event_owners):  # of many impacts, the oddest can be spared
         statistics = np.maximum(drifts * (pushes > _LEAST_PUSH), kicks * tangled)
     else:  # what comes with an impact is that impact's error, which later ones will have too
         struck = np.array(

@@ -88,6 +88,14 @@ class Run:
             vars(other)["magnitudes"] = self.magnitudes
         return other
 
+    def beginning(self, stretches: int) -> "Run":
+        """The first so many stretches, with the typical sizes of the whole."""
+        frames = self.knots[stretches] + 1
+        ends = dict.fromkeys(("time", "seen", "present", "position_sd", "lag", "skipped"), frames)
+        ends |= dict.fromkeys(("unexplained", "tangled", "partners", "imbalance"), stretches)
+        cut = {k: own[:end] for k, end in ends.items() if (own := getattr(self, k)) is not None}
+        return self.changed(splits=self.knots[: stretches + 1], **cut)
+
     def unadapted(self) -> "Run":
         """Without what abduction added."""
         added = "splits", "skipped", "unexplained", "tangled", "partners", "imbalance"
