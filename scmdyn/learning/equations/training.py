@@ -29,7 +29,7 @@ from scmdyn.physics.neural import Weights
 _GROWTH = 3  # from one length of the windows to the next
 # A window's length over that which fixes its first state, and the lengths that lead up to that.
 _OPENING, _TRIES = 64, 4
-_DRIFTING = 10.0  # a rise of the errors over all horizons, beside which that state's is small
+_DRIFTING = 10.0  # a rise of the errors from the shortest windows, beside which a state's is small
 _FEWEST = 8  # windows, which leaves some to hold out
 # The frames and the windows that are used while windows grow, at their full length, and at last.
 _EARLY, _LATE, _LAST = (3_000, 64), (12_000, 400), (25_000, 400)
@@ -100,7 +100,7 @@ def trained(
         descent.standardise(windows)
         descent.settle(windows)
     course.descend(windows, 2 * _EARLY_STEPS)
-    frames = lengths[0]
+    frames, least = lengths[0], descent.noise(windows).sds[:, 0]
     for length in lengths[1:]:
         longer = course.cut(length, _EARLY)
         if longest is None and _error(descent, longer, relative=True) > _LOST:
@@ -118,7 +118,7 @@ def trained(
     # frames from going to first states.
     total, sds = min(sum(len(run.time) for run in runs), _LAST[0]), descent.noise(windows).sds
     growing = (sds[:, -1] > _GROWING * sds[:, -_LONGEST:][:, 0]).any()
-    drifting = (sds[:, -1] > _DRIFTING * sds[:, 0]).any()
+    drifting = (sds[: len(least), -1] > _DRIFTING * least[: len(sds)]).any()
     if longest is None and frames == lengths[-1] and (growing or total < _EARLY[0]):
         course.descend(windows, 0)
         overlapping = _OVERLAPPING[-1:] if len(descent.weights) else _OVERLAPPING
