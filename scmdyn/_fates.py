@@ -130,7 +130,8 @@ def warn_of_failures(draws: xr.Dataset, consequence: str, stacklevel: int) -> No
     warnings.warn(
         f"In {count} of {total} draws{where} the motion could not be integrated, first at t = "
         f"{moment(first)}. That leaves {percent(1 - count / total)}. {consequence} Check the "
-        "values that were set, or ask about earlier times.",
+        "values that were set, or ask about earlier times. If a function of your own takes a root "
+        "or a logarithm, clamp what it reads, as in torch.sqrt(level.clamp(min=0)).",
         InferenceWarning,
         stacklevel=stacklevel + 1,
     )

@@ -165,6 +165,7 @@ REFUSED = [
     # One thing in place of another
     (lambda w, r: w.predict(r), r'run\["time"\]'),
     (lambda w, r: w.predict([[0.1], [0.2, 0.3]]), "list of numbers"),
+    (lambda w, r: w.predict(pd.date_range("2020-01-01", periods=3)), "holds dates"),
     (lambda w, r: SCM.simulate(r), r'run\["time"\]'),
     (lambda w, r: SCM.calibrate(r, time=r), r'run\["time"\]'),
     (lambda w, r: w.do(mass={1: 2.0}, at=np.inf), "one time"),

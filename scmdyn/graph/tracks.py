@@ -51,6 +51,11 @@ def checked_time(time: Any, least: int) -> Array:
         time = np.asarray(time if isinstance(time, pd.Series) else plain(time))
     except ValueError:  # rows of different lengths
         time = np.array(time, object)
+    if time.dtype.kind in "mM":
+        raise InputError(
+            "time holds dates or durations, so the unit of time in the equations is unclear. "
+            'Give numbers in that unit: for days, (time - time.min()) / np.timedelta64(1, "D").'
+        )
     if time.dtype.kind not in "iuf" or time.ndim != 1:
         raise InputError(
             f"time must be a list of numbers, such as np.linspace(0, 1, 101), but has the type "

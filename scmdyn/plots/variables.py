@@ -1,6 +1,7 @@
 """Variables and inputs against time."""
 
 from collections.abc import Hashable, Sequence
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -19,6 +20,7 @@ from scmdyn.plots.scenery import DASHED, INK
 
 _MOST_DOTS = 300  # measurements. More are drawn as a line.
 _MOST_PANELS = 12
+_LABEL_WIDTH = 14  # characters that fit beside the lowest panel
 
 
 def chosen_names(scene: Scene, wanted: Any, names: Sequence[Hashable]) -> list[Hashable]:
@@ -70,7 +72,7 @@ def plot_variables(
             panel.fill_between(band["time"], lower, upper, color=own, alpha=0.25, linewidth=0)
             panel.plot(median["time"], median[name], color=own, linewidth=2)
         if ax is None or len(names) == 1:
-            panel.set_ylabel(str(name), parse_math=False)
+            panel.set_ylabel(fill(str(name), _LABEL_WIDTH), parse_math=False)
     if median is not None:
         key.append(Line2D([], [], color=INK, linewidth=2, label="forecast"))
         key.append(Patch(color=INK, alpha=0.25, linewidth=0, label=f"{100 * level:g}% band"))
