@@ -48,7 +48,7 @@ def called(part: Forcing, state: State, parameters: Mapping[str, Tensor], name: 
     """
     position, own = state.position, dict(parameters)
     exists = None if EXISTS in part._own_names else own.pop(EXISTS, None)
-    with Casting(position.dtype):
+    with Casting(position.dtype, position.device):
         force = part._law(state, **own)
     if isinstance(force, Tensor) and force.shape in (position.shape, position.shape[-1:]):
         force = force.to(position).expand_as(position)

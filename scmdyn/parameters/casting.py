@@ -1,4 +1,4 @@
-"""Calls a user's function in the precision that scmdyn needs."""
+"""Calls a user's function in the precision, and on the device, that scmdyn needs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +15,9 @@ class Casting(TorchFunctionMode):
     a network that a plain function closes over.
     """
 
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, device: torch.device | None = None) -> None:
         super().__init__()
-        self._dtype = dtype
+        self._dtype, self._device = dtype, device
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -32,6 +32,8 @@ class Casting(TorchFunctionMode):
         def cast(x: Any) -> Any:
             if type(x) in (list, tuple):
                 return type(x)(map(cast, x))
-            return x.to(self._dtype) if isinstance(x, kind) and x.is_floating_point() else x
+            if not isinstance(x, kind):
+                return x
+            return x.to(self._device, self._dtype if x.is_floating_point() else None)
 
         return func(*map(cast, args), **{name: cast(x) for name, x in kwargs.items()})
