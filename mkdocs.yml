@@ -90,7 +90,16 @@ nav:
       - reference/combinations.md
       - reference/limits.md
       - reference/file-format.md
+  - Benchmarks:
       - benchmarks.md
+      - benchmarks/recordings.md
+      - benchmarks/cost.md
+      - benchmarks/equations.md
+      - benchmarks/mechanisms.md
+      - benchmarks/encoders.md
+      - benchmarks/learning.md
+      - benchmarks/cophy.md
+      - benchmarks/forecasting-paper.md
   - Working on scmdyn:
       - architecture.md
       - adding-a-part.md

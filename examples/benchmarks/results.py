@@ -1,4 +1,4 @@
-"""The benchmarks' saved figures. Run this file to write them into `docs/benchmarks.md`."""
+"""The benchmarks' saved figures. Run this file to write them into the manual."""
 
 import csv
 import platform
@@ -10,7 +10,8 @@ from datetime import date
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [DOCS / "benchmarks.md", *sorted(DOCS.glob("benchmarks/*.md"))]
 PLACE = re.compile(r"<!-- table: (\w+) -->\n.*?<!-- end -->", re.S)
 ORIGIN = ("command", "processor", "source")  # columns that say where a row comes from
 OLD = "last release"  # a row whose source holds these words is marked
@@ -19,7 +20,7 @@ Row = dict[str, str]
 
 
 def save(table: str, *rows: dict[str, object]) -> None:
-    """Prints the rows, keeps them in `results/{table}.csv`, and brings the page up to date.
+    """Prints the rows, keeps them in `results/{table}.csv`, and brings the pages up to date.
 
     A row maps headings to figures, formatted for the reader. Its first entry is its label, and it
     replaces the saved row that has this label.
@@ -30,7 +31,7 @@ def save(table: str, *rows: dict[str, object]) -> None:
     print(markdown(new))
     by_label = {next(iter(row.values())): row for row in load(table) + new}
     write(table, list(by_label.values()))
-    PAGE.write_text(page(), "utf-8")
+    publish()
 
 
 def span(figures: Iterable[float], form: str) -> str:
@@ -71,15 +72,20 @@ def markdown(rows: list[Row]) -> str:
     return "\n".join([*lines, "", "```sh", *listed, "```"])
 
 
-def page() -> str:
+def publish() -> None:
+    for path in PAGES:
+        path.write_text(page(path), "utf-8")
+
+
+def page(path: Path) -> str:
     """The page's own text, with each marked place filled from its saved table."""
 
     def filled(place: re.Match[str]) -> str:
         if not (rows := load(place[1])):
-            raise FileNotFoundError(f"{PAGE.name} names the table {place[1]}, which is not saved.")
+            raise FileNotFoundError(f"{path.name} names the table {place[1]}, which is not saved.")
         return f"<!-- table: {place[1]} -->\n\n{markdown(rows)}\n\n<!-- end -->"
 
-    return PLACE.sub(filled, PAGE.read_text("utf-8"))
+    return PLACE.sub(filled, path.read_text("utf-8"))
 
 
 def processor() -> str:
@@ -89,4 +95,4 @@ def processor() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    publish()
