@@ -9,18 +9,7 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import pytest
-from footage import (
-    RED,
-    WHITE,
-    YELLOW,
-    Thing,
-    backdrop,
-    bouncing,
-    line,
-    pictures,
-    truth,
-    write,
-)
+from footage import RED, WHITE, YELLOW, Thing, backdrop, bouncing, line, pictures, truth, write
 from PIL import Image
 from scipy.ndimage import map_coordinates
 

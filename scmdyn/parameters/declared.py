@@ -9,9 +9,7 @@ from torch.distributions import Distribution
 
 from scmdyn._errors import InputError
 from scmdyn.parameters.computed import Computed
-from scmdyn.parameters.domains import (
-    Domain,
-)
+from scmdyn.parameters.domains import Domain
 
 
 @dataclass(frozen=True)

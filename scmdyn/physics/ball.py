@@ -7,20 +7,8 @@ import numpy as np
 
 from scmdyn._arrays import Array
 from scmdyn.parameters.declared import Declared, Value
-from scmdyn.parameters.domains import (
-    LENGTH,
-    MASS,
-    NOT_NEGATIVE,
-    POSITIVE,
-)
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    law,
-    norm,
-    plus,
-    times,
-)
+from scmdyn.parameters.domains import LENGTH, MASS, NOT_NEGATIVE, POSITIVE
+from scmdyn.physics.algebra import Number, Vec, law, norm, plus, times
 from scmdyn.physics.part import Body
 
 

@@ -7,11 +7,7 @@ from typing import Any
 from scmdyn._errors import InputError
 from scmdyn._plain import is_flag
 from scmdyn.parameters.declared import Declared, Value
-from scmdyn.parameters.domains import (
-    FLAG,
-    NOT_NEGATIVE,
-    SHARE,
-)
+from scmdyn.parameters.domains import FLAG, NOT_NEGATIVE, SHARE
 from scmdyn.physics.algebra import (
     Number,
     Vec,

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from scmdyn._errors import InputError
 from scmdyn.parameters.declared import Declared, Value, Vector, check_parameters, size_of
-from scmdyn.parameters.domains import (
-    REAL,
-)
+from scmdyn.parameters.domains import REAL
 from scmdyn.physics.part import Part
 
 

@@ -5,17 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scmdyn.parameters.declared import Declared, Value
-from scmdyn.parameters.domains import (
-    NOT_NEGATIVE,
-)
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    cross,
-    dot,
-    law,
-    times,
-)
+from scmdyn.parameters.domains import NOT_NEGATIVE
+from scmdyn.physics.algebra import Number, Vec, cross, dot, law, times
 from scmdyn.physics.part import Part
 
 

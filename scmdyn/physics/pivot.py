@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scmdyn.parameters.declared import AXES, Declared, Vector
-from scmdyn.parameters.domains import (
-    PLACE,
-)
+from scmdyn.parameters.domains import PLACE
 from scmdyn.physics.part import Fixture
 
 

@@ -4,21 +4,8 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
 from scmdyn.parameters.declared import Declared, Value
-from scmdyn.parameters.domains import (
-    LENGTH,
-    NOT_NEGATIVE,
-    POSITIVE,
-    REAL,
-)
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    dot,
-    law,
-    maximum,
-    norm,
-    sqrt,
-)
+from scmdyn.parameters.domains import LENGTH, NOT_NEGATIVE, POSITIVE, REAL
+from scmdyn.physics.algebra import Number, Vec, dot, law, maximum, norm, sqrt
 from scmdyn.physics.part import Part
 
 

@@ -13,13 +13,7 @@ from scipy.interpolate import splev, splprep
 from scmdyn._arrays import Array
 from scmdyn._errors import InputError
 from scmdyn._plain import plain
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    law,
-    plus,
-    times,
-)
+from scmdyn.physics.algebra import Number, Vec, law, plus, times
 
 _DEGREE = 3
 

@@ -5,15 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from scmdyn.parameters.declared import AXES, Declared, Value, Vector
 from scmdyn.parameters.domains import PLACE, THICKNESS
-from scmdyn.physics.algebra import (
-    Vec,
-    dot,
-    law,
-    maximum,
-    minimum,
-    plus,
-    ratio,
-)
+from scmdyn.physics.algebra import Vec, dot, law, maximum, minimum, plus, ratio
 from scmdyn.physics.part import Fixture
 
 

@@ -6,13 +6,7 @@ from typing import Any
 
 from scmdyn.parameters.declared import AXES, Declared, Value, Vector
 from scmdyn.parameters.domains import LENGTH, PLACE
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    law,
-    times,
-    where,
-)
+from scmdyn.physics.algebra import Number, Vec, law, times, where
 from scmdyn.physics.part import Fixture
 
 #: Engines stop a sunk ball this share of the fixture's radius inside its rim, and take a ball that

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
 from scmdyn.parameters.declared import Declared, Value
-from scmdyn.parameters.domains import (
-    NOT_NEGATIVE,
-)
+from scmdyn.parameters.domains import NOT_NEGATIVE
 from scmdyn.physics.algebra import Number, Vec, dot, law, maximum, norm, ratio, sqrt, times, where
 from scmdyn.physics.part import Part
 

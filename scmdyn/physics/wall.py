@@ -4,16 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scmdyn.parameters.declared import AXES, Declared, Vector
-from scmdyn.parameters.domains import (
-    PLACE,
-    REAL,
-)
-from scmdyn.physics.algebra import (
-    Number,
-    Vec,
-    dot,
-    law,
-)
+from scmdyn.parameters.domains import PLACE, REAL
+from scmdyn.physics.algebra import Number, Vec, dot, law
 from scmdyn.physics.part import Fixture
 
 

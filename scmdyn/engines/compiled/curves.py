@@ -4,14 +4,7 @@ from math import copysign, inf, sqrt
 
 from scmdyn._arrays import Array
 from scmdyn.engines.compiled.jit import inline, kernel
-from scmdyn.engines.compiled.plane import (
-    face_of,
-    inner,
-    left,
-    length,
-    off_box,
-    scaled,
-)
+from scmdyn.engines.compiled.plane import face_of, inner, left, length, off_box, scaled
 from scmdyn.engines.compiled.vectors import Record
 from scmdyn.physics.splines import NEWTON_STEPS
 

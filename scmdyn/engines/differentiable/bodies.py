@@ -13,10 +13,7 @@ from scmdyn.engines.switching import Switches
 from scmdyn.graph.scene import Placement, Scene
 from scmdyn.physics.algebra import ratio
 from scmdyn.physics.ball import Ball
-from scmdyn.physics.rod import (
-    Rod,
-    rod_masses,
-)
+from scmdyn.physics.rod import Rod, rod_masses
 
 
 class Origin(NamedTuple):

@@ -9,9 +9,7 @@ from torch import Tensor
 from scmdyn.engines.differentiable.bodies import Bodies, Pairs
 from scmdyn.physics.ball import drag_force
 from scmdyn.physics.joint import hinge_rate, hinge_torque, turning, turning_force
-from scmdyn.physics.rod import (
-    Rod,
-)
+from scmdyn.physics.rod import Rod
 from scmdyn.physics.spring import Spring, spring_force, spring_rate
 
 

@@ -4,13 +4,7 @@ import torch
 from torch import Tensor
 
 from scmdyn.engines.differentiable.bodies import Bodies, Pairs
-from scmdyn.physics.rod import (
-    Rod,
-    rod_rate,
-    stretch,
-    stretch_acceleration,
-    stretch_rate,
-)
+from scmdyn.physics.rod import Rod, rod_rate, stretch, stretch_acceleration, stretch_rate
 
 
 class Rods:
