@@ -146,7 +146,7 @@ def test_a_body_that_is_put_back_starts_afresh(body):
     position = path(0.5) + NOISE * np.random.default_rng(0).standard_normal((60, 1, 3))
     turns = {"orientation": np.tile([1.0, 0, 0, 0], (60, 1, 1))} if type(body) is sd.Box else {}
     run = sd.trajectory(position, time, present=(early | late)[:, None], **turns)
-    world = sd.SCM(graph).abduct(run, draws=100, seed=0)
+    world = sd.SCM(graph).abduct(run, draws=600, seed=0)
     assert world.diagnostics.ok
     assert world.posterior.restitution.median() == pytest.approx(0.5, abs=0.03)
 

@@ -160,7 +160,8 @@ def test_a_variable_beside_a_solid_is_abducted_held_and_saved(every, error, tmp_
         seen["tank"] = "time", np.where(np.arange(len(time)) % every, np.nan, tank)
     vague = dist.LogNormal(0.0, 0.5)
     scm = thrusting(vague, vague, error) if every else thrusting(2.0, vague)
-    scm.abduct(seen, draws=100, seed=0).save(tmp_path / "world.nc")
+    draws = 600 if every > 1 else 100  # four readings leave a wide posterior, and a noisy median
+    scm.abduct(seen, draws=draws, seed=0).save(tmp_path / "world.nc")
     world = sd.load(tmp_path / "world.nc", functions={"leaking": leaking, "thrust": thrust})
     assert world.diagnostics.ok
     assert_allclose(world.predict().median.tank, exact, rtol=0.02 if every else 0.1)
