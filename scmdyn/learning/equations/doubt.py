@@ -19,17 +19,21 @@ _MODES = 16  # besides those that make up for a change of the unknowns
 _TIGHTENINGS = np.append(0.0, 10.0 ** np.arange(1, 9))  # precisions that are tried on the unknowns
 _TRIED, _TRIED_WINDOWS = 4, 8  # draws at each of those, and windows
 _SPREAD = 0.5  # the most variance of the draws' paths in the windows, over that of the errors
+_LEAST_LEFT = 0.25  # the least share of the errors' variance that a fit is taken to leave
 _STRAINED = 3.0  # the most that such draws may cost, over what the approximation expects
 
 
 class Doubt(NamedTuple):
     """Joint draws of the `unknowns[draw, :]` as coordinates, and of standard normal
     `scores[draw, mode]` along the `deviations[mode, weight]`.
+
+    The errors of a new run are `optimism` times those that the fit has left.
     """
 
     unknowns: Array
     scores: Array
     deviations: Array
+    optimism: float
 
 
 def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generator) -> Doubt:
@@ -40,6 +44,7 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     quadratics = [shooting.quadratic(window, shared, noise) for window in windows]
     curvature, count = curvature_of(quadratics, len(shared)), shooting.count
     precision = descent.precision
+    optimism = _optimism(windows, noise, _determined(curvature, precision))
     # Errors that are alike count as few, and a network has more weights than that. But the draws
     # are to follow the fitted runs about as well as the best weights do.
     discount = _overdispersion(quadratics, curvature, precision)
@@ -65,12 +70,23 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     modes = largest_first[:, :kept]
     scores = np.linalg.solve(factor, changes.T).T @ modes
     deviations = (of_weights @ modes).T @ vectors * descent.sds
-    return Doubt(descent.unknowns + changes[:, :count], scores, deviations)
+    return Doubt(descent.unknowns + changes[:, :count], scores, deviations, optimism)
 
 
 def _determined(curvature: Array, precision: Array) -> float:
     """The effective number of parameters (MacKay 1992), and at least one."""
     return max(float(np.trace(np.linalg.solve(curvature + np.diag(precision), curvature))), 1.0)
+
+
+def _optimism(windows: Sequence[Window], noise: Noise, parameters: float) -> float:
+    """A fit of p parameters to n independent errors leaves (n − p) / n of their variance.
+
+    Errors that build up over a long window are alike, so n may be small however long the runs are.
+    """
+    frames = [(each.episode, at) for each in windows for at in range(each.first, each.last + 1)]
+    overlap = len(frames) / len(set(frames))
+    independent = sum(len(each.measurement) for each in windows) / overlap / noise.alike
+    return float(max(1 - parameters / independent, _LEAST_LEFT) ** -0.5)
 
 
 def _overdispersion(quadratics: Sequence[Quadratic], curvature: Array, precision: Array) -> float:

@@ -86,7 +86,7 @@ def _with_unknowns(
     simulations = simulations_of([d.take(rng.integers(len(d), size=_SIMULATED)) for d in found])
     draws, prior = found[0], Prior(scene)
     error = float(np.median(draws.scales[draws.run.channels[0].noise]))
-    fitted = Fitted({}, error, None, draws.run.duration, 0)
+    fitted, optimism = Fitted({}, error, None, draws.run.duration, 0), 1.0
     if error_of(simulations) > _INEXACT and _can_refit(scene, runs, pooled):
         start = Coordinates(scene).of_unknowns(np.median(values, axis=0))
         brief = Schedule(schedule.longest, min(schedule.steps, _REFIT_STEPS), 0.0)
@@ -94,7 +94,8 @@ def _with_unknowns(
         others = simulations_of([_with_best(each, lesson.best, pooled) for each in found])
         if not lesson.lost and error_of(others) < _BETTER * error_of(simulations):
             values, spread, simulations, fitted = lesson.values, 0 * spread, others, lesson.fitted
-    errors = draws.errors and calibrated(draws.errors, simulations)
+            optimism = lesson.optimism
+    errors = draws.errors and calibrated(draws.errors, simulations, optimism)
     new = replace(marked(with_draws(scene, values, pooled), spread > 0), errors=errors)
     names, doubts = np.array(prior.names), list(problems[:1])
     if (large := spread > SLIGHT * np.abs(np.median(values, axis=0))).any():
@@ -128,7 +129,8 @@ def _with_networks(
         own = _with_scene(replace(best, traces={}), _first_frames(lesson.runs, _FOR_ERRORS))
         found, problems = pooling.abducted(own, pooling.names_of(best, pooled), _DRAWS, rng)
         simulations = simulations_of([_with_best(each, lesson.best, pooled) for each in found])
-        new = replace(new, errors=found[0].errors and calibrated(found[0].errors, simulations))
+        errors = found[0].errors and calibrated(found[0].errors, simulations, lesson.optimism)
+        new = replace(new, errors=errors)
         doubts = doubts or list(problems[:1])
     return new, lesson.fitted, doubts
 
@@ -145,6 +147,7 @@ class _Lesson(NamedTuple):
     weights: Weights
     fitted: Fitted
     lost: bool
+    optimism: float
 
 
 def _taught(
@@ -170,7 +173,8 @@ def _taught(
     duration = float(np.ptp(runs[typical.episode].time[[typical.first, typical.last]]))
     fitted = Fitted({}, found.error, found.validation_error, duration, descent.steps)
     values = np.hstack([values, doubt.scores])
-    return _Lesson(shooting.scene, shooting.runs, values, best[0], weights, fitted, found.lost)
+    scene, runs = shooting.scene, shooting.runs
+    return _Lesson(scene, runs, values, best[0], weights, fitted, found.lost, doubt.optimism)
 
 
 def _with_best(draws: Draws, best: Array, pooled: Array) -> Draws:

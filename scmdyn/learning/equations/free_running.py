@@ -71,9 +71,9 @@ def error_of(simulations: Sequence[Simulations]) -> float:
     return float(np.sqrt(np.nanmean(np.square(np.concatenate([[1.0], *scores])))))
 
 
-def calibrated(errors: Errors, simulations: Sequence[Simulations]) -> Errors:
-    """Short and long horizons count alike. Doubt about the unknowns is not counted, since it stands
-    for what new runs add to the errors of those that were fitted.
+def calibrated(errors: Errors, simulations: Sequence[Simulations], optimism: float) -> Errors:
+    """Short and long horizons count alike. A fit takes up some of the errors, so the sizes are
+    multiplied by its `optimism`. Doubt about the unknowns is not counted, since new runs add that.
     """
     counted = [np.isfinite(each.misses) for each in simulations]
     if not any(each.any() for each in counted):
@@ -105,7 +105,7 @@ def calibrated(errors: Errors, simulations: Sequence[Simulations]) -> Errors:
         found = minimize(score, np.zeros(len(names)), (squares, variances), bounds=bounds)
         tried.append((found.fun, float(drift_time), sizes * np.exp(found.x)))
     _, drift_time, sizes = min(tried, key=lambda each: each[0])
-    new = dict(zip(names, sizes.tolist(), strict=True))
+    new = dict(zip(names, (optimism * sizes).tolist(), strict=True))
     scales = {k: (new.get(k, median), spread) for k, (median, spread) in errors.scales.items()}
     return replace(errors, scales=scales, drift_time=drift_time)
 
