@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import torch
 from results import save
-from standard import NOISE, QUESTION, TIME, coverage, standard_scm
+from standard import NOISE, QUESTION, TIME, coverage, crps, standard_scm
 
 import scmdyn as sd
 
@@ -49,8 +49,8 @@ def obeying(scm: sd.SCM, factual, **values):
     return seen.to_dataset(name="position"), asked(scm, factual, **values)
 
 
-def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each scene: the RMSE of the mean forecast, the coverage and the CPU time."""
+def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, ...]:
+    """For each scene: the RMSE of the mean forecast, the CRPS, the coverage and the CPU time."""
     rows = []
     for episode in factual.episode.values.tolist():
         start = time.process_time()
@@ -58,7 +58,7 @@ def score(scm: sd.SCM, factual, truth) -> tuple[np.ndarray, np.ndarray, np.ndarr
         draws = world.do(**QUESTION).predict(seed=episode).draws.position.values
         spent, exact = time.process_time() - start, truth.sel(episode=episode).values
         error = np.sqrt(np.mean((draws.mean(axis=0) - exact) ** 2))
-        rows.append((error, coverage(draws, exact), spent))
+        rows.append((error, crps(draws, exact), coverage(draws, exact), spent))
     return tuple(np.array(rows).T)
 
 
@@ -66,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--scenes", type=int, default=20)
+    parser.add_argument("--floors", action="store_true", help="also worlds that obey the model")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", sd.InferenceWarning)  # the plain model rightly doubts itself
 
@@ -93,15 +94,18 @@ def main() -> None:
     cases = {
         "without a NeuralForce": (standard_scm(), factual, truth),
         "with it": (neural, factual, truth),
-        "if it were exact": (neural, *obeying(neural, factual, **best)),
-        "no force in the world or the model": (standard_scm(), *obeying(standard_scm(), factual)),
     }
+    if arguments.floors:
+        plain = standard_scm()
+        cases["if it were exact"] = neural, *obeying(neural, factual, **best)
+        cases["no force in the world or the model"] = plain, *obeying(plain, factual)
     for name, case in cases.items():
-        errors, covered, spent = score(*case)
+        errors, scores, covered, spent = score(*case)
         row = {
             "SCM": name,
             "Mean error": f"{errors.mean():.2g}",
             "Median error": f"{np.median(errors):.2g}",
+            "CRPS": f"{scores.mean():.2g}",
             "Coverage": f"{covered.mean():.2f}",
             "A query": f"{np.median(spent):.1f} s",
         }

@@ -8,8 +8,9 @@ import numpy as np
 from scmdyn._arrays import Array
 from scmdyn.physics.neural import MODES, Training
 
-#: A network's error is about this many times the spread of its ensemble.
-HUMBLE = 2.0
+# Laplace's approximation knows nothing of what the units cannot represent, so a network's error is
+# about this many times the spread that it gives.
+_HUMBLE = 2.0
 _TIED = 0.7  # the least correlation with the pooled unknowns that earns a mode of its own
 
 
@@ -42,7 +43,7 @@ def with_ensemble(
     left, correlations, right = np.linalg.svd(cross, full_matrices=False)
     tied = min(int(np.sum(correlations > _TIED)), MODES // 2)
     correlations, modes = correlations[:tied].clip(max=1.0), right[:tied] @ _power(of_weights, 0.5)
-    rest = _power(layer.inflation * (of_weights - modes.T @ modes), 0.5)
+    rest = _HUMBLE * _power(layer.inflation * (of_weights - modes.T @ modes), 0.5)
     directions = np.linalg.qr(rng.standard_normal((len(rest), MODES - tied)))[0]
     modes = np.vstack([modes, directions.T @ rest * np.sqrt(len(rest) / (MODES - tied))])
 

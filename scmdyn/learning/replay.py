@@ -19,7 +19,6 @@ from scmdyn.engines.choice import engine_for
 from scmdyn.graph.geometry import Geometry
 from scmdyn.graph.prior import Prior
 from scmdyn.graph.scene import Scene
-from scmdyn.learning.ensemble import HUMBLE
 from scmdyn.learning.memory import Memory, Remembered, with_known
 from scmdyn.learning.windows import Stretch, rough_path, stretches_of
 from scmdyn.model.run import Run
@@ -28,7 +27,7 @@ from scmdyn.physics.neural import DEVIATION_NAME, MODES
 _TRIES = 64  # for each counterfactual that is wanted
 _MEMBERS = 4  # of the ensemble, beside the best network
 _SHIFT = 2.5  # the largest sd of a change of state, in spreads of the remembered states
-_SURE = 1.0  # the ensemble's spread, in units of the noise
+_SURE = 2.0  # the ensemble's spread, in units of the noise
 _SUREST = 0.1  # this share counts as sure anyway, as where the data have no noise
 _INSIDE = 0.3  # an overlap, as a share of the radii, that is not worth mending
 
@@ -115,7 +114,7 @@ def _counterfactuals(
         nearest = np.minimum(nearest, np.linalg.norm(middles - middles[chosen[-1]], axis=1))
     # Together they say no more than the runs that the model learned from.
     share = max(len(chosen) / peers[0].out_of, 1.0)
-    return [(tried[i][0], share * (1 + (HUMBLE * tried[i][1]) ** 2)) for i in chosen]
+    return [(tried[i][0], share * (1 + tried[i][1] ** 2)) for i in chosen]
 
 
 def _tried(

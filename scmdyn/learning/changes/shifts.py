@@ -13,7 +13,6 @@ from scmdyn.graph.quantiles import SCORES
 from scmdyn.graph.scene import Scene
 from scmdyn.learning.changes.mechanisms import STEP, Mechanism, Rule, Setting, moved
 from scmdyn.learning.changes.rebuilding import with_own_networks
-from scmdyn.learning.ensemble import HUMBLE
 from scmdyn.learning.laws import Law
 from scmdyn.learning.misfit import Problem
 from scmdyn.learning.networks import prior_spread
@@ -136,7 +135,7 @@ def _directions(
     count = min(_DIRECTIONS, int(np.sum(strengths > 1e-4 * strengths[0])))
     ways, strengths, shapes = ways[:, :count], strengths[:count], shapes[:count]
     members = training.deviations[:, rows][:, spread > 0] / spread[spread > 0]
-    doubt = HUMBLE * np.linalg.norm(members @ slopes @ shapes.T, axis=0)
+    doubt = np.linalg.norm(members @ slopes @ shapes.T, axis=0)
     steps = np.hypot(STEP * size * strengths / np.linalg.norm(strengths), doubt)
     basis = np.zeros((count, *weights.shape))
     basis[:, spread > 0] = (ways * steps / strengths).T * spread[spread > 0]
