@@ -58,8 +58,24 @@ def forecast(scm):
     return np.sqrt(np.mean((found.median["x"].values - other["x"]) ** 2)), inside
 
 
-def test_a_neural_rate_learns_what_the_law_lacks(tmp_path):
-    scm = oscillator(known(), sd.NeuralRate(hidden=(16,))).fit(duffing(), seed=0)
+@pytest.fixture(scope="module")
+def taught():
+    return oscillator(known(), sd.NeuralRate(hidden=(16,))).fit(duffing(), seed=0)
+
+
+def test_beyond_the_data_the_band_grows_and_no_draw_blows_up(taught):
+    drive = pd.Series(2 * force(TIME), TIME)
+    truth, _ = solved(
+        lambda t, s: [s[1], 2 * force(t) - 0.5 * s[1] - s[0] - s[0] ** 3], [0, 0], TIME
+    )
+    draws = taught.simulate(TIME, u=drive, x=0, v=0, episodes=200, seed=0)["x"].values
+    lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
+    assert np.abs(draws).max() < 20 * np.abs(truth).max()
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.7
+
+
+def test_a_neural_rate_learns_what_the_law_lacks(taught, tmp_path):
+    scm = taught
     error, inside = forecast(scm)
     assert error < 0.06 and inside > 0.75  # under a drive that the fit never saw
     assert forecast(oscillator(known()))[0] > 5 * error

@@ -216,13 +216,16 @@ class Weights:
 
     A draw's weights are `best[weight]` plus its `weight_deviation` times `deviations[mode, :]`.
     Each perceptron's `units` hold its features' centres, their spreads, and its output's size.
-    If `linear`, the equations are linearised in the weights about the best.
+
+    With a `reach`, the equations are linearised in the weights about the best, and a draw changes
+    each variable's rate, and then each body's force, by at most that much. Beyond the data the
+    change grows with the state, so with no bound some draws would feed on themselves and blow up.
     """
 
     best: Array
     deviations: Array
     units: tuple[Array, ...]
-    linear: bool = False
+    reach: Array | None = None
 
 
 @law

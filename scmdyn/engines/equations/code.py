@@ -100,7 +100,7 @@ class Code:
             own[...] = weights.best
             if len(weights.deviations):
                 deviation = values[:, scene.parameters[WEIGHT_DEVIATION].columns[None]]
-                own += deviation @ weights.deviations * (NUDGE if weights.linear else 1.0)
+                own += deviation @ weights.deviations * (1.0 if weights.reach is None else NUDGE)
         return np.ascontiguousarray(found[:, first:])
 
     def inputs(self, scene: Scene, values: Array, state: Array, time: float) -> Array:

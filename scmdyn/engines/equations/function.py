@@ -48,8 +48,9 @@ class Equations:
         if scene.weights is not None:
             self.load(scene.weights.best)
         self._at_best: Equations | None = None
-        if scene.weights is not None and scene.weights.linear:
-            self._at_best = Equations(replace(scene, weights=replace(scene.weights, linear=False)))
+        if scene.weights is not None and scene.weights.reach is not None:
+            self._at_best = Equations(replace(scene, weights=replace(scene.weights, reach=None)))
+            self._reach = torch.tensor(scene.weights.reach.repeat(self.layout.widths))
 
     def load(self, weights: np.ndarray) -> None:
         counts = [tensor.numel() for tensor in self.tensors]
@@ -67,7 +68,8 @@ class Equations:
         if self._at_best is None:
             return found
         best = self._at_best(rows)
-        return best + (found - best) / NUDGE
+        change = (found - best) / NUDGE
+        return best + change / torch.sqrt(1 + (change / self._reach) ** 2)
 
     def features(self, row: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each perceptron's number and what it reads, for each of its placements."""

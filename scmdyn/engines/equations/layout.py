@@ -45,6 +45,7 @@ class Layout:
         parts = map(slice, ends_of, ends_of[1:])
         self.variables, self.bodies, self.drive, self.values, self.drifts, self.gates = parts
         self.size, self.outputs = ends_of[-1], sizes[0] + sizes[1] // 2
+        self.widths = [1] * len(scene.variables) + [scene.axes] * len(self.coupled)  # of outputs
 
     @cached_property
     def columns(self) -> Array:

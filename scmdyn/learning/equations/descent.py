@@ -43,6 +43,7 @@ _MOST_RESCALING, _PRIOR_RANGE = 2.0, (0.01, 30.0)
 _STEADYING = 0.1  # of a weight of the present size, which keeps a prior while the data say little
 _ASTRAY = 1e4  # times the squared errors before a step
 _BOLDER = 4.0  # the prior sds for that doubt, over those of the descent
+_REACH = 5.0  # the most that the doubt may change a rate or a force, in typical ones
 _WIDER = 1.5  # the region in which doubt matters, over that of the data
 
 
@@ -81,9 +82,13 @@ class Descent:
         """The weights' prior precision. It gives way if the data need them larger (MacKay 1992)."""
         return min(DIRECTIONS / float(self.weights @ self.weights + 1e-9), 1.0)
 
+    @property
+    def reach(self) -> Array:
+        return _REACH * self._sizes
+
     def aim(self, directions: Array, linear: bool = False) -> None:
-        self._directions = directions
-        self.shooting.aim(Weights(self.best, directions * self.sds, self.units, linear))
+        self._directions, reach = directions, self.reach if linear else None
+        self.shooting.aim(Weights(self.best, directions * self.sds, self.units, reach))
 
     def snapshot(self) -> "Descent":
         """A copy that further steps leave as it is."""
@@ -113,7 +118,7 @@ class Descent:
             for number, features in equations.features(torch.tensor(row)):
                 each[number].append(features.numpy())
         units, scene, coupled = [], equations.scene, equations.layout.coupled
-        rows = [*scene.variable_rows, *np.repeat(coupled, scene.axes)]
+        rows = [*scene.variable_rows, *coupled]
         for perceptron, own in zip(equations.perceptrons, each, strict=True):
             centre, spread = np.mean(own, axis=0), np.std(own, axis=0)
             for vector in perceptron.vectors:  # across a straight path, the spread is all noise
@@ -255,7 +260,8 @@ class Descent:
 
     def _jacobian_at(self, inputs: Array) -> Array:
         self.equations.load(self.best)
-        return jacobian(self.equations, inputs, self._sizes, self._rng) * self.sds
+        sizes = self._sizes.repeat(self.equations.layout.widths)
+        return jacobian(self.equations, inputs, sizes, self._rng) * self.sds
 
     def _samples(self, windows: Sequence[Window], count: int) -> Array:
         """Inputs of the equations, at random frames of the fitted motion."""

@@ -168,7 +168,7 @@ def _taught(
         scores[:, component] = levels.scores[levels.nearest(coordinates[:, component])]
     scores = np.where(pooled, scores, rng.standard_normal(scores.shape))
     best, values = np.vsplit(shooting.coordinates.prior.at(scores), [1])
-    weights = Weights(descent.best, doubt.deviations, descent.units, linear=True)
+    weights = Weights(descent.best, doubt.deviations, descent.units, descent.reach)
     typical = found.windows[0]
     duration = float(np.ptp(runs[typical.episode].time[[typical.first, typical.last]]))
     fitted = Fitted({}, found.error, found.validation_error, duration, descent.steps)

@@ -64,7 +64,7 @@ def output_sizes(equations: Equations, runs: list[Run]) -> Array:
             rates = 2 * np.pi * run.magnitudes.size / run.magnitudes.period
         masses = run.typical_values[scene.of_bodies("mass")[coupled]]
         forces = np.where(masses > 0, masses, 1.0) * run.speed**2 / run.extent
-        each.append(np.append(rates, forces.repeat(scene.axes)))
+        each.append(np.append(rates, forces))
     return np.median(each, axis=0)
 
 

@@ -83,7 +83,7 @@ class Shooting:
     def aim(self, weights: Weights) -> None:
         """From now on, steps go from the best of these weights along their deviations."""
         old = self.dynamics[0].run.scene.weights if self.dynamics else None
-        if old is not None and (old.units is not weights.units or weights.linear):
+        if old is not None and (old.units is not weights.units or weights.reach is not None):
             self._traces = {}
         aimed, self.directions = with_weights(self.scene, weights), len(weights.deviations)
         self.dynamics = []
