@@ -241,6 +241,13 @@ def test_an_overlap_collides_at_once_or_is_left_alone(engine):
     assert_allclose(motion.states[:, -1], expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("engine", ENGINES, indirect=True)
+def test_a_ball_that_leaves_an_overlap_next_bounces_on_the_surface(engine):
+    scene = on_floor(sd.Contact(1.0), axes=1, gravity=(-10.0,))
+    motion = run(engine, scene, state_of(scene, [[0.05]], [[2.0]]), np.arange(6) / 10)
+    assert_allclose(motion.impacts["time"], [(2 + np.sqrt(3)) / 10], rtol=1e-6)
+
+
 def test_step_timing_resolves_overlap_at_the_end_of_the_frame(engine):
     scene = on_floor(sd.Contact(0.5), axes=1, timing="step")
     state = state_of(scene, [[[0.105]], [[0.02]]], [[[-1.0]], [[0.0]]])

@@ -172,10 +172,10 @@ def _touches(b: Record, reach: float, span: Vec) -> bool:
 
 @kernel
 def _passing(a: Record, b: Record, reach: float) -> bool:
-    """Whether two that touch are about to rebound or just have, and neither rest nor overlap."""
-    gap, normal = separation(b, reach, less(a.x, b.x))
+    """Whether two that touch or overlap are about to rebound or just have, and do not rest."""
+    _, normal = separation(b, reach, less(a.x, b.x))
     lively = abs(dot(normal, less(a.v, b.v))) > _calm(a, b, reach)
-    return lively and gap > -TOUCH * reach and b.absorbs == 0
+    return lively and b.absorbs == 0
 
 
 @inline

@@ -195,7 +195,8 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
         rate, curve = dot(normal, plus(velocity, 2 * time, bend)), dot(normal, bend)
         if gap <= EXACT * reach and rate < 0:
             return time
-        root = rate**2 - 4 * curve * max(gap, 0.0)
+        opens = gap > 0 or (curve < 0 and rate**2 > 4 * curve * gap)
+        root = rate**2 - 4 * curve * gap * opens
         if root < 0 or (rate >= 0 and curve >= 0):
             return inf
         time += 2 * gap / (sqrt(root) - rate) if rate < 0 else -(rate + sqrt(root)) / (2 * curve)
