@@ -120,6 +120,13 @@ def test_removal_is_masking(world, body, at):
     assert removed.sel(body=body, time=slice(at, None)).isnull().all()
 
 
+def test_a_removed_body_that_lay_still_loses_no_draw(pile):
+    scm, run = pile
+    longer = run.isel(time=[0] * 40).assign_coords(time=np.arange(40) / 5)
+    forecast = scm.abduct(longer, draws=20, seed=0).do(remove=[0]).predict()
+    assert_allclose(forecast.draws.position.sel(body=1, axis="z")[:, -1], 0.5, atol=0.05)
+
+
 def test_symmetry_under_names_order_and_units(world):
     names, run = ("b", 7, "a"), shot()
     other = sd.trajectory(

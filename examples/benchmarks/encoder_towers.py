@@ -36,9 +36,6 @@ def scores(draws: xr.DataArray, truth: xr.Dataset) -> list[float]:
     """Of the positions after the first frame, for the bodies that the counterfactual has."""
     own = {"time": slice(1, None), "body": truth.present.isel(time=0).values}
     found, expected = draws.isel(own).values, truth.position.isel(own).values
-    found = found[np.isfinite(found).all(axis=(1, 2, 3))]  # the engine may give a draw up
-    if len(found) < DRAWS:
-        print(f"Scored on {len(found)} of {DRAWS} draws")
     return [crps(found, expected), coverage(found, expected)]
 
 

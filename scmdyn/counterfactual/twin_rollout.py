@@ -96,7 +96,8 @@ def twin_rollout(
             if own is None:
                 motion = moved(dynamics, setting, frame, piece, forcing, record)
             else:
-                needed = np.delete(follows, sorted(setting.scene.removed), axis=1).any(axis=1)
+                follows[:, sorted(setting.scene.removed)] = False
+                needed = follows.any(axis=1)
                 motion, happened = twin.advance(stretch, piece, own, record and not changed, needed)
                 if changed:
                     forcing = forcing._replace(seen=motion.hits > 0)

@@ -133,7 +133,7 @@ class SolidDynamics(Dynamics):
         record: bool = False,
     ) -> Traced:
         if forcing is not None:
-            speeds = self.speeds(state)
+            speeds = np.nan_to_num(self.speeds(state))  # a sunk body has no state
             speeds[:, scene.variable_rows] = 1.0  # their drifts are in their own units
             drift = forcing.drift * speeds[..., None]
             drift[..., scene.angle] /= self.radii[:, None]
