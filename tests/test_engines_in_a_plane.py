@@ -307,6 +307,16 @@ def test_spheres_that_stick_in_three_axes_keep_their_angular_momentum():
     assert np.linalg.norm(states[-1, 0, :3] - states[-1, 1, :3]) == pytest.approx(0.3, rel=1e-4)
 
 
+@pytest.mark.parametrize("spin", [0.0, 5e-20, -5e-20, 1e-12, -1e-12])
+def test_the_rounding_in_a_stuck_box_is_no_impact(spin):
+    nodes = {0: sd.Box((0.2, 0.1), 1.0), "wall": sd.Wall((0, 0), (1, 0))}
+    scene = scene_of(nodes, all_pairs(nodes, sd.Contact(0.5, stick=True)), gravity=DOWN)
+    pose = 0.1 * np.cos(0.3) + 0.05 * np.sin(0.3), 0.0, 0.3
+    motion = moved(scene, [(*pose, 0, 0, spin)], np.linspace(0, 1, 11))
+    np.testing.assert_allclose(motion.states[-1, 0], (*pose, 0, 0, 0), atol=1e-9)
+    assert not motion.hits.any()
+
+
 def test_a_box_that_sticks_to_a_wall_stays_there():
     nodes = {0: sd.Box((0.2, 0.1), 1.0), "wall": sd.Wall((0, 0), (1, 0))}
     scene = scene_of(nodes, all_pairs(nodes, sd.Contact(0.5, stick=True)), gravity=DOWN)

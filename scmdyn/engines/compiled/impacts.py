@@ -110,6 +110,8 @@ def _bounce(world: World, time: float, push_out: float) -> None:
 @inline
 def kick(body: Record, impulse: float, seen: bool) -> None:
     """Add to a body's `push` and `twist` the kick that follows an impact, and count its dose."""
+    if impulse == 0:
+        return
     linear = get(body.kick if seen else body.fresh)
     angular = get(body.spin_kick if seen else body.spin_fresh)
     body.hardest = max(body.hardest, impulse)

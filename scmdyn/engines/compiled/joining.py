@@ -31,7 +31,8 @@ def join(world: World, time: float) -> bool:
             gap, rate = gap_and_rate(world, index)
             if gap <= band * contact.reach:
                 speeds = norm(get(nodes[contact.a].v)) + norm(get(nodes[contact.b].v))
-                _bond(world, contact.edge, -rate > _TOGETHER * speeds)
+                creeping = TOUCH * contact.reach / settings.stride
+                _bond(world, contact.edge, -rate > max(_TOGETHER * speeds, creeping))
                 found = True
     if found:
         settings.touching = 0
