@@ -305,7 +305,7 @@ def forecast_of(
     return Forecast(
         over_episodes(draws, [run.episode for run in runs], episodes),
         runs,
-        np.median([[w.factual.values, w.opening.values] for w in worlds], axis=2),
+        np.array([[np.median(s.values, axis=0) for s in (w.factual, w.opening)] for w in worlds]),
         tuple(world.opening.scene.cut for world in worlds),
         tuple(impacts),
         title,
