@@ -5,10 +5,14 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import torch
+from engine_scenes import known
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import scmdyn as sd
+from scmdyn.engines.interface import Disturbance
+from scmdyn.engines.rigid.engine import RigidEngine
+from scmdyn.graph.flatten import flatten
 
 SIDES, POSE = np.array([[0.2, 0.3, 0.4], [0.3, 0.1, 0.2]]), ["position", "orientation"]
 LEVEL = {"orientation": (1, 0, 0, 0), "angular_velocity": (0, 0, 0)}
@@ -52,6 +56,23 @@ def test_tumbling_boxes_that_stick_move_on_as_one_rigid_body(seed):
     arm = np.einsum("tji,tj->ti", turn[:, 0], position[:, 1] - position[:, 0])
     assert np.ptp(arm[5:], axis=0).max() < 2e-4
     assert np.ptp((turn[:, 0].mT @ turn[:, 1])[5:], axis=0).max() < 2e-3
+
+
+def test_hard_kicks_do_not_fling_a_stuck_pair_off_the_floor():
+    graph = nx.Graph(sticky_pair(sd.Box(0.1, 1.0), sd.Box(0.1, 3.0)).graph, gravity=(0, 0, -5))
+    graph.add_node("floor", part=sd.Wall((0, 0, 0), (0, 0, 1)))
+    graph.add_edges_from([(0, "floor"), (1, "floor")], part=sd.Contact(0.8))
+    scene, rng, count = flatten(graph, 3, "event"), np.random.default_rng(0), 300
+    turn = Rotation.random(count, rng)
+    state = np.zeros((count, 2, 12))
+    state[..., 2], state[..., 3:6] = 0.3, turn.as_rotvec()[:, None]
+    state[:, 1, :3] += turn.apply([0.1, 0.02, 0.01])
+    kicks = rng.standard_normal((count, 2, 6))
+    motion = RigidEngine(scene).advance(
+        known(scene, count), state, TIME, Disturbance(0 * kicks, kicks)
+    )
+    falling = np.sqrt(2 * 5 * 0.4)
+    assert np.linalg.norm(motion.states[..., 6:9], axis=-1).max() < 4 * falling
 
 
 @pytest.mark.parametrize("inertias", [(None, None), (0.4, None), (None, 0.4), (0.4, 0.4)])

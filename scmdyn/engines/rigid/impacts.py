@@ -111,7 +111,19 @@ def collide(world: World, done: int) -> bool:
         # Here the dose is the energy that kicks have added, over that of the hardest impact.
         clock.hardest = max(clock.hardest, elastic)
         clock.dose += max(min(work + size, allowed) - lost, 0.0) / clock.hardest
+        if clock.ties:
+            _share_kicks(world, fastest)
     return True
+
+
+@kernel
+def _share_kicks(world: World, speed: float) -> None:
+    """Pass them on through the ties. One that was pulled apart would gain energy as it mends."""
+    for point in world.points[: world.clock[0].points]:
+        point.used = False
+    clear(world)
+    solve(world, speed, 0.0, True, 1, 0.0)
+    _apply(world, 1.0)
 
 
 @kernel
