@@ -37,12 +37,12 @@ def test_a_new_row_replaces_only_the_row_with_its_label(results, tmp_path, monke
     path.write_text("Before\n<!-- table: t -->\n<!-- end -->\nAfter\n")
     (tmp_path / "t.csv").write_text(
         "Data,Error,Time,command,processor,source\n"
-        "a,1,9 s,old.py,slow,last release\n"
-        "b,2,,old.py,slow,last release\n"
+        "a,1,9 s,old.py,slow,copied\n"
+        "b,2,,old.py,slow,copied\n"
     )
     monkeypatch.setattr(sys, "argv", ["folder/new.py", "--scenes", "20"])
     results.save("t", {"Data": "a", "Error": "3,000"}, {"Data": "c", "Error": 0})
     page = path.read_text("utf-8")
-    assert "| Data | Error |\n|---|---|\n| a | 3,000 |\n| b † | 2 |\n| c | 0 |\n" in page
+    assert "| Data | Error |\n|---|---|\n| a | 3,000 |\n| b | 2 |\n| c | 0 |\n" in page
     assert "new.py --scenes 20" in page and "old.py  # slow" in page
     assert page.startswith("Before\n") and page.endswith("After\n")

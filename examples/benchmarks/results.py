@@ -14,7 +14,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 PAGES = [DOCS / "benchmarks.md", *sorted(DOCS.glob("benchmarks/*.md"))]
 PLACE = re.compile(r"<!-- table: (\w+) -->\n.*?<!-- end -->", re.S)
 ORIGIN = ("command", "processor", "source")  # columns that say where a row comes from
-OLD = "last release"  # a row whose source holds these words is marked
 
 Row = dict[str, str]
 
@@ -65,7 +64,6 @@ def markdown(rows: list[Row]) -> str:
     lines = [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for row in rows:
         cells = [row.get(heading, "").replace("|", r"\|") for heading in columns]
-        cells[0] += " †" if OLD in row["source"] else ""
         lines.append(f"| {' | '.join(cells)} |")
     commands = {row["command"]: row["processor"] for row in rows}
     listed = [f"python examples/benchmarks/{call}  # {where}" for call, where in commands.items()]
