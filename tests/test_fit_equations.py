@@ -18,11 +18,14 @@ def force(t, other=False):
     return 1.5 * np.cos(1.7 * t) if other else np.sin(t) + np.sin(2.3 * t)
 
 
+def hardening(drive, time=TIME):
+    """The path of a spring that hardens, which the graphs below take for a linear one."""
+    x, _ = solved(lambda t, s: [s[1], drive(t) - 0.5 * s[1] - s[0] - s[0] ** 3], [0, 0], time)
+    return x
+
+
 def duffing(other=False, time=TIME, noise=0.005):
-    """A spring that hardens, which the graphs below take for a linear one."""
-    x, _ = solved(
-        lambda t, s: [s[1], force(t, other) - 0.5 * s[1] - s[0] - s[0] ** 3], [0, 0], time
-    )
+    x = hardening(lambda t: force(t, other), time)
     seen = x + noise * np.random.default_rng(0).standard_normal(len(time))
     return pd.DataFrame({"time": time, "u": force(time, other), "x": seen})
 
@@ -65,9 +68,7 @@ def taught():
 
 def test_beyond_the_data_the_band_grows_and_no_draw_blows_up(taught):
     drive = pd.Series(2 * force(TIME), TIME)
-    truth, _ = solved(
-        lambda t, s: [s[1], 2 * force(t) - 0.5 * s[1] - s[0] - s[0] ** 3], [0, 0], TIME
-    )
+    truth = hardening(lambda t: 2 * force(t))
     draws = taught.simulate(TIME, u=drive, x=0, v=0, episodes=200, seed=0)["x"].values
     lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
     assert np.abs(draws).max() < 20 * np.abs(truth).max()

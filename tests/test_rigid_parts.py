@@ -5,14 +5,13 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import torch
-from engine_scenes import known
+from engine_scenes import all_pairs, floor, known, scene_of
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import scmdyn as sd
 from scmdyn.engines.interface import Disturbance
 from scmdyn.engines.rigid.engine import RigidEngine
-from scmdyn.graph.flatten import flatten
 
 SIDES, POSE = np.array([[0.2, 0.3, 0.4], [0.3, 0.1, 0.2]]), ["position", "orientation"]
 LEVEL = {"orientation": (1, 0, 0, 0), "angular_velocity": (0, 0, 0)}
@@ -59,10 +58,10 @@ def test_tumbling_boxes_that_stick_move_on_as_one_rigid_body(seed):
 
 
 def test_hard_kicks_do_not_fling_a_stuck_pair_off_the_floor():
-    graph = nx.Graph(sticky_pair(sd.Box(0.1, 1.0), sd.Box(0.1, 3.0)).graph, gravity=(0, 0, -5))
-    graph.add_node("floor", part=sd.Wall((0, 0, 0), (0, 0, 1)))
-    graph.add_edges_from([(0, "floor"), (1, "floor")], part=sd.Contact(0.8))
-    scene, rng, count = flatten(graph, 3, "event"), np.random.default_rng(0), 300
+    nodes = {0: sd.Box(0.1, 1.0), 1: sd.Box(0.1, 3.0), "floor": floor(3)}
+    edges = all_pairs(nodes, sd.Contact(0.8)) | {(0, 1): sd.Contact(0.8, stick=True)}
+    scene = scene_of(nodes, edges, axes=3, gravity=(0, 0, -5))
+    rng, count = np.random.default_rng(0), 300
     turn = Rotation.random(count, rng)
     state = np.zeros((count, 2, 12))
     state[..., 2], state[..., 3:6] = 0.3, turn.as_rotvec()[:, None]

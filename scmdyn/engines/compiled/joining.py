@@ -31,6 +31,7 @@ def join(world: World, time: float) -> bool:
             gap, rate = gap_and_rate(world, index)
             if gap <= band * contact.reach:
                 speeds = norm(get(nodes[contact.a].v)) + norm(get(nodes[contact.b].v))
+                # At rest, `speeds` is rounding. A pair this slow stays touching for a whole step.
                 creeping = TOUCH * contact.reach / settings.stride
                 _bond(world, contact.edge, -rate > max(_TOGETHER * speeds, creeping))
                 found = True

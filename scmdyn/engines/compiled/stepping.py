@@ -195,8 +195,9 @@ def closing_time(b: Record, reach: float, span: Vec, velocity: Vec, bend: Vec, h
         rate, curve = dot(normal, plus(velocity, 2 * time, bend)), dot(normal, bend)
         if gap <= EXACT * reach and rate < 0:
             return time
-        opens = gap > 0 or (curve < 0 and rate**2 > 4 * curve * gap)
-        root = rate**2 - 4 * curve * gap * opens
+        # An overlap that the path leaves closes again at the surface, and any other at its depth.
+        emerges = curve < 0 and rate**2 > 4 * curve * gap
+        root = rate**2 - 4 * curve * (gap if emerges else max(gap, 0.0))
         if root < 0 or (rate >= 0 and curve >= 0):
             return inf
         time += 2 * gap / (sqrt(root) - rate) if rate < 0 else -(rate + sqrt(root)) / (2 * curve)

@@ -189,7 +189,7 @@ def check_finite(scene: Scene, values: Array, state: Array, time: float, ahead: 
     """Raise if one function is NaN in all draws, there or after an Euler step of `ahead`."""
     code = code_of(scene)
     inputs, layout = code.inputs(scene, values, state, time), code.layout
-    rows = [*scene.variable_rows, *np.repeat(layout.coupled, scene.axes)]
+    rows = np.repeat(layout.rows, layout.widths)
     for _ in range(2 if ahead else 1):
         outputs, sound = code.evaluated(inputs), np.abs(inputs[:, : layout.bodies.stop]) < _BLOWN_UP
         for output in np.flatnonzero(np.isnan(outputs).all(axis=0) & sound.all())[:1]:

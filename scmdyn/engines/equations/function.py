@@ -69,6 +69,7 @@ class Equations:
             return found
         best = self._at_best(rows)
         change = (found - best) / NUDGE
+        # A small change is left as it is, and a large one levels off at the reach.
         return best + change / torch.sqrt(1 + (change / self._reach) ** 2)
 
     def features(self, row: Tensor) -> Iterator[tuple[int, Tensor]]:

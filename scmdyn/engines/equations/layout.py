@@ -44,8 +44,10 @@ class Layout:
         ends_of = list(accumulate(sizes, initial=STATE_AT))
         parts = map(slice, ends_of, ends_of[1:])
         self.variables, self.bodies, self.drive, self.values, self.drifts, self.gates = parts
-        self.size, self.outputs = ends_of[-1], sizes[0] + sizes[1] // 2
-        self.widths = [1] * len(scene.variables) + [scene.axes] * len(self.coupled)  # of outputs
+        #: The rows of the state that the output acts on, and how many of its numbers each takes.
+        self.rows = [*scene.variable_rows, *self.coupled]
+        self.widths = [1] * len(scene.variables) + [scene.axes] * len(self.coupled)
+        self.size, self.outputs = ends_of[-1], sum(self.widths)
 
     @cached_property
     def columns(self) -> Array:

@@ -118,7 +118,10 @@ def collide(world: World, done: int) -> bool:
 
 @kernel
 def _share_kicks(world: World, speed: float) -> None:
-    """Pass them on through the ties. One that was pulled apart would gain energy as it mends."""
+    """Pass the kicks on through rods and joints, in an impact with no contact points.
+
+    Otherwise a kick would pull a tie apart, and mending that adds energy.
+    """
     for point in world.points[: world.clock[0].points]:
         point.used = False
     clear(world)

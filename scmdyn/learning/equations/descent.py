@@ -87,7 +87,8 @@ class Descent:
         return _REACH * self._sizes
 
     def aim(self, directions: Array, linear: bool = False) -> None:
-        self._directions, reach = directions, self.reach if linear else None
+        self._directions = directions
+        reach = self.reach if linear else None
         self.shooting.aim(Weights(self.best, directions * self.sds, self.units, reach))
 
     def snapshot(self) -> "Descent":
@@ -117,8 +118,7 @@ class Descent:
         for row in self._samples(windows, _SAMPLES):
             for number, features in equations.features(torch.tensor(row)):
                 each[number].append(features.numpy())
-        units, scene, coupled = [], equations.scene, equations.layout.coupled
-        rows = [*scene.variable_rows, *coupled]
+        units, scene, rows = [], equations.scene, equations.layout.rows
         for perceptron, own in zip(equations.perceptrons, each, strict=True):
             centre, spread = np.mean(own, axis=0), np.std(own, axis=0)
             for vector in perceptron.vectors:  # across a straight path, the spread is all noise

@@ -19,8 +19,8 @@ _MODES = 16  # besides those that make up for a change of the unknowns
 _TIGHTENINGS = np.append(0.0, 10.0 ** np.arange(1, 9))  # precisions that are tried on the unknowns
 _TRIED, _TRIED_WINDOWS = 4, 8  # draws at each of those, and windows
 _SPREAD = 0.5  # the most variance of the draws' paths in the windows, over that of the errors
-_LEAST_LEFT = 0.25  # the least share of the errors' variance that a fit is taken to leave
 _STRAINED = 3.0  # the most that such draws may cost, over what the approximation expects
+_LEAST_LEFT = 0.25  # the least share of the errors' variance that a fit is taken to leave
 
 
 class Doubt(NamedTuple):
@@ -44,11 +44,11 @@ def doubt_of(descent: Descent, windows: Sequence[Window], rng: np.random.Generat
     quadratics = [shooting.quadratic(window, shared, noise) for window in windows]
     curvature, count = curvature_of(quadratics, len(shared)), shooting.count
     precision = descent.precision
-    optimism = _optimism(windows, noise, _determined(curvature, precision))
+    numbers = sum(len(window.measurement) for window in windows) / noise.alike
+    optimism = _optimism(_determined(curvature, precision), numbers / _overlap(windows))
     # Errors that are alike count as few, and a network has more weights than that. But the draws
     # are to follow the fitted runs about as well as the best weights do.
     discount = _overdispersion(quadratics, curvature, precision)
-    numbers = sum(len(window.measurement) for window in windows) / noise.alike
     most = _SPREAD * numbers / _determined(curvature / discount, precision)
     discount = max(min(discount, most), 1 / noise.alike)
     curvature /= discount
@@ -78,14 +78,18 @@ def _determined(curvature: Array, precision: Array) -> float:
     return max(float(np.trace(np.linalg.solve(curvature + np.diag(precision), curvature))), 1.0)
 
 
-def _optimism(windows: Sequence[Window], noise: Noise, parameters: float) -> float:
-    """A fit of p parameters to n independent errors leaves (n − p) / n of their variance.
+def _overlap(windows: Sequence[Window]) -> float:
+    """How many of the windows hold a frame, on average."""
+    frames = [(each.episode, at) for each in windows for at in range(each.first, each.last + 1)]
+    return len(frames) / len(set(frames))
+
+
+def _optimism(parameters: float, independent: float) -> float:
+    """The correction of an sd for degrees of freedom: a fit of p `parameters` to n `independent`
+    errors leaves (n − p) / n of their variance.
 
     Errors that build up over a long window are alike, so n may be small however long the runs are.
     """
-    frames = [(each.episode, at) for each in windows for at in range(each.first, each.last + 1)]
-    overlap = len(frames) / len(set(frames))
-    independent = sum(len(each.measurement) for each in windows) / overlap / noise.alike
     return float(max(1 - parameters / independent, _LEAST_LEFT) ** -0.5)
 
 

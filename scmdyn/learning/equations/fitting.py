@@ -173,8 +173,9 @@ def _taught(
     duration = float(np.ptp(runs[typical.episode].time[[typical.first, typical.last]]))
     fitted = Fitted({}, found.error, found.validation_error, duration, descent.steps)
     values = np.hstack([values, doubt.scores])
-    scene, runs = shooting.scene, shooting.runs
-    return _Lesson(scene, runs, values, best[0], weights, fitted, found.lost, doubt.optimism)
+    return _Lesson(
+        shooting.scene, shooting.runs, values, best[0], weights, fitted, found.lost, doubt.optimism
+    )
 
 
 def _with_best(draws: Draws, best: Array, pooled: Array) -> Draws:
